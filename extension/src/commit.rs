@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use datasync_schema::Route;
-use pgrx::{PgLogLevel, PgSqlErrorCode, PgXactCallbackEvent, pg_sys, register_xact_callback};
+use pgrx::{PgSqlErrorCode, PgXactCallbackEvent, pg_guard, pg_sys, register_xact_callback};
 
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
-use crate::pg::{self, lookup, spi};
+use crate::pg::{self, lookup, spelling, spi};
 use crate::{caller, outlook};
 
 thread_local! {
@@ -30,18 +30,16 @@ pub fn guard(xid: u64, sync: i32, member: i32) {
     });
 }
 
-/// It raises outside pgrx, which would take the error's text for UTF-8.
-unsafe extern "C-unwind" fn check_guard(event: pg_sys::XactEvent::Type, _: *mut std::ffi::c_void) {
-    unsafe extern "C-unwind" {
-        fn ThrowErrorData(data: *mut pg_sys::ErrorData);
+#[pg_guard]
+unsafe extern "C-unwind" fn check_guard(event: pg_sys::XactEvent::Type, _argument: *mut std::ffi::c_void) {
+    if matches!(event, pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT | pg_sys::XactEvent::XACT_EVENT_PRE_PREPARE) {
+        enforce_guard();
     }
-    let find = || refusal().map(|refusal| refusal.into_data(PgLogLevel::ERROR));
-    if matches!(event, pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT | pg_sys::XactEvent::XACT_EVENT_PRE_PREPARE)
-        // SAFETY: the server has called us, on its own thread.
-        && let Some(mut data) = unsafe { pg_sys::panic::pgrx_extern_c_guard(find) }
-    {
-        // SAFETY: the server jumps over this frame alone, which owns nothing that needs dropping.
-        unsafe { ThrowErrorData(&raw mut data) };
+}
+
+fn enforce_guard() {
+    if let Some(refusal) = refusal() {
+        spelling::kept(|| refusal.error())
     }
 }
 
@@ -95,9 +93,7 @@ pub fn drop_slot(slot: String) {
     };
     register_xact_callback(PgXactCallbackEvent::PreCommit, move || {
         // The guard's own turn may come later, when the slot is gone.
-        if let Some(refusal) = refusal() {
-            refusal.error();
-        }
+        enforce_guard();
         pg::with_snapshot(|| caller::as_role(BOOTSTRAP_SUPERUSER, || pg::with_plain_output(drop)));
     });
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
-use crate::pg::text;
+use crate::pg::{spelling, text};
 use crate::{commit, expression, identity, live, outlook, seal};
 
 fn json(value: &impl Serialize) -> Vec<u8> {
@@ -42,23 +42,25 @@ fn caller_schemas() -> Vec<u8> {
 
 #[pg_extern]
 fn sink(address: &[u8]) -> Vec<u8> {
-    let address = text::from_server(address);
-    let valid = |kind, shown: &str, has_password| {
-        json(&serde_json::json!({"kind": kind, "shown": shown, "has_password": has_password}))
-    };
-    let as_for_psql = "Write it as for psql: 'postgresql://user@host/database' or 'host=... dbname=...'. \
+    spelling::kept(|| {
+        let address = text::from_server(address);
+        let valid = |kind, shown: &str, has_password| {
+            json(&serde_json::json!({"kind": kind, "shown": shown, "has_password": has_password}))
+        };
+        let as_for_psql = "Write it as for psql: 'postgresql://user@host/database' or 'host=... dbname=...'. \
         The other sinks are 'bigquery://project/dataset' and 'spanner://projects/p/instances/i/databases/d'.";
-    let (problem, hint) = match (Address::parse(&address), Conninfo::parse(&address)) {
-        _ if address.trim().is_empty() => ("it is empty".into(), as_for_psql.into()),
-        (Some(Ok(Address::BigQuery(_))), _) => return valid(SinkKind::Bigquery, &address, false),
-        (Some(Ok(Address::Spanner(_))), _) => return valid(SinkKind::Spanner, &address, false),
-        (Some(Err(error)), _) => (error.problem, format!("Write it as '{}'.", error.example)),
-        (None, Ok(conninfo)) => return valid(SinkKind::Postgres, &conninfo.redacted(), conninfo.has_password()),
-        (None, Err(error)) => (error.to_string(), as_for_psql.into()),
-    };
-    Report::new(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, format!("invalid sink address: {problem}"))
-        .hint(hint)
-        .error()
+        let (problem, hint) = match (Address::parse(&address), Conninfo::parse(&address)) {
+            _ if address.trim().is_empty() => ("it is empty".into(), as_for_psql.into()),
+            (Some(Ok(Address::BigQuery(_))), _) => return valid(SinkKind::Bigquery, &address, false),
+            (Some(Ok(Address::Spanner(_))), _) => return valid(SinkKind::Spanner, &address, false),
+            (Some(Err(error)), _) => (error.problem, format!("Write it as '{}'.", error.example)),
+            (None, Ok(conninfo)) => return valid(SinkKind::Postgres, &conninfo.redacted(), conninfo.has_password()),
+            (None, Err(error)) => (error.to_string(), as_for_psql.into()),
+        };
+        Report::new(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, format!("invalid sink address: {problem}"))
+            .hint(hint)
+            .error()
+    })
 }
 
 #[pg_extern]
@@ -94,7 +96,9 @@ fn findings(sync: i32) -> Vec<u8> {
 
 #[pg_extern]
 fn rekey(member: i32) {
-    crate::capture::rekey(member);
+    spelling::kept(|| {
+        crate::capture::rekey(member);
+    })
 }
 
 #[pg_extern]
@@ -104,28 +108,35 @@ fn target_ddl(sync: i32) -> Vec<u8> {
 
 #[pg_extern]
 fn capture(statement: &[u8]) -> Vec<u8> {
-    json(&crate::capture::statement(&text::from_json(&text::from_server(statement))))
+    spelling::kept(|| json(&crate::capture::statement(&text::from_json(&text::from_server(statement)))))
 }
 
 #[pg_extern]
 fn compare(sync: i32, member: Option<i32>, suspects: &[u8]) {
-    crate::capture::compare(sync, member, &text::from_json::<Vec<_>>(&text::from_server(suspects)));
+    spelling::kept(|| {
+        crate::capture::compare(sync, member, &text::from_json::<Vec<_>>(&text::from_server(suspects)));
+    })
 }
 
 #[pg_extern]
 fn mend_identity(relids: Vec<pg_sys::Oid>) {
-    crate::capture::quietly(|| identity::mend(&relids.into_iter().map(u32::from).collect::<Vec<_>>()));
+    spelling::kept(|| {
+        crate::capture::quietly(|| identity::mend(&relids.into_iter().map(u32::from).collect::<Vec<_>>()));
+    })
 }
 
 #[pg_extern]
 fn condition(relid: pg_sys::Oid, clause: &[u8]) -> Vec<u8> {
-    text::to_server(&expression::condition(relid.into(), &text::from_server(clause)))
+    spelling::kept(|| text::to_server(&expression::condition(relid.into(), &text::from_server(clause))))
 }
 
 #[pg_extern]
 fn derivation(relid: pg_sys::Oid, sql: &[u8]) -> Vec<u8> {
-    let (ty, expression) = crate::pg::with_snapshot(|| expression::derivation(relid.into(), &text::from_server(sql)));
-    json(&serde_json::json!({"ty": ty, "expression": expression}))
+    spelling::kept(|| {
+        let (ty, expression) =
+            crate::pg::with_snapshot(|| expression::derivation(relid.into(), &text::from_server(sql)));
+        json(&serde_json::json!({"ty": ty, "expression": expression}))
+    })
 }
 
 #[pg_extern]
@@ -141,7 +152,7 @@ fn generated(relid: pg_sys::Oid, number: i16) -> Vec<u8> {
 
 #[pg_extern]
 fn query(expression: &[u8]) -> Vec<u8> {
-    text::to_server(&seal::query(&text::from_json(&text::from_server(expression))))
+    spelling::kept(|| text::to_server(&seal::query(&text::from_json(&text::from_server(expression)))))
 }
 
 #[pg_extern]
@@ -151,18 +162,22 @@ fn rematch(sync: i32) -> Vec<u8> {
 
 #[pg_extern]
 fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8]) -> Option<Vec<u8>> {
-    expression::evaluate(role.into(), &text::from_server(query), &text::from_server(parameter))
-        .map(|it| text::to_server(&it))
+    spelling::kept(|| {
+        expression::evaluate(role.into(), &text::from_server(query), &text::from_server(parameter))
+            .map(|it| text::to_server(&it))
+    })
 }
 
 #[pg_extern]
 fn dry_run(sync: i32, member: i32, count: i32) -> Vec<u8> {
-    let settings = Latest::with(|latest| latest.settings(sync));
-    json(
-        &settings
-            .map(|settings| crate::dry_run::rows(&settings, member, count.unsigned_abs() as usize))
-            .unwrap_or_default(),
-    )
+    spelling::kept(|| {
+        let settings = Latest::with(|latest| latest.settings(sync));
+        json(
+            &settings
+                .map(|settings| crate::dry_run::rows(&settings, member, count.unsigned_abs() as usize))
+                .unwrap_or_default(),
+        )
+    })
 }
 
 #[pg_extern]
@@ -189,5 +204,7 @@ fn ddl_start(call: pg_sys::FunctionCallInfo) {
 
 #[pg_extern]
 fn ddl_end(call: pg_sys::FunctionCallInfo) {
-    crate::capture::end(event(call));
+    spelling::kept(|| {
+        crate::capture::end(event(call));
+    })
 }

@@ -113,7 +113,7 @@ fn own_text(tree: *mut pg_sys::Node) -> Option<String> {
             let rest = query.get(usize::try_from(start).unwrap_or(0)..)?;
             Some(text::from_server(if length > 0 { rest.get(..length as usize)? } else { rest }))
         };
-        let outer = pg_sys::error_context_stack;
+        let (stack, outer) = (pg_sys::error_context_stack, pg::spelling::callers_context());
         if outer.is_null() {
             let portal = pg_sys::ActivePortal.as_ref()?;
             let planned = pg::pointers::<pg_sys::PlannedStmt>(portal.stmts).first()?.as_ref()?;
@@ -125,7 +125,7 @@ fn own_text(tree: *mut pg_sys::Node) -> Option<String> {
         let mut innermost = pg_sys::ErrorContextCallback { previous: std::ptr::null_mut(), ..*outer };
         pg_sys::error_context_stack = &raw mut innermost;
         let context = pg_sys::GetErrorContextStack();
-        pg_sys::error_context_stack = outer;
+        pg_sys::error_context_stack = stack;
         let context = text::from_c(context)?;
         let query = text::to_c(context.strip_prefix("SQL statement \"")?.strip_suffix('"')?);
         let parsed = pg::pointers::<pg_sys::RawStmt>(pg_sys::raw_parser(

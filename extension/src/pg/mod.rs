@@ -6,6 +6,7 @@
 pub mod lookup;
 pub mod report;
 pub mod scan;
+pub mod spelling;
 pub mod spi;
 pub mod text;
 pub mod version;

@@ -41,7 +41,7 @@ impl Report {
     }
 
     /// Its texts are in the current memory context.
-    pub fn into_data(self, level: PgLogLevel) -> pg_sys::ErrorData {
+    fn into_data(self, level: PgLogLevel) -> pg_sys::ErrorData {
         // SAFETY: it copies a string that ends in a NUL.
         let copy = |text: String| unsafe { pg_sys::pstrdup(text::to_c(&text).as_ptr()) };
         let [message, detail, hint] =

@@ -6,7 +6,7 @@ use pgrx::{FromDatum, pg_sys};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
+pub const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 
 fn convert(bytes: &[u8], with: unsafe fn(*const c_char, c_int, c_int) -> *mut c_char) -> Vec<u8> {
     if bytes.is_ascii() {

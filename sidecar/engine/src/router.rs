@@ -18,7 +18,7 @@ use crate::fault::{Fault, Result};
 pub struct Tables {
     plans: BTreeMap<i32, Arc<TablePlan>>,
     target: Option<Target>,
-    /// Which table each relation's rows belong to, among the carried ones.
+    /// Which table each relation's rows belong to, among those whose rows matter.
     owners: HashMap<u32, i32>,
     claims: HashMap<Name, Claim>,
     layouts: HashMap<i32, Arc<Layout>>,
@@ -60,7 +60,7 @@ impl Tables {
         self.plans.values().map(|plan| &**plan)
     }
 
-    /// The carried table that a relation's rows belong to.
+    /// The table that a relation's rows belong to.
     pub fn owner(&self, relid: u32) -> Option<&Arc<TablePlan>> {
         self.plans.get(self.owners.get(&relid)?)
     }
@@ -91,7 +91,7 @@ impl Tables {
         (self.owners, self.claims) = Default::default();
         self.incomplete = self.plans.values().any(|plan| plan.is_incomplete());
         for plan in self.plans.values() {
-            if plan.state == TableState::Carried {
+            if plan.is_streamed() {
                 self.owners.extend(plan.shape.relations().map(|relid| (relid, plan.id)));
             }
             for (name, live) in plan.claims() {

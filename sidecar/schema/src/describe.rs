@@ -193,6 +193,7 @@ impl Description {
         let names = |index: &RawIndex| index.columns.iter().map(|&n| Some(table.column(n)?.name.clone())).collect();
         Ok(TargetTable {
             name: table.name.clone(),
+            oid: Some(table.oid),
             columns: table.columns.iter().map(column).collect::<Result<_, Error>>()?,
             unique: table.indexes.iter().filter_map(names).collect(),
             partitioned: table.partitioned,

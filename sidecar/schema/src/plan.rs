@@ -20,6 +20,8 @@ pub struct TablePlan {
     pub target: Name,
     /// Another table has that target, so this one has no claim to it.
     pub displaced: bool,
+    /// The OID of the target table that it has written. If that goes missing and comes back, its rows are the sync's.
+    pub written: Option<u32>,
     pub state: TableState,
     pub columns: Vec<ColumnPlan>,
     /// The mappings that it has taken in: the table's, and the columns' by number.
@@ -131,6 +133,7 @@ impl TablePlan {
             dropped: false,
             target: shape.name.clone(),
             displaced: false,
+            written: None,
             state: TableState::Gone,
             columns: Vec::new(),
             mapped_table: None,
@@ -148,6 +151,11 @@ impl TablePlan {
     /// Whether the table is meant to reach the target.
     pub fn is_accepted(&self) -> bool {
         matches!(self.state, TableState::Carried | TableState::Missing)
+    }
+
+    /// Whether its streamed rows matter. Those of a table that may come back do, as a TRUNCATE must be decided.
+    pub fn is_streamed(&self) -> bool {
+        self.state == TableState::Carried || (self.state == TableState::Missing && self.written.is_some())
     }
 
     /// Whether the target lacks the table, or one of its columns.

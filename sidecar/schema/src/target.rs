@@ -14,6 +14,9 @@ use crate::types::Type;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetTable {
     pub name: Name,
+    /// What tells it from another table of its name, and outlasts a rename. Only PostgreSQL has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oid: Option<u32>,
     pub columns: Vec<TargetColumn>,
     /// The columns of each unique index that is checked at once and covers every row. Elsewhere than on PostgreSQL,
     /// those of the primary key alone.

@@ -145,8 +145,11 @@ fn the_publication_is_made_once_and_has_no_column_lists_or_filters() {
     rig.start();
     settle_equal(&rig);
     assert_eq!(publication(), first);
-    assert_eq!(rig.source.count("pg_publication_rel WHERE prattrs IS NOT NULL OR prqual IS NOT NULL"), 0);
-    assert_eq!(rig.source.count("pg_publication_namespace"), 0);
+    // PostgreSQL 14 has none of these.
+    if rig.source.cluster().major() >= 15 {
+        assert_eq!(rig.source.count("pg_publication_rel WHERE prattrs IS NOT NULL OR prqual IS NOT NULL"), 0);
+        assert_eq!(rig.source.count("pg_publication_namespace"), 0);
+    }
 }
 
 #[test]

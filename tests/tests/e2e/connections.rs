@@ -11,9 +11,17 @@ use std::sync::LazyLock;
 
 use datasync_connect::{Environment, Replication, connect_in};
 use datasync_conninfo::Conninfo;
-use datasync_tests::{PATIENCE, program};
+use datasync_tests::{PATIENCE, major, program};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+
+const HOME_FILES: [(&str, &str); 5] = [
+    ("PGPASSFILE", ".pgpass"),
+    ("PGSERVICEFILE", ".pg_service.conf"),
+    ("PGSSLROOTCERT", ".postgresql/root.crt"),
+    ("PGSSLCERT", ".postgresql/postgresql.crt"),
+    ("PGSSLKEY", ".postgresql/postgresql.key"),
+];
 
 /// Runs a future from a test's thread. Tasks that it spawns go on running afterwards.
 #[track_caller]
@@ -64,6 +72,10 @@ impl Client {
 
     fn by_psql(&self, text: &str) -> Result<String, String> {
         let mut psql = program("psql");
+        // Before 15, psql takes its home directory from the user database, so it is told where each file is.
+        if major() < 15 {
+            psql.envs(HOME_FILES.map(|(variable, name)| (variable, self.path(name))));
+        }
         let done = psql.args(["-XwAt", "-d", text, "-c", self.query]).envs(self.variables.clone()).output().unwrap();
         let printed = |bytes| String::from_utf8(bytes).unwrap().trim_end().to_owned();
         if done.status.success() { Ok(printed(done.stdout)) } else { Err(printed(done.stderr)) }

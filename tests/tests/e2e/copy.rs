@@ -2,7 +2,7 @@
 
 use datasync_tests::{Load, Rig, Setup};
 
-use crate::fixtures::{BOOK, EVOLVING, LETTER, hold};
+use crate::fixtures::{BOOK, EVOLVING, LETTER, SPOKEN, hold};
 
 const ROWS: u64 = 2000;
 
@@ -156,11 +156,11 @@ fn the_sync_parks_during_the_copy_and_then_finishes_it() {
 
 #[test]
 fn text_keys_sort_differently_at_the_target() {
-    let rig = Setup::new(
-        r#"CREATE TABLE word (spelling text COLLATE "und-x-icu", sense int, PRIMARY KEY (spelling, sense));
+    let rig = Setup::new(&format!(
+        "{SPOKEN} CREATE TABLE word (spelling text COLLATE spoken, sense int, PRIMARY KEY (spelling, sense));
            INSERT INTO word SELECT initial || n, sense
-           FROM unnest('{a,B,ä,Z,_,''}'::text[]) initial, generate_series(1, 60) n, generate_series(1, 3) sense;"#,
-    )
+           FROM unnest('{{a,B,ä,Z,_,''}}'::text[]) initial, generate_series(1, 60) n, generate_series(1, 3) sense;"
+    ))
     .target_script(r#"CREATE TABLE word (spelling text COLLATE "C", sense int, PRIMARY KEY (spelling, sense))"#)
     .settings("copy_rate => 500")
     .start();

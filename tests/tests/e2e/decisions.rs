@@ -197,7 +197,7 @@ fn a_target_table_that_is_not_ours_makes_a_widening_wait_with_the_reason() {
     let rig = Setup::new(PLANT).settings(EVOLVING).define();
     rig.target.run(
         "CREATE ROLE writer LOGIN; GRANT ALL ON plant TO writer; GRANT ALL ON DATABASE target TO writer;
-         GRANT ALL ON SCHEMA public TO writer; GRANT SET ON PARAMETER session_replication_role TO writer;",
+         GRANT ALL ON SCHEMA public TO writer; ALTER ROLE writer SET session_replication_role = replica;",
     );
     rig.call("alter_sync", &format!("sink => '{}'", rig.target.conninfo_as("writer")));
     rig.launch();

@@ -72,6 +72,10 @@ fn the_extensions_own_messages_spell_names_right() {
     let notices = rig.source.notices(r#"BEGIN; ALTER TABLE "crêpe" DROP CONSTRAINT key; ROLLBACK"#);
     notices[0].assert_mentions(r#"public."crêpe" has no usable replica identity"#);
     assert!(rig.source.error("SELECT datasync.alter_sync('dw', sink => '')").hint.is_ascii());
+    let derive =
+        |sql: &str| rig.source.error(&format!(r#"SELECT datasync.derive_column('dw', '"crêpe"', 'x', '{sql}')"#));
+    derive("thé").assert_mentions(r#"column "thé" does not exist"#);
+    derive(r#""goûts""#).assert_mentions("crêpe.goût");
     rig.call("alter_sync", "guard => true");
     rig.source.error(r#"ALTER TABLE "crêpe" DROP "goût""#).assert_mentions(r#"public."crêpe"."goût""#);
 }

@@ -50,7 +50,7 @@ fn anything_but_an_immutable_expression_over_the_row_is_refused() {
 #[test]
 fn it_means_what_it_meant_to_its_author() {
     let rig = Setup::new(&format!(
-        "{BOOK} ALTER TABLE book ALTER title TYPE text COLLATE \"und-x-icu\", ADD twice int GENERATED ALWAYS AS (pages * 2) STORED;
+        "{BOOK} ALTER TABLE book ALTER title TYPE text COLLATE \"C\", ADD twice int GENERATED ALWAYS AS (pages * 2) STORED;
          CREATE SCHEMA mine; CREATE FUNCTION mine.abs(int) RETURNS int IMMUTABLE RETURN -$1;"
     ))
     .settings(&format!("{EVOLVING}, auto_backfill => true"))
@@ -58,14 +58,14 @@ fn it_means_what_it_meant_to_its_author() {
     rig.source.run(
         r#"SET search_path = mine, pg_catalog, public; SET DateStyle = 'SQL, DMY';
            SELECT datasync.derive_column('dw', 'book', name, expression) FROM (VALUES
-               ('own', 'abs(twice)'), ('early', 'title < ''d'''), ('due', 'date ''01/02/2030'' + id'), ('a "b', $$'$1 %s '' \'$$)) v (name, expression);
+               ('own', 'abs(twice)'), ('loud', 'upper(title || ''é'')'), ('due', 'date ''01/02/2030'' + id'), ('a "b', $$'$1 %s '' \'$$)) v (name, expression);
            ALTER TABLE book RENAME pages TO id2; SELECT datasync.approve_all('dw');
            DELETE FROM book WHERE id = 2; UPDATE book SET id2 = 1 WHERE id = 1;"#,
     );
     rig.sync();
     assert_eq!(
-        rig.delivered("book", "own, early, due, a \"b"),
-        [r"-258|t|2030-02-04|$1 %s ' \", r"-2|f|2030-02-02|$1 %s ' \"]
+        rig.delivered("book", "own, loud, due, a \"b"),
+        [r"-258|CANDIDEé|2030-02-04|$1 %s ' \", r"-2|EMMAé|2030-02-02|$1 %s ' \"]
     );
 }
 

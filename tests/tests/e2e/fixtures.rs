@@ -6,6 +6,11 @@ pub const BOOK: &str = "
     CREATE TABLE book (id int PRIMARY KEY, title text, pages int);
     INSERT INTO book VALUES (1, 'Emma', 474), (2, 'Ulysses', 730), (3, 'Candide', 129);";
 
+/// Makes the collation `spoken`, which sorts as a dictionary does. A server without ICU may have none that does so.
+pub const SPOKEN: &str = r#"
+    DO $$ BEGIN CREATE COLLATION spoken FROM "und-x-icu";
+    EXCEPTION WHEN undefined_object THEN CREATE COLLATION spoken (locale = 'C.UTF-8'); END $$;"#;
+
 /// Any `body` of a few kilobytes is stored out of line, so an update that leaves it alone doesn't stream it.
 pub const LETTER: &str = "
     CREATE TABLE letter (id int PRIMARY KEY, body text, reads int NOT NULL DEFAULT 0);

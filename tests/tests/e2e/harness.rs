@@ -34,7 +34,7 @@ fn a_crashed_server_recovers_its_data() {
 fn a_server_offers_tls_that_psql_can_verify() {
     let authority = Authority::new("test root");
     let cluster = Cluster::builder()
-        .tls(&authority.issue("server", &["127.0.0.1"]), &authority)
+        .tls(&authority.issue("127.0.0.1", &[]), &authority)
         .hba("hostssl all all 127.0.0.1/32 trust")
         .start();
     let root = cluster.socket_directory().join("root.crt");

@@ -5,13 +5,21 @@
 use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::way_through;
 use datasync_schema::{SinkKind, Type};
-use datasync_tests::{Cluster, Session, Setup, literal};
+use datasync_tests::{Cluster, Session, Setup, literal, major};
 
 struct Family {
     types: &'static [&'static str],
     edges: &'static [&'static str],
     /// An SQL expression for a random value, as text.
     random: &'static str,
+}
+
+impl Family {
+    /// Its types, but for the scales that PostgreSQL 14 doesn't have.
+    fn types(&self) -> Vec<&'static str> {
+        let is_known = |ty: &&str| major() >= 15 || !["numeric(3,-2)", "numeric(2,5)"].contains(ty);
+        self.types.iter().copied().filter(is_known).collect()
+    }
 }
 
 const NUMBERS: Family = Family {
@@ -172,9 +180,9 @@ fn fill_samples(session: &mut Session, family: &Family) {
          WHERE value IS NOT NULL",
         array(family.edges),
         family.random,
-        array(family.types)
+        array(&family.types())
     ));
-    for ty in family.types {
+    for ty in family.types() {
         assert_ne!(session.value(&format!("SELECT count(*) FROM sample WHERE ty = {}", literal(ty))), "0", "{ty}");
     }
 }
@@ -197,7 +205,7 @@ fn retype(session: &mut Session, table: &str, from: &str, clause: &str) -> bool 
 /// Gives the pairs that are widenings.
 #[track_caller]
 fn compatible_changes_lose_nothing(family: &Family) -> Vec<String> {
-    let tables = || family.types.iter().enumerate().map(|(place, ty)| (format!("t{place}"), ty));
+    let tables = || family.types().into_iter().enumerate().map(|(place, ty)| (format!("t{place}"), ty));
     let schema: Vec<_> = tables()
         .map(|(table, ty)| format!("CREATE TABLE {table} (id serial PRIMARY KEY, v {ty}, was {ty});"))
         .collect();
@@ -212,14 +220,14 @@ fn compatible_changes_lose_nothing(family: &Family) -> Vec<String> {
             literal(from)
         ));
         let mut detoured = false;
-        for to in family.types {
+        for to in family.types() {
             if !retype(&mut session, &table, from, &format!("{to} USING v::{to}")) {
                 continue;
             }
             widenings.push(format!("{from} > {to}"));
             assert!(retype(&mut session, &table, from, to), "{from} to {to} is a widening only with a cast");
             if !std::mem::replace(&mut detoured, true) {
-                for detour in family.types {
+                for detour in family.types() {
                     retype(&mut session, &table, from, &format!("{to} USING v::{detour}"));
                 }
             }
@@ -310,7 +318,7 @@ fn a_column_that_holds_a_type_cuts_and_rounds_none_of_its_values() {
     let mut session = database.connect();
     let families = [NUMBERS, STRINGS, TIMES, ARRAYS, OTHERS];
     families.iter().for_each(|family| fill_samples(&mut session, family));
-    let names: Vec<&str> = families.iter().flat_map(|family| family.types).copied().collect();
+    let names: Vec<&str> = families.iter().flat_map(Family::types).collect();
     let types = described(&mut session, &names);
     let dialect = SinkKind::Postgres.dialect("");
     for (name, source) in names.iter().zip(&types) {

@@ -1,6 +1,6 @@
-//! A PostgreSQL target that is locked, and what the sync may create there.
+//! A PostgreSQL target that is locked or loses a table, and what the sync may create there.
 
-use datasync_tests::{Setup, until};
+use datasync_tests::{Rig, Setup, until};
 
 use crate::fixtures::{BOOK, EVOLVING, columns_of, hold, until_blocked};
 
@@ -60,4 +60,51 @@ fn target_ddl_says_when_it_has_to_assume_an_empty_target() {
     let rig = Setup::new(BOOK).define();
     let notices = rig.source.notices("SELECT datasync.target_ddl('dw')");
     assert!(notices.iter().any(|notice| notice.mentions("empty")), "{notices:?}");
+}
+
+/// A sync whose target was altered by `ddl`, so that `book` missed a delete and an update.
+fn lapsed(ddl: &str) -> Rig {
+    let rig = Setup::new(BOOK).start();
+    rig.target.run(ddl);
+    rig.sync();
+    assert_eq!(rig.view("state", "tables", ""), ["missing"]);
+    rig.source.run("DELETE FROM book WHERE id = 2; UPDATE book SET pages = 1");
+    rig.sync();
+    rig
+}
+
+#[test]
+fn a_table_that_comes_back_catches_up_on_deletes() {
+    for ddl in ["ALTER TABLE book RENAME TO volume", "ALTER TABLE book RENAME id TO number"] {
+        let rig = lapsed(ddl);
+        rig.source.run(ddl);
+        rig.park();
+        rig.approve("action => 'rename'");
+        rig.converge();
+        assert_eq!(rig.status("health"), "ok", "{ddl}");
+    }
+    let rig = lapsed("ALTER TABLE book RENAME TO volume");
+    rig.target.run("ALTER TABLE volume RENAME TO book");
+    rig.converge();
+}
+
+#[test]
+fn another_table_of_a_missing_ones_name_keeps_its_rows() {
+    let rig = lapsed("ALTER TABLE book RENAME TO volume");
+    rig.target.run("BEGIN; CREATE TABLE book (LIKE volume INCLUDING ALL); INSERT INTO book VALUES (7); COMMIT");
+    rig.sync();
+    assert_eq!(rig.delivered("book", "id"), ["1", "3", "7"]);
+    assert_eq!(rig.status("health, next_step LIKE '%resync%'"), "warn|t");
+}
+
+#[test]
+fn a_table_that_comes_back_keeps_what_a_truncate_retained() {
+    let rig = lapsed("ALTER TABLE book RENAME TO volume");
+    rig.source.run("TRUNCATE book");
+    rig.park();
+    rig.approve("action => 'retain'");
+    rig.sync();
+    rig.target.run("ALTER TABLE volume RENAME TO book");
+    rig.sync();
+    assert_eq!(rig.delivered("book", "id"), ["1", "2", "3"]);
 }

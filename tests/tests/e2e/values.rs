@@ -1,6 +1,6 @@
 //! Values at the edges of their types. Each goes through the first copy, a streamed insert and a streamed update.
 
-use datasync_tests::{Rig, Setup, literal};
+use datasync_tests::{Rig, Setup, literal, major};
 
 /// A column's type, and values for it as PostgreSQL reads them.
 pub type Sample<'a> = (&'a str, &'a [&'a str]);
@@ -91,7 +91,7 @@ fn decimals() {
     arrive_exactly(&[
         ("numeric", &["NaN", "-Infinity", "Infinity", "7.2500", "0.000", "3e200", "-4e-150"]),
         ("numeric(40,20)", &["98765432109876543210.01234567890123456789"]),
-        ("numeric(3,-2)", &["45600"]),
+        (if major() >= 15 { "numeric(3,-2)" } else { "numeric(5)" }, &["45600"]),
         ("money", &["-92233720368547758.08", "1234567.89"]),
     ]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Member, Row, Shape, ShapeRow, TableState, diff};
+use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Member, Row, Shape, ShapeRow, diff};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 
@@ -172,9 +172,7 @@ impl Passage {
 
     /// The carried table that a relation is part of at `index`, or comes to be part of.
     pub fn owner(&self, tables: &Tables, relid: u32, index: u64) -> Option<i32> {
-        let carried = || {
-            self.steps.iter().filter(|(id, _)| tables.plan(**id).is_some_and(|plan| plan.state == TableState::Carried))
-        };
+        let carried = || self.steps.iter().filter(|(id, _)| tables.plan(**id).is_some_and(|plan| plan.is_streamed()));
         let now = carried().find(|(_, step)| step.having(step.in_force(index), relid).is_some());
         let later = || {
             carried().find(|(_, step)| {

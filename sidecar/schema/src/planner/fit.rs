@@ -81,8 +81,10 @@ impl Planner<'_> {
                 (d.plan.columns[place].state, d.plan.columns[place].seam) = (state, None);
             }
             if planner.world.table(&d.plan.target).is_none() || !d.has_key() {
+                let written = d.plan.written.filter(|_| d.plan.surplus.is_none());
                 planner.end_lineage(d);
                 d.leave_missing();
+                d.plan.written = written;
             }
             planner.outcome(d, lost)
         })
@@ -196,6 +198,7 @@ impl Planner<'_> {
             }
             return;
         };
+        d.plan.written = table.oid;
         d.plan.columns.retain(|column| column.state != ColumnState::Retained || table.column(&column.target).is_some());
         for place in 0..d.plan.columns.len() {
             let column = &d.plan.columns[place];
@@ -260,9 +263,12 @@ impl Planner<'_> {
             return d.leave_missing();
         }
         let has_rows = theirs.has_rows.0 && !empties;
-        d.plan.surplus = (has_rows && !adopt).then_some(Surplus::Found);
+        // A table that comes back has missed the source's deletes.
+        let is_back = theirs.oid.is_some() && theirs.oid == d.plan.written;
+        let is_ours = adopt || is_back;
+        (d.plan.surplus, d.plan.written) = ((has_rows && !is_ours).then_some(Surplus::Found), theirs.oid);
         // A keyless table's copy owns the whole target if it starts out empty, so a repeat can replace what it wrote.
-        let prune = if key.is_empty() { adopt || !has_rows } else { adopt && !empties };
+        let prune = if key.is_empty() { is_ours || !has_rows } else { is_ours && !empties };
         self.queue(d, JobKind::Copy, Scope { prune, ..Scope::default() });
     }
 

@@ -270,7 +270,7 @@ impl<'a> Planner<'a> {
     fn end_lineage(&mut self, d: &mut Draft) {
         self.jobs.retain(|job| job.table_id != d.plan.id);
         self.ended.push(d.plan.id);
-        (d.plan.surplus, d.plan.gap) = (None, None);
+        (d.plan.surplus, d.plan.gap, d.plan.written) = (None, None, None);
         d.plan.columns.iter_mut().for_each(|column| column.seam = None);
     }
 }

@@ -156,6 +156,7 @@ impl Planner<'_> {
             }
             (Change::Truncate { .. }, _) => {
                 d.plan.surplus = d.plan.surplus.or(carried.then_some(Surplus::Retained));
+                d.plan.written.take_if(|_| !carried);
                 format!("keeps those rows in target table {table}")
             }
             (Change::AttachPartition { leaves }, _) if d.decision.backfill != Some(false) => {

@@ -2,7 +2,7 @@
 
 use datasync_connect::{Error, connect_in};
 use datasync_conninfo::Conninfo;
-use datasync_tests::{Authority, Cluster, Identity};
+use datasync_tests::{Authority, Cluster, Identity, major};
 use openssl::pkey::PKey;
 use openssl::symm::Cipher;
 
@@ -72,9 +72,13 @@ fn the_server_is_verified() {
     client.fails(&format!("{base} sslrootcert=system sslmode=verify-full"), "certificate is not trusted");
 
     client.write(".postgresql/root.crt", authority.certificate());
-    for host in ["db.test", "DB.test", "a.wild.test", "127.0.0.1"] {
+    for host in ["db.test", "DB.test", "a.wild.test"] {
         client.gets(&format!("{base} sslmode=verify-full host={host}"), "true");
     }
+    // psql 14 doesn't look at a certificate's addresses.
+    let by_address = format!("{base} sslmode=verify-full host=127.0.0.1");
+    assert_eq!(client.by_psql(&by_address).is_ok(), major() >= 15);
+    assert_eq!(client.by_datasync(&by_address).as_deref(), Ok("true"));
     for host in ["other.test", "common.test", "a.b.wild.test", "127.0.0.2"] {
         client.fails(&format!("{base} sslmode=verify-full host={host}"), "does not match host name");
         client.gets(&format!("{base} sslmode=verify-ca host={host}"), "true");

@@ -2,7 +2,7 @@
 
 use datasync_tests::{AnyTarget, Load, Rig, Setup, portable, statements_in};
 
-use crate::fixtures::LETTER;
+use crate::fixtures::{LETTER, SPOKEN};
 
 fn letters(rows: u32) -> Setup {
     Setup::new(&format!(
@@ -75,7 +75,7 @@ portable! {
             r#"CREATE TABLE word (word text COLLATE "C" PRIMARY KEY, n numeric(4,1), r real, c char(4), j json);
                INSERT INTO word SELECT chr(65 + n % 2 * 32 + n % 26) || n, n, 0.1, 'a', '[ 1]' FROM generate_series(1, 90) n;"#,
         )
-        .target_script(r#"CREATE TABLE word (word text COLLATE "und-x-icu" PRIMARY KEY, n numeric(9,3), r float8, c text, j json)"#)
+        .target_script(&format!("{SPOKEN} CREATE TABLE word (word text COLLATE spoken PRIMARY KEY, n numeric(9,3), r float8, c text, j json)"))
         .define_on(sink);
         rig.launch();
         rig.sync();
