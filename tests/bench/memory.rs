@@ -32,14 +32,19 @@ pub fn report() {
 
     let mut writer = patient(&source);
     writer.run("SET synchronous_commit = off");
-    for (first, (name, transactions, rows, bytes)) in (0..).step_by(1_000_000).zip(LOADS) {
-        sync.pause();
-        sync.sidecar.restart();
-        writer.run(&format!(
+    let inserts = (0..).step_by(1_000_000).zip(LOADS).map(|(first, (name, transactions, rows, bytes))| {
+        let statement = format!(
             "DO $$ DECLARE body text := repeat(md5('scan'), {bytes} / 32); BEGIN FOR t IN 0 .. {transactions} - 1 LOOP
                  INSERT INTO scan SELECT {first} + t * {rows} + n, body FROM generate_series(1, {rows}) n; COMMIT;
              END LOOP; END $$"
-        ));
+        );
+        (name, statement)
+    });
+    let update = ("updates of those", "UPDATE scan SET body = body || '!' WHERE id > 2000000".to_owned());
+    for (name, statement) in inserts.chain([update]) {
+        sync.pause();
+        sync.sidecar.restart();
+        writer.run(&statement);
         writer.run("CHECKPOINT");
         sync.copy();
         println!("{name:24} {:5}", sync.sidecar.peak_memory() >> 20);

@@ -96,11 +96,9 @@ impl Sidecar {
         self.process().take();
     }
 
-    /// SIGSTOP or SIGCONT, likewise.
-    pub fn suspend(&self, suspended: bool) {
-        self.process()
-            .iter_mut()
-            .for_each(|process| process.signal(if suspended { Signal::STOP } else { Signal::CONT }));
+    /// Signals a process that may end by itself at any moment.
+    pub fn signal_if_running(&self, signal: Signal) {
+        self.process().iter_mut().for_each(|process| process.signal(signal));
     }
 
     /// Sends SIGTERM and waits for the exit.

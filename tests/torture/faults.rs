@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use datasync_tests::{Database, Link, Session, Sidecar};
 use fastrand::Rng;
+use rustix::process::Signal;
 
 use crate::Tally;
 use crate::far::Far;
@@ -115,8 +116,8 @@ impl Faults {
             }
             (4..8, _) => {
                 let (sidecar, is_long) = (self.sidecars[which].clone(), running.len() == 2 && self.rng.u8(..8) == 0);
-                sidecar.suspend(true);
-                self.after(if is_long { LONG_FREEZE } else { pause }, move || sidecar.suspend(false));
+                sidecar.signal_if_running(Signal::STOP);
+                self.after(if is_long { LONG_FREEZE } else { pause }, move || sidecar.signal_if_running(Signal::CONT));
                 if is_long { "SIGSTOP past the lease" } else { "SIGSTOP" }
             }
             (8..10, _) => {

@@ -1,11 +1,12 @@
 //! The datasync sidecar.
 //!
 //! `supervisor` starts a `worker` for each sync of the source database. A worker runs one `session` after another: each
-//! recovers from the checkpoint, and then passes the stream through the `gate` and the `router` to the sink, with the
+//! recovers from the checkpoint, and then passes the stream through the `gate` and a `binding` to the sink, with the
 //! `copier`'s chunks in between. Whatever goes wrong ends the session, and `fault` says what happens next.
 //! Beside them, each on a connection of its own, `alerts` sends messages and `metrics` answers HTTP requests.
 
 mod alerts;
+mod binding;
 mod catalog;
 mod cli;
 mod copier;
@@ -15,7 +16,6 @@ mod gate;
 mod logging;
 mod manual;
 mod metrics;
-mod router;
 mod screen;
 mod secret;
 mod session;
@@ -23,6 +23,7 @@ mod sinks;
 mod status;
 mod supervisor;
 mod survey;
+mod tables;
 mod text;
 mod worker;
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::catalog::{Catalog, Config};
 use crate::fault::Result;
-use crate::router::Tables;
+use crate::tables::Tables;
 use crate::{Options, sinks};
 
 /// Describes the target tables that the members `only`, or all members, have or may come to have.

@@ -10,7 +10,7 @@ use datasync_source::chunk::BLOCK;
 use datasync_source::{Snapshot, Spool};
 use foldhash::{HashMap, HashSet};
 
-use super::reader::{Body, Chunk, Rows};
+use super::report::{Body, Chunk, Rows};
 
 pub struct Log {
     /// No later chunk's snapshot is older than this, so what it sees needn't be kept.

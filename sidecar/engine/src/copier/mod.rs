@@ -14,9 +14,11 @@
 
 mod log;
 mod reader;
+mod report;
 mod throttle;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -29,13 +31,13 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use self::log::Log;
-pub use self::reader::{Body, Chunk, Report, Rows};
 use self::reader::{Reader, Shared};
+pub use self::report::{Body, Chunk, Report, Rows};
 use self::throttle::Throttle;
 use crate::Options;
 use crate::catalog::{Catalog, Cursor, Job};
 use crate::fault::{Fault, Result};
-use crate::router::Tables;
+use crate::tables::Tables;
 
 /// The bytes that all running jobs may hold in their logs, and again in their chunks, past which those go to disk.
 const MEMORY: usize = 48 << 20;
@@ -53,8 +55,9 @@ pub struct Copier {
 /// A running job. Dropping it stops its reader, and it starts again from its cursor.
 struct Run {
     job: Job,
-    mapping: Arc<Layout>,
-    /// The places in the table's layout of the columns that it reads, and their own layout.
+    /// The table's layout.
+    whole: Arc<Layout>,
+    /// The places in it of the columns that it reads, and their own layout.
     places: Vec<usize>,
     layout: Arc<Layout>,
     log: Log,
@@ -163,7 +166,7 @@ impl Copier {
     }
 
     pub fn discard_stale(&mut self, tables: &Tables) {
-        self.runs.retain(|run| tables.is_current(run.job.table_id, &run.mapping));
+        self.runs.retain(|run| tables.is_current(run.job.table_id, &run.whole));
     }
 
     pub fn suspend(&mut self) {
@@ -184,10 +187,11 @@ impl Copier {
             let verify = jobs.iter().find(|job| job.kind != JobKind::Refetch).filter(|job| !job.loads());
             jobs.first().into_iter().chain(verify)
         });
-        let mut free: Vec<&Job> = next.filter(is_free).collect();
-        free.sort_unstable_by_key(|job| job.id);
-        let is_ready = |job: &&&Job| tables.parents(job.table_id).all(|parent| !self.will_read_all(parent));
-        free.iter().find(is_ready).or(free.first().filter(|_| self.runs.is_empty())).map(|&job| job.clone())
+        let mut free: BinaryHeap<_> = next.filter(is_free).map(|job| Reverse((job.id, job.table_id))).collect();
+        let oldest = free.peek().map(|job| job.0).filter(|_| self.runs.is_empty());
+        let is_ready = |&(_, table_id): &_| tables.parents(table_id).all(|parent| !self.will_read_all(parent));
+        let (id, table_id) = std::iter::from_fn(|| Some(free.pop()?.0)).find(is_ready).or(oldest)?;
+        self.jobs(table_id).iter().find(|job| job.id == id).cloned()
     }
 
     /// Starts `job` under the plan `number`.
@@ -195,18 +199,17 @@ impl Copier {
         &mut self,
         mut job: Job,
         plan: Arc<TablePlan>,
-        mapping: Arc<Layout>,
+        whole: Arc<Layout>,
         binary: bool,
         number: i64,
     ) -> Result<()> {
         job.scope.filter = job.scope.condition(&plan.shape).map_err(Fault::Fail)?;
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.catalog.snapshot().await?, share);
-        let (sender, reports) = mpsc::channel(1);
-        let reader = Reader::new(self.shared.clone(), &job, plan, &mapping, binary, number, share / 2, sender);
+        let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, number, share / 2);
         let (places, layout, reading) = (reader.places.clone(), reader.layout.clone(), reader.reading.clone());
         let reader = tokio::spawn(reader.run().in_current_span());
-        self.runs.push(Run { job, mapping, places, layout, log, held: None, reports, reading, reader });
+        self.runs.push(Run { job, whole, places, layout, log, held: None, reports, reading, reader });
         Ok(())
     }
 
@@ -247,23 +250,25 @@ impl Copier {
             let Some(mut chunk) = run.held.take_if(|chunk| chunk.lsn <= position) else { continue };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
             let spool = datasync_source::Spool::new(self.shared.options.spool_dir.clone(), MEMORY / self.workers / 2);
-            let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.mapping, &run.places, is_whole, spool)?;
+            let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.whole, &run.places, is_whole, spool)?;
             return Ok(Some(Ready { job: run.job.clone(), layout: run.layout.clone(), chunk, refetch, rewritten }));
         }
         Ok(None)
     }
 
     /// Notes that a job's chunk is in the sink.
-    pub fn advanced(&mut self, id: i64, cursor: Cursor, done: bool) {
+    pub fn advanced(&mut self, &Job { id, table_id, .. }: &Job, cursor: Cursor, done: bool) {
         // A reader ends with the rows, so the keys of a verified table need another.
         let starts_over = cursor.compared && cursor.after.is_none();
         self.runs.retain(|run| run.job.id != id || !(done || starts_over));
         self.runs.iter_mut().filter(|run| run.job.id == id).for_each(|run| run.job.cursor = Some(cursor.clone()));
-        self.queues.retain(|_, jobs| {
+        if let Some(jobs) = self.queues.get_mut(&table_id) {
             jobs.retain(|job| job.id != id || !done);
             jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cursor = Some(cursor.clone()));
-            !jobs.is_empty()
-        });
+            if jobs.is_empty() {
+                self.queues.remove(&table_id);
+            }
+        }
         if self.is_idle() {
             self.suspend();
         }

@@ -4,17 +4,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use datasync_connect::{Connection, connect};
 use datasync_schema::copy::{self, Format};
 use datasync_schema::{JobKind, Row, TablePlan, list};
-use datasync_sink::{Blocks, Layout, Limits};
+use datasync_sink::{Layout, Limits};
 use datasync_source::chunk::{self, Reading, Selection};
-use datasync_source::{Lsn, Snapshot, Spool};
+use datasync_source::{Snapshot, Spool};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::error::SqlState;
 
+use super::report::{Body, Chunk, Report, Rows};
 use super::throttle::Throttle;
 use crate::Options;
 use crate::catalog::{Catalog, Cursor, Job};
@@ -35,58 +35,6 @@ pub struct Shared {
     pub throttle: Throttle,
     /// Connections between jobs, with their server processes.
     pub idle: Mutex<Vec<(Connection, i32)>>,
-}
-
-pub enum Report {
-    Chunk(Box<Chunk>),
-    /// Asks for the target's next keys.
-    Scan {
-        layout: Arc<Layout>,
-        after: Option<Vec<String>>,
-        limit: usize,
-        reply: oneshot::Sender<Vec<Row>>,
-    },
-    Fault(Fault),
-}
-
-pub struct Chunk {
-    pub body: Body,
-    /// The rows that were read.
-    pub count: u64,
-    pub snapshot: Snapshot,
-    pub lsn: Lsn,
-    /// The last key before it.
-    pub after: Option<Vec<String>>,
-    /// Where the job is once this is written.
-    pub cursor: Cursor,
-    pub last: bool,
-    /// The target is expected to have none of its rows.
-    pub fresh: bool,
-    /// The numbers of the columns that the job names, if it does, and of those that are computed from them.
-    pub named: Option<Vec<i16>>,
-}
-
-pub enum Body {
-    Rows {
-        rows: Rows,
-        format: Format,
-    },
-    Absent {
-        /// The keys of target rows that the source doesn't have.
-        keys: Vec<Row>,
-        /// Those that it has lost since. The stream doesn't see to them: a batch nets a row that came and went to nothing,
-        /// and so leaves an older one of that key.
-        lost: Vec<Row>,
-    },
-}
-
-pub struct Rows(pub Spool);
-
-impl Blocks for Rows {
-    fn read(&self) -> Box<dyn Iterator<Item = std::io::Result<Bytes>> + Send> {
-        let mut reader = self.0.read();
-        Box::new(std::iter::from_fn(move || reader.next().transpose()))
-    }
 }
 
 pub struct Reader {
@@ -114,7 +62,6 @@ enum Attempt {
 }
 
 impl Reader {
-    #[expect(clippy::too_many_arguments)]
     pub fn new(
         shared: Arc<Shared>,
         job: &Job,
@@ -123,8 +70,7 @@ impl Reader {
         binary: bool,
         number: i64,
         spool_limit: usize,
-        reports: mpsc::Sender<Report>,
-    ) -> Self {
+    ) -> (Self, mpsc::Receiver<Report>) {
         let (places, layout, named) = match &job.scope.columns {
             Some(numbers) => {
                 let (places, layout, named) = whole.for_columns(numbers);
@@ -147,7 +93,8 @@ impl Reader {
         };
         let cursor = job.cursor.clone().filter(|cursor| cursor.order == order).unwrap_or_else(start);
         let (job, layout, reading) = (job.clone(), Arc::new(layout), Arc::default());
-        Self {
+        let (reports, receiver) = mpsc::channel(1);
+        let reader = Self {
             rows: shared.limits.first_rows,
             shared,
             job,
@@ -160,7 +107,8 @@ impl Reader {
             spool_limit,
             reading,
             reports,
-        }
+        };
+        (reader, receiver)
     }
 
     pub async fn run(mut self) {

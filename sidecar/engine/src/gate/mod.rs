@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::passage::{Passage, needs_judging, unexplained};
 use crate::catalog::{Catalog, Config};
 use crate::fault::{Fault, Result};
-use crate::router::Tables;
+use crate::tables::Tables;
 
 /// All that changes from one plan to the next. It is stored before any of it is done, and never altered.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -6,9 +6,10 @@ use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Member, Row, Shape
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 
+use crate::binding::streamed;
 use crate::catalog::Catalog;
 use crate::fault::{Fault, Result};
-use crate::router::{Tables, streamed};
+use crate::tables::Tables;
 
 /// A transaction that can't be written before it has been judged.
 #[derive(Default)]

@@ -20,10 +20,6 @@ use super::{BEHIND, Session};
 use crate::fault::Result;
 use crate::{crash, metrics};
 
-/// The most bytes of rows that are held before they are written, at a sink whose commits can be of any size.
-const BATCH: usize = 6 << 20;
-/// Such a sink commits at the first transaction's end past this.
-const USUAL_COMMIT: usize = 5 << 20;
 /// In a backlog, this many times fewer commits wait for the disk, as the target has nothing to do just after one.
 const BACKLOG_PATIENCE: u32 = 5;
 /// After a commit of more than a few rows, the next gathers some: this long for each of them, up to a limit. A commit
@@ -102,11 +98,13 @@ impl Session<'_> {
                 self.store(at.1, self.durable.plan).await?;
             }
         }
-        if self.batch.has_other_layout(table_id, layout) || (self.limits.capacity.is_none() && self.batch.size >= BATCH)
-        {
+        if self.batch.has_other_layout(table_id, layout) {
             self.write().await?;
         }
         self.batch.add(table_id, layout, op, weight);
+        if self.limits.capacity.is_none() && self.batch.size >= self.limits.batch_bytes {
+            self.write().await?;
+        }
         Ok(())
     }
 
@@ -182,7 +180,8 @@ impl Session<'_> {
     pub(super) fn is_full(&self) -> bool {
         match self.limits.capacity {
             Some(capacity) => self.batch.weight.exceeds(capacity.usual),
-            None => self.batch.written || self.batch.size >= USUAL_COMMIT,
+            // A little short of a whole batch, so that the next transaction seldom has to be written in two.
+            None => self.batch.written || self.batch.size >= self.limits.batch_bytes / 6 * 5,
         }
     }
 

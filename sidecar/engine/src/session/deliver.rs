@@ -10,9 +10,10 @@ use foldhash::HashMap;
 
 use super::Session;
 use super::commit::Place;
+use crate::binding::{Binding, streamed};
 use crate::fault::{Fault, Result};
 use crate::gate::{Passage, Plan, unexplained};
-use crate::router::{Binding, Tables, streamed};
+use crate::tables::Tables;
 
 /// The relations that the stream has described.
 #[derive(Default)]
@@ -48,7 +49,7 @@ pub struct Crossing<'a> {
     pub plan: &'a Plan,
     /// The tables' plans before.
     pub before: &'a Tables,
-    pub mappings: HashMap<(i32, usize), Arc<Layout>>,
+    pub layouts: HashMap<(i32, usize), Arc<Layout>>,
 }
 
 impl Session<'_> {
@@ -112,8 +113,8 @@ impl Session<'_> {
         let Some(crossing) = crossing else { return Ok(()) };
         let owners = relations.iter().filter_map(|&relid| crossing.passage.owner(crossing.before, relid, index));
         for id in owners.filter(|id| crossing.plan.cleared.contains(id)).collect::<std::collections::BTreeSet<_>>() {
-            if let Some(mapping) = self.tables.mapping(id)? {
-                self.push(id, &mapping, Op::Clear, at).await?;
+            if let Some(layout) = self.tables.layout(id)? {
+                self.push(id, &layout, Op::Clear, at).await?;
             }
         }
         Ok(())
@@ -137,7 +138,7 @@ impl Session<'_> {
             }
             (Some(plan), _) => {
                 let columns = streamed(&relation).columns_in(&plan.shape).ok_or_else(|| unexplained(&relation))?;
-                self.tables.mapping(plan.id)?.map(|mapping| Binding::new(plan.id, &mapping, &relation, &columns))
+                self.tables.layout(plan.id)?.map(|layout| Binding::new(plan.id, &layout, &relation, &columns))
             }
         };
         Ok(self.relations.bindings.entry(relid).or_insert(binding.map(Arc::new)).clone())
@@ -164,18 +165,18 @@ impl Session<'_> {
         else {
             return Ok(None);
         };
-        let mapping = match crossing.mappings.get(&(plan.id, version)) {
-            Some(mapping) => Some(mapping.clone()),
-            None if version + 1 == step.versions.len() => self.tables.mapping(plan.id)?,
+        let layout = match crossing.layouts.get(&(plan.id, version)) {
+            Some(layout) => Some(layout.clone()),
+            None if version + 1 == step.versions.len() => self.tables.layout(plan.id)?,
             None => {
                 let dialect = self.config.settings.dialect();
                 let holds =
                     |target: &_, source: &_| dialect.holds(target, source).is_some_and(|first| first.is_empty());
-                let mapping = Arc::new(self.tables.earlier_mapping(old, plan, shape, holds)?);
-                Some(crossing.mappings.entry((plan.id, version)).or_insert(mapping).clone())
+                let layout = Arc::new(self.tables.earlier_layout(old, plan, shape, holds)?);
+                Some(crossing.layouts.entry((plan.id, version)).or_insert(layout).clone())
             }
         };
-        Ok(mapping.map(|mapping| Binding::new(plan.id, &mapping, relation, &columns)))
+        Ok(layout.map(|layout| Binding::new(plan.id, &layout, relation, &columns)))
     }
 
     /// Shows an operation to the table's jobs, and says whether it is to be written.

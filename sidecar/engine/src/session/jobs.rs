@@ -46,10 +46,10 @@ impl Session<'_> {
             }
         }
         while let Some(job) = self.copier.next_job(self.position, &self.tables) {
-            let started = match self.tables.plan(job.table_id).cloned().zip(self.tables.mapping(job.table_id)?) {
-                Some((plan, mapping)) => {
-                    let binary = !mapping.needs_screening() && self.sink.takes_binary(&mapping);
-                    self.copier.start(job.clone(), plan, mapping, binary, self.durable.plan).await
+            let started = match self.tables.plan(job.table_id).cloned().zip(self.tables.layout(job.table_id)?) {
+                Some((plan, layout)) => {
+                    let binary = !layout.needs_screening() && self.sink.takes_binary(&layout);
+                    self.copier.start(job.clone(), plan, layout, binary, self.durable.plan).await
                 }
                 None => Err(Fault::Fail("the table isn't carried".into())),
             };
@@ -83,7 +83,7 @@ impl Session<'_> {
 
     /// A job that needs a person ends alone, unless it is a copy, without which the table is of no use.
     async fn job_failed(&mut self, job: &Job, fault: Fault) -> Result<()> {
-        let is_carried = self.tables.mapping(job.table_id)?.is_some();
+        let is_carried = self.tables.layout(job.table_id)?.is_some();
         match fault {
             Fault::Fail(message) if job.kind != JobKind::Copy || !is_carried => {
                 tracing::error!("job {} failed: {message}", job.id);
@@ -150,7 +150,7 @@ impl Session<'_> {
                 self.save_cursors().await?;
             }
         }
-        self.copier.advanced(job.id, chunk.cursor, chunk.last);
+        self.copier.advanced(&job, chunk.cursor, chunk.last);
         Ok(())
     }
 
@@ -165,7 +165,7 @@ impl Session<'_> {
         if last {
             tracing::info!("job {id} is done: verify of {}", ready.layout.table.name);
         }
-        self.copier.advanced(id, cursor, last);
+        self.copier.advanced(&ready.job, cursor, last);
         Ok(())
     }
 

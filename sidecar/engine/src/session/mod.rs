@@ -31,7 +31,7 @@ use crate::catalog::{Catalog, Config, Origin};
 use crate::copier::Copier;
 use crate::fault::Result;
 use crate::gate::{self, Passage, Plan};
-use crate::router::Tables;
+use crate::tables::Tables;
 use crate::worker::Wakes;
 use crate::{Options, survey};
 

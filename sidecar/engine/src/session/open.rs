@@ -13,7 +13,7 @@ use crate::catalog::{Catalog, Slot};
 use crate::copier::Copier;
 use crate::fault::{Fault, Result};
 use crate::gate::Passage;
-use crate::router::Tables;
+use crate::tables::Tables;
 use crate::worker::Wakes;
 use crate::{Options, sinks};
 

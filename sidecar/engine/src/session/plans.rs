@@ -156,7 +156,7 @@ impl Session<'_> {
             self.describe(alters.iter().all(|alter| alter.table().is_some()).then_some(&ids)).await?;
         }
         if let Some(((passage, transaction), before)) = rows.zip(before.as_ref()) {
-            self.deliver(transaction, Some(Crossing { passage, plan: &plan, before, mappings: Default::default() }))
+            self.deliver(transaction, Some(Crossing { passage, plan: &plan, before, layouts: Default::default() }))
                 .await?;
             self.relations.unbind();
         }

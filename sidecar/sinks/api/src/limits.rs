@@ -6,6 +6,8 @@ use std::time::Duration;
 pub struct Limits {
     /// `None` if a commit can be of any size.
     pub capacity: Option<Capacity>,
+    /// Without a capacity, the most bytes of rows that are gathered before they are written.
+    pub batch_bytes: usize,
     /// The bytes that a job's chunk aims for, the rows of its first, and the most rows of any.
     pub chunk_bytes: u64,
     pub first_rows: u64,
@@ -24,6 +26,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             capacity: None,
+            batch_bytes: 6 << 20,
             chunk_bytes: 8 << 20,
             first_rows: 2_000,
             most_rows: 100_000,

@@ -1,6 +1,7 @@
 //! The sink's one connection to the target. The modules that use it each add their methods.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use datasync_connect::{Connection, connect};
 use datasync_conninfo::Conninfo;
@@ -22,9 +23,13 @@ const SETTINGS: [(&str, &str); 4] = [
     ("work_mem", "32MB"),
 ];
 
+/// A statement's text says how many rows it has, so its parameters would tell the planner nothing.
+pub const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
+
 pub struct Backend {
     pub target: Connection,
     pub replica: Replica,
+    pub round_trip: Duration,
     pub in_transaction: bool,
     /// The sync and the epoch that were claimed.
     pub claim: (String, i64),
@@ -48,10 +53,14 @@ impl Backend {
         let target = connect(&conninfo, &SETTINGS).await.map_err(error::unreachable_target)?;
         let durable = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
         target.batch_execute(durable).await.context("could not set up the target session")?;
+        let sent = Instant::now();
+        target.batch_execute("").await.context("could not set up the target session")?;
+        let round_trip = sent.elapsed();
         let replica = Replica::attempt(&target).await?;
         Ok(Self {
             target,
             replica,
+            round_trip,
             in_transaction: false,
             claim: Default::default(),
             stored: 0,
@@ -61,12 +70,11 @@ impl Backend {
     }
 
     /// The SQL that opens the transaction if need be, and sets the savepoint `attempt`.
-    pub fn next_attempt(&mut self) -> &'static str {
+    pub fn next_attempt(&mut self) -> String {
         if std::mem::replace(&mut self.in_transaction, true) {
-            "RELEASE attempt; SAVEPOINT attempt"
+            "RELEASE attempt; SAVEPOINT attempt".into()
         } else {
-            // A statement's text says how many rows it has, so its parameters would tell the planner nothing.
-            "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; SAVEPOINT attempt"
+            format!("{BEGIN}; SAVEPOINT attempt")
         }
     }
 }

@@ -42,6 +42,9 @@ pub const MARK_ALTERED: &str = "
     UPDATE datasync.checkpoint c SET altered = $3 FROM datasync.checkpoint was
     WHERE c.sync_id = $1 AND c.epoch = $2 AND was.sync_id = $1 RETURNING was.altered";
 
+/// Makes a transaction's commit return before the disk has it.
+pub const HASTE: &str = "SET LOCAL synchronous_commit = off";
+
 pub fn fenced() -> Error {
     Error::new(Next::Retry, "another sidecar has claimed the target with a later epoch, or its checkpoint was restored")
 }
@@ -73,8 +76,20 @@ impl Backend {
     }
 
     pub(crate) async fn commit_with(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
+        let commit = match self.in_transaction {
+            true if durably => "COMMIT".to_owned(),
+            true => format!("{HASTE}; COMMIT"),
+            false => String::new(),
+        };
+        let committed = self.send_commit(checkpoint, &commit).await;
+        (self.stored, self.in_transaction) = (checkpoint.lsn, false);
+        committed
+    }
+
+    /// Advances the checkpoint, and runs `commit`. It sends both when it is first polled.
+    pub(crate) async fn send_commit(&self, checkpoint: Checkpoint, commit: &str) -> Result<(), Error> {
         let Checkpoint { lsn, ordinal, plan } = checkpoint;
-        let (last, lsn) = (PgLsn::from(std::mem::replace(&mut self.stored, lsn)), PgLsn::from(lsn));
+        let (last, lsn) = (PgLsn::from(self.stored), PgLsn::from(lsn));
         let (sync, epoch) = &self.claim;
         let parameters: [(&(dyn ToSql + Sync), _); 6] = [
             (sync, Type::TEXT),
@@ -84,11 +99,6 @@ impl Backend {
             (&plan, Type::INT8),
             (&last, Type::PG_LSN),
         ];
-        let commit = match std::mem::take(&mut self.in_transaction) {
-            true if durably => "COMMIT",
-            true => "SET LOCAL synchronous_commit = off; COMMIT",
-            false => "",
-        };
         let advance = self.prepared.query(&self.target, ADVANCE, &parameters);
         match futures_util::join!(advance, self.target.batch_execute(commit)) {
             (Err(error), _) if error.code() == Some(&SqlState::DIVISION_BY_ZERO) => Err(fenced()),

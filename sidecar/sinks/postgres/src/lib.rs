@@ -24,24 +24,58 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
 use datasync_sink::{Access, Changes, Checkpoint, Difference, Error, KeyRange, Layout, Limits, Load, Op, Sink, Tally};
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use crate::backend::Backend;
 use crate::error::Context;
 use crate::queue::Queue;
-use crate::sets::Sets;
+use crate::sets::Batch;
 
 /// A batch of this many bytes is written while the caller gathers the next.
 const LARGE: usize = 256 << 10;
+/// A target that is further away than this gets batches of twice the size, as each costs a few round trips.
+const FAR: Duration = Duration::from_millis(5);
 
 pub struct PostgresSink {
     queue: Queue<Backend>,
+    /// A small batch that waits to go in one round trip with its commit. It comes after all in the queue.
+    held: Option<Batch>,
+    limits: Limits,
     major_version: u32,
 }
 
 impl PostgresSink {
     pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
         let backend = Backend::connect(access).await?;
-        Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend) })
+        let mut limits = Limits { unstored: Duration::from_secs(1), ..Limits::default() };
+        limits.batch_bytes *= if backend.round_trip > FAR { 2 } else { 1 };
+        // Two full batches, each of which may end a little past its size.
+        let room = limits.batch_bytes / 3 * 7;
+        Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend, room), held: None, limits })
+    }
+
+    /// Lends the connection, once all that has been handed over is written.
+    async fn backend(&mut self) -> Result<OwnedMutexGuard<Backend>, Error> {
+        self.release_held();
+        self.queue.finish().await
+    }
+
+    fn release_held(&mut self) {
+        if let Some(batch) = self.held.take() {
+            self.write_behind(batch, None);
+        }
+    }
+
+    fn write_behind(&mut self, batch: Batch, room: Option<OwnedSemaphorePermit>) {
+        self.queue.push(room, async move |mut backend| backend.write_batch(&batch).await.map(drop));
+    }
+
+    async fn commit_now(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
+        let mut backend = self.queue.finish().await?;
+        match self.held.take() {
+            Some(batch) => backend.write_and_commit(&batch, checkpoint, durably).await,
+            None => backend.commit_with(checkpoint, durably).await,
+        }
     }
 }
 
@@ -52,38 +86,43 @@ impl Sink for PostgresSink {
     }
 
     fn limits(&self) -> Limits {
-        Limits { unstored: Duration::from_secs(1), ..Limits::default() }
+        self.limits
     }
 
     async fn fence(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error> {
-        let mut backend = self.queue.finish().await?;
+        let mut backend = self.backend().await?;
         backend.claim = (sync.to_owned(), epoch);
         backend.claim_checkpoint().await
     }
 
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error> {
-        self.queue.finish().await?.describe_families(names).await
+        self.backend().await?.describe_families(names).await
     }
 
     async fn has_rows(&mut self, table: &Name) -> Result<bool, Error> {
-        self.queue.finish().await?.probe(table).await
+        self.backend().await?.probe(table).await
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
-        let mut backend = self.queue.finish().await?;
+        let mut backend = self.backend().await?;
         backend.guards.clear();
         backend.alter_once(plan, alters).await
     }
 
     async fn write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error> {
         let size = batch.iter().flat_map(|changes| &changes.ops).map(Op::size).sum();
+        self.release_held();
         let room = self.queue.make_room(size).await?;
-        let sets: Vec<_> = batch.iter().map(|changes| Sets::of(&changes.layout, &changes.ops, false)).collect();
-        if sets.iter().any(|sets| sets.may_miss) || (size < LARGE && self.queue.is_empty()) {
-            return self.queue.finish().await?.write_batch(&batch, &sets).await;
+        let (no_misses, batch) = (vec![Vec::new(); batch.len()], Batch::of(batch));
+        let is_quiet = size < LARGE && self.queue.is_empty();
+        if is_quiet && batch.needs_no_answer() {
+            self.held = Some(batch);
+        } else if is_quiet || batch.may_miss() || size > self.queue.size {
+            // The last holds a huge value, and the caller mustn't read another beside it.
+            return self.backend().await?.write_batch(&batch).await;
+        } else {
+            self.write_behind(batch, Some(room));
         }
-        let no_misses = vec![Vec::new(); batch.len()];
-        self.queue.push(Some(room), async move |mut backend| backend.write_batch(&batch, &sets).await.map(drop));
         Ok(no_misses)
     }
 
@@ -92,7 +131,7 @@ impl Sink for PostgresSink {
     }
 
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {
-        let mut backend = self.queue.finish().await?;
+        let mut backend = self.backend().await?;
         let result = backend.load_rows(&load).await;
         if result.is_err() {
             backend.in_transaction = false;
@@ -103,13 +142,13 @@ impl Sink for PostgresSink {
 
     async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let query = sql::Table::new(layout).scan(after, limit);
-        let rows = self.queue.finish().await?.target.query_typed(&query, &[]).await;
+        let rows = self.backend().await?.target.query_typed(&query, &[]).await;
         let rows = rows.context(format_args!("could not read the keys of {}", layout.table.name))?;
         Ok(rows.iter().map(|row| Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())
     }
 
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
-        self.queue.finish().await?.compare_rows(layout, rows).await
+        self.backend().await?.compare_rows(layout, rows).await
     }
 
     async fn print(
@@ -118,7 +157,7 @@ impl Sink for PostgresSink {
         range: KeyRange<'_>,
         visit: &mut (dyn for<'r> FnMut(&'r [u8]) + Send),
     ) -> Result<bool, Error> {
-        let backend = self.queue.finish().await?;
+        let backend = self.backend().await?;
         if !range.after.into_iter().chain(range.through).flatten().all(|text| backend.target.holds(text)) {
             return Ok(false);
         }
@@ -126,16 +165,16 @@ impl Sink for PostgresSink {
     }
 
     async fn tally(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
-        self.queue.finish().await?.tally_rows(&load, most).await
+        self.backend().await?.tally_rows(&load, most).await
     }
 
     async fn store(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
-        self.queue.finish().await?.commit_with(checkpoint, true).await
+        self.commit_now(checkpoint, true).await
     }
 
     async fn show(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         if self.queue.is_empty() {
-            return self.queue.finish().await?.commit_with(checkpoint, false).await;
+            return self.commit_now(checkpoint, false).await;
         }
         self.queue.push(None, async move |mut backend| backend.commit_with(checkpoint, false).await);
         Ok(())

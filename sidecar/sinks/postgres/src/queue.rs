@@ -11,14 +11,13 @@ use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-/// The bytes of rows that may wait or be at work: two full batches.
-const ROOM: usize = 14 << 20;
-
 type Piece = AbortOnDropHandle<Result<(), Error>>;
 
 pub struct Queue<T> {
     shared: Arc<Mutex<T>>,
     room: Arc<Semaphore>,
+    /// The bytes of rows that may wait or be at work.
+    pub size: usize,
     /// Each piece owns and awaits the one before it.
     last: Option<Piece>,
     failure: Option<Error>,
@@ -32,8 +31,14 @@ async fn outcome(piece: Option<&mut Piece>) -> Result<(), Error> {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    pub fn new(shared: T) -> Self {
-        Self { shared: Arc::new(Mutex::new(shared)), room: Arc::new(Semaphore::new(ROOM)), last: None, failure: None }
+    pub fn new(shared: T, size: usize) -> Self {
+        Self {
+            shared: Arc::new(Mutex::new(shared)),
+            room: Arc::new(Semaphore::new(size)),
+            size,
+            last: None,
+            failure: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,9 +55,9 @@ impl<T: Send + 'static> Queue<T> {
         }
     }
 
-    /// Waits until `bytes` more fit. A batch that is larger than the queue has it to itself.
+    /// Waits until `bytes` more fit.
     pub async fn make_room(&mut self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
-        let room = self.room.clone().acquire_many_owned(bytes.min(ROOM) as u32).await.expect("it is never closed");
+        let room = self.room.clone().acquire_many_owned(bytes.min(self.size) as u32).await.expect("it is never closed");
         if self.is_empty() {
             self.finish().await?;
         }
@@ -81,7 +86,7 @@ mod tests {
 
     #[tokio::test]
     async fn pieces_run_in_order_until_one_fails_for_good() {
-        let mut queue = Queue::new(Vec::new());
+        let mut queue = Queue::new(Vec::new(), 1);
         for n in 0..5 {
             queue.push(None, async move |mut done| {
                 done.push(n);

@@ -5,18 +5,44 @@
 use bytes::Bytes;
 use datasync_schema::Row;
 use datasync_schema::copy::{self, BINARY_HEADER, BINARY_TRAILER, Format};
-use datasync_sink::{Effect, Layout, Op, net};
+use datasync_sink::{Changes, Effect, Layout, Op, net};
 
 use crate::arrays::{self, Array};
 use crate::binary::{self, Encoding};
 use crate::sql::{Input, Table};
 
-/// Fewer inserts than this don't repay the round trips of a `COPY`.
+/// A statement for this many rows takes longer to plan, or to wait for, than to run.
+pub const FEW: usize = 16;
+/// Inserts repay the round trips of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
-const COPY_BLOCK: usize = 128 * 1024;
-/// An update of this many rows sets their keys too, to what they are. Otherwise, before it splits a page of the key's
-/// index, the server searches that for dead versions, in vain when they are this very statement's.
-const TOUCH_KEYS_FROM: usize = 1000;
+const COPY_FROM_BYTES: usize = 1 << 20;
+pub const COPY_BLOCK: usize = 128 * 1024;
+
+/// The changes of several tables, with the statements for each.
+pub struct Batch {
+    pub changes: Vec<Changes>,
+    pub sets: Vec<Sets>,
+}
+
+impl Batch {
+    pub fn of(changes: Vec<Changes>) -> Self {
+        Self { sets: changes.iter().map(|changes| Sets::of(&changes.layout, &changes.ops, false)).collect(), changes }
+    }
+
+    pub fn may_miss(&self) -> bool {
+        self.sets.iter().any(|sets| sets.may_miss)
+    }
+
+    /// Whether all its statements can be sent at once, with none left to follow from what the target says.
+    pub fn needs_no_answer(&self) -> bool {
+        let is_blind = |sets: &Sets| {
+            sets.statements.iter().all(|statement| statement.images.is_empty())
+                && matches!(sets.inserts[..], [] | [Insert::Plain(_)])
+        };
+        // `join_all` is sure to poll every future at its first poll only if they are few.
+        self.sets.len() <= FEW && self.sets.iter().all(is_blind)
+    }
+}
 
 pub struct Sets {
     pub statements: Vec<Statement>,
@@ -30,7 +56,8 @@ pub struct Statement {
     pub sql: String,
     pub arrays: Vec<Array>,
     pub rows: usize,
-    /// The new rows of an update. Unless it finds them all, it gives the places of those that it does.
+    /// The new rows of an update that doesn't insert those that it misses. Unless it finds them all, it gives the
+    /// places of those that it does.
     pub images: Vec<Row>,
 }
 
@@ -110,17 +137,21 @@ fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
     let (layout, count) = (table.layout, effects.len());
     let masks = !images(effects).all(Row::is_whole);
     let input = Input { values: true, origins: moving || layout.key.is_empty(), masks };
-    let touches = |place| count >= TOUCH_KEYS_FROM && !table.is_always_identity(place);
-    let is_set = |&place: &usize| moving || !layout.key.contains(&place) || touches(place);
-    let places: Vec<usize> = layout.places().filter(is_set).collect();
+    let places: Vec<usize> = layout.places().filter(|place| moving || !layout.key.contains(place)).collect();
     let update = table.update(&table.pairing(&table.unnest(input, count), input), &places, moving);
+    if count <= FEW && !masks && !layout.key.is_empty() {
+        let missing = table.insert("u WHERE NOT EXISTS (SELECT FROM done WHERE done.place = u.place)");
+        return statement(table, format!("{update} {missing}"), effects, input);
+    }
     let sql = format!("{update} SELECT ARRAY(SELECT place FROM done) WHERE (SELECT count(*) FROM done) <> {count}");
     Statement { images: images(effects).cloned().collect(), ..statement(table, sql, effects, input) }
 }
 
 /// In binary as far as the rows allow, and the rest as text.
 pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
-    let copy = |format, rows: &[&Row]| (rows.len() >= COPY_FROM).then(|| table.copy(format)).flatten();
+    let is_many =
+        |rows: &[&Row]| rows.len() >= COPY_FROM || rows.iter().map(|row| row.size()).sum::<usize>() >= COPY_FROM_BYTES;
+    let copy = |format, rows: &[&Row]| is_many(rows).then(|| table.copy(format)).flatten();
     let layout = table.layout;
     let encodings: Option<Vec<_>> = layout.places().map(|place| Encoding::of(layout, place)).collect();
     let (mut inserts, mut others) = (Vec::new(), Vec::new());

@@ -163,7 +163,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn is_always_identity(&self, place: usize) -> bool {
+    fn is_always_identity(&self, place: usize) -> bool {
         self.layout.target(place).identity == Some(Identity::Always)
     }
 

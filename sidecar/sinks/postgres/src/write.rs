@@ -5,20 +5,18 @@
 
 use bytes::Bytes;
 use datasync_schema::Row;
-use datasync_sink::{Changes, Error, Layout};
+use datasync_sink::{Changes, Checkpoint, Error, Layout};
 use futures_util::future::join_all;
 use futures_util::{SinkExt, join};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Error as PgError};
+use tokio_postgres::{Client, Error as PgError, Statement as Guard};
 
 use crate::arrays::Array;
-use crate::backend::Backend;
+use crate::backend::{BEGIN, Backend};
+use crate::bookkeeping::HASTE;
 use crate::error::Context;
-use crate::sets::{self, Insert, Sets, Statement};
+use crate::sets::{self, Batch, COPY_BLOCK, FEW, Insert, Sets, Statement};
 use crate::sql::Table;
-
-/// Statements for more rows than this are too many to keep, and spend little of their time in planning.
-const PREPARE_THROUGH: usize = 16;
 
 /// Whether the rows' values caused it, so that writing them in another way may help.
 pub fn is_about_rows(error: &PgError) -> bool {
@@ -36,16 +34,63 @@ fn first_cause<T>(results: impl IntoIterator<Item = Result<T, PgError>>) -> Resu
 }
 
 impl Backend {
-    pub(crate) async fn write_batch(&mut self, batch: &[Changes], sets: &[Sets]) -> Result<Vec<Vec<Row>>, Error> {
+    pub(crate) async fn write_batch(&mut self, Batch { changes, sets }: &Batch) -> Result<Vec<Vec<Row>>, Error> {
+        let (guards, begin) = (self.guards_of(changes).await?, self.next_attempt());
+        if let Some(misses) = self.attempt(&begin, &guards, changes, sets).await? {
+            return Ok(misses);
+        }
+        self.target.batch_execute("ROLLBACK TO attempt").await.context("could not roll back at the target")?;
+        let mut misses = Vec::new();
+        for (changes, guard) in changes.iter().zip(&guards) {
+            let doing = format!("could not write to target table {}", changes.layout.table.name);
+            self.target.execute(guard, &[]).await.context(&doing)?;
+            misses.push(self.write_carefully(changes).await.context(&doing)?);
+        }
+        Ok(misses)
+    }
+
+    /// Writes a batch that [needs no answer](Batch::needs_no_answer) and commits it, in one round trip if all goes well.
+    pub(crate) async fn write_and_commit(
+        &mut self,
+        batch: &Batch,
+        checkpoint: Checkpoint,
+        durably: bool,
+    ) -> Result<(), Error> {
+        if !self.in_transaction {
+            let guards = self.guards_of(&batch.changes).await?;
+            let begin = if durably { BEGIN.to_owned() } else { format!("{BEGIN}; {HASTE}") };
+            // After an error, the COMMIT rolls all of it back.
+            let (written, committed) =
+                join!(self.attempt(&begin, &guards, &batch.changes, &batch.sets), self.send_commit(checkpoint, "COMMIT"));
+            if written?.is_some() {
+                self.stored = checkpoint.lsn;
+                return committed;
+            }
+        }
+        self.write_batch(batch).await?;
+        self.commit_with(checkpoint, durably).await
+    }
+
+    async fn guards_of(&mut self, batch: &[Changes]) -> Result<Vec<Guard>, Error> {
         let mut guards = Vec::new();
         for changes in batch {
             guards.push(self.guard(&changes.layout.table).await?);
         }
+        Ok(guards)
+    }
+
+    /// Gives each table's misses, or `None` if the target objects to the rows.
+    async fn attempt(
+        &self,
+        begin: &str,
+        guards: &[Guard],
+        batch: &[Changes],
+        sets: &[Sets],
+    ) -> Result<Option<Vec<Vec<Row>>>, Error> {
         // Futures send their statements in the order in which they are first polled, so this is one round trip.
-        let (begin, client) = (self.next_attempt(), &*self.target);
         let (begun, guarded, written) = join!(
-            client.batch_execute(begin),
-            join_all(guards.iter().map(|guard| client.execute(guard, &[]))),
+            self.target.batch_execute(begin),
+            join_all(guards.iter().map(|guard| self.target.execute(guard, &[]))),
             join_all(batch.iter().zip(sets).map(|(changes, sets)| self.write_sets(&changes.layout, sets))),
         );
         begun.context("could not begin at the target")?;
@@ -56,29 +101,19 @@ impl Backend {
             result.as_ref().is_err_and(|error| error.code() != Some(&SqlState::IN_FAILED_SQL_TRANSACTION))
         });
         match first_cause(written) {
-            Err(error) if is_about_rows(&error) => {}
-            result => {
-                return result.context(format_args!(
-                    "could not write to target table {}",
-                    batch[culprit.unwrap_or(0)].layout.table.name
-                ));
-            }
+            Err(error) if is_about_rows(&error) => Ok(None),
+            result => result.map(Some).context(format_args!(
+                "could not write to target table {}",
+                batch[culprit.unwrap_or(0)].layout.table.name
+            )),
         }
-        self.target.batch_execute("ROLLBACK TO attempt").await.context("could not roll back at the target")?;
-        let mut misses = Vec::new();
-        for (changes, guard) in batch.iter().zip(&guards) {
-            let doing = format!("could not write to target table {}", changes.layout.table.name);
-            self.target.execute(guard, &[]).await.context(&doing)?;
-            misses.push(self.write_carefully(changes).await.context(&doing)?);
-        }
-        Ok(misses)
     }
 
     async fn write_carefully(&mut self, Changes { layout, ops }: &Changes) -> Result<Vec<Row>, PgError> {
         let (mut rest, mut misses) = (vec![&ops[..]], Vec::new());
         while let Some(ops) = rest.pop() {
             let (begin, sets) = (self.next_attempt(), Sets::of(layout, ops, true));
-            let (begun, written) = join!(self.target.batch_execute(begin), self.write_sets(layout, &sets));
+            let (begun, written) = join!(self.target.batch_execute(&begin), self.write_sets(layout, &sets));
             match begun.and(written) {
                 Ok(missed) => misses.extend(missed),
                 Err(error) if is_about_rows(&error) && ops.len() > 1 => {
@@ -108,7 +143,7 @@ impl Backend {
     async fn run<'s>(&self, Statement { sql, arrays, rows, images }: &'s Statement) -> Result<Vec<&'s Row>, PgError> {
         let parameters: Vec<_> = arrays.iter().map(Array::parameter).collect();
         let mut short = match *rows {
-            1..=PREPARE_THROUGH => self.prepared.query(&self.target, sql, &parameters).await?,
+            1..=FEW => self.prepared.query(&self.target, sql, &parameters).await?,
             _ => self.target.query_typed(sql, &parameters).await?,
         };
         let Some(short) = short.pop() else { return Ok(Vec::new()) };
@@ -130,8 +165,11 @@ impl Backend {
 
 pub async fn copy_in(client: &Client, sql: &str, blocks: impl Iterator<Item = Bytes>) -> Result<u64, PgError> {
     let mut sink = std::pin::pin!(client.copy_in(sql).await?);
-    for block in blocks {
-        sink.feed(block).await?;
+    for mut block in blocks {
+        // The connection copies each piece, and keeps the buffer that it needed for the largest.
+        while !block.is_empty() {
+            sink.feed(block.split_to(block.len().min(2 * COPY_BLOCK))).await?;
+        }
     }
     sink.finish().await
 }

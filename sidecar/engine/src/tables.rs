@@ -1,14 +1,12 @@
-//! The plans in force, and the way that they give a streamed row: from its relation to a layout at the sink.
+//! The plans in force, and the layouts that they give at the target as it was last described.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Cell, Claim, Column, ColumnPlan, ColumnState, Name, Row, Shape, Streamed, StreamedColumn, TablePlan, TableState,
-    Target, TargetTable, Type, World,
+    Claim, Column, ColumnPlan, ColumnState, Name, Shape, TablePlan, TableState, Target, TargetTable, Type, World,
 };
-use datasync_sink::{Layout, Op};
-use datasync_source::pgoutput::Relation;
+use datasync_sink::Layout;
 use foldhash::HashMap;
 
 use crate::fault::{Fault, Result};
@@ -23,26 +21,6 @@ pub struct Tables {
     claims: HashMap<Name, Claim>,
     layouts: HashMap<i32, Arc<Layout>>,
     incomplete: bool,
-}
-
-/// How one relation's rows become operations.
-pub struct Binding {
-    pub table_id: i32,
-    pub layout: Arc<Layout>,
-    /// The streamed cell for each of the layout's, unless they are the same.
-    picks: Option<Vec<usize>>,
-    /// For each of the layout's cells, whether an old row has it.
-    identity: Vec<bool>,
-}
-
-pub fn streamed(relation: &Relation) -> Streamed<'_> {
-    let columns = relation.columns.iter().map(|column| StreamedColumn {
-        name: &column.name,
-        type_oid: column.type_oid,
-        typmod: column.typmod,
-        identity: column.identity,
-    });
-    Streamed { columns: columns.collect(), full: relation.replica_identity == b'f' }
 }
 
 impl Tables {
@@ -105,33 +83,33 @@ impl Tables {
     /// Takes in the tables that are new or different at the target, and all its types.
     pub fn redescribe(&mut self, found: Target, gone: &[Name]) {
         let is_stale = |name: &Name| gone.contains(name) || found.tables.contains_key(name);
-        self.layouts.retain(|_, mapping| !is_stale(&mapping.table.name));
+        self.layouts.retain(|_, layout| !is_stale(&layout.table.name));
         let target = self.target.get_or_insert_default();
         target.tables.retain(|name, _| !gone.contains(name));
         target.tables.extend(found.tables);
         target.types = found.types;
     }
 
-    /// The mapping of a carried table. It is the same `Arc` for as long as neither its plan nor its target changes.
-    pub fn mapping(&mut self, id: i32) -> Result<Option<Arc<Layout>>> {
-        if let Some(mapping) = self.layouts.get(&id) {
-            return Ok(Some(mapping.clone()));
+    /// The layout of a carried table. It is the same `Arc` for as long as neither its plan nor its target changes.
+    pub fn layout(&mut self, id: i32) -> Result<Option<Arc<Layout>>> {
+        if let Some(layout) = self.layouts.get(&id) {
+            return Ok(Some(layout.clone()));
         }
         let Some(plan) = self.plans.get(&id).filter(|plan| plan.state == TableState::Carried) else { return Ok(None) };
-        let mapping = Arc::new(self.map(plan, &plan.shape, |column| plan.column(column.number))?);
-        self.layouts.insert(id, mapping.clone());
-        Ok(Some(mapping))
+        let layout = Arc::new(self.lay_out(plan, &plan.shape, |column| plan.column(column.number))?);
+        self.layouts.insert(id, layout.clone());
+        Ok(Some(layout))
     }
 
-    pub fn is_current(&self, id: i32, mapping: &Arc<Layout>) -> bool {
-        self.layouts.get(&id).is_some_and(|current| Arc::ptr_eq(current, mapping))
+    pub fn is_current(&self, id: i32, layout: &Arc<Layout>) -> bool {
+        self.layouts.get(&id).is_some_and(|current| Arc::ptr_eq(current, layout))
     }
 
-    /// The mapping for rows of `shape`, which the table had earlier in the transaction that took it from `old` to `plan`.
+    /// The layout for rows of `shape`, which the table had earlier in the transaction that took it from `old` to `plan`.
     ///
     /// A cell goes to the column that the transaction retired, if it was that one's; or else to its present column, if
     /// that can hold it. Otherwise it is left out, and the backfill that comes with such a change brings it.
-    pub fn earlier_mapping(
+    pub fn earlier_layout(
         &self,
         old: &TablePlan,
         plan: &TablePlan,
@@ -139,7 +117,7 @@ impl Tables {
         holds: impl Fn(&Type, &Type) -> bool,
     ) -> Result<Layout> {
         let table = self.table(&plan.target);
-        let mut layout = self.map(plan, shape, |column| {
+        let mut layout = self.lay_out(plan, shape, |column| {
             let was = old.column(column.number).filter(|was| was.state == ColumnState::Synced);
             let was = was.filter(|was| was.source.name == column.name && was.source.ty.is(&column.ty));
             let retired = was
@@ -159,7 +137,7 @@ impl Tables {
         Ok(layout)
     }
 
-    fn map<'p>(
+    fn lay_out<'p>(
         &self,
         plan: &'p TablePlan,
         shape: &Shape,
@@ -185,42 +163,5 @@ impl World for Tables {
 
     fn claim(&self, name: &Name) -> Option<Claim> {
         self.claims.get(name).copied()
-    }
-}
-
-impl Binding {
-    /// `columns` are the shape's columns in the relation's order.
-    pub fn new(table_id: i32, mapping: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
-        let places: HashMap<i16, usize> =
-            columns.iter().enumerate().map(|(place, column)| (column.number, place)).collect();
-        let picks: Vec<usize> = mapping.columns.iter().map(|column| places[&column.number]).collect();
-        let identity = picks.iter().map(|&place| relation.columns[place].identity).collect();
-        let is_plain = picks.iter().copied().eq(0..columns.len());
-        Self { table_id, layout: mapping.clone(), picks: (!is_plain).then_some(picks), identity }
-    }
-
-    fn arrange(&self, row: Row) -> Row {
-        match &self.picks {
-            Some(picks) => row.pick(picks),
-            None => row,
-        }
-    }
-
-    pub fn insert(&self, new: Row) -> Op {
-        Op::Insert(self.arrange(new))
-    }
-
-    pub fn delete(&self, old: Row) -> Op {
-        Op::Delete(self.arrange(old))
-    }
-
-    pub fn update(&self, old: Option<Row>, new: Row) -> Op {
-        let (old, mut new) = (old.map(|old| self.arrange(old)), self.arrange(new));
-        if let Some(old) = old.as_ref().filter(|_| !new.is_whole()) {
-            let cells = new.cells().zip(old.cells()).zip(&self.identity);
-            new = cells.map(|((new, old), &known)| if new == Cell::Keep && known { old } else { new }).collect();
-        }
-        let is_needed = |old: &Row| self.layout.key.is_empty() || self.layout.key_of(old) != self.layout.key_of(&new);
-        Op::Update { old: old.filter(is_needed), new }
     }
 }

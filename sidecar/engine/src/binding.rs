@@ -1,0 +1,65 @@
+//! Turns the rows of a streamed relation into operations on a layout at the sink.
+
+use std::sync::Arc;
+
+use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn};
+use datasync_sink::{Layout, Op};
+use datasync_source::pgoutput::Relation;
+use foldhash::HashMap;
+
+/// How one relation's rows become operations.
+pub struct Binding {
+    pub table_id: i32,
+    pub layout: Arc<Layout>,
+    /// The streamed cell for each of the layout's, unless they are the same.
+    picks: Option<Vec<usize>>,
+    /// For each of the layout's cells, whether an old row has it.
+    identity: Vec<bool>,
+}
+
+pub fn streamed(relation: &Relation) -> Streamed<'_> {
+    let columns = relation.columns.iter().map(|column| StreamedColumn {
+        name: &column.name,
+        type_oid: column.type_oid,
+        typmod: column.typmod,
+        identity: column.identity,
+    });
+    Streamed { columns: columns.collect(), full: relation.replica_identity == b'f' }
+}
+
+impl Binding {
+    /// `columns` are the shape's columns in the relation's order.
+    pub fn new(table_id: i32, layout: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
+        let places: HashMap<i16, usize> =
+            columns.iter().enumerate().map(|(place, column)| (column.number, place)).collect();
+        let picks: Vec<usize> = layout.columns.iter().map(|column| places[&column.number]).collect();
+        let identity = picks.iter().map(|&place| relation.columns[place].identity).collect();
+        let is_plain = picks.iter().copied().eq(0..columns.len());
+        Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity }
+    }
+
+    fn arrange(&self, row: Row) -> Row {
+        match &self.picks {
+            Some(picks) => row.pick(picks),
+            None => row,
+        }
+    }
+
+    pub fn insert(&self, new: Row) -> Op {
+        Op::Insert(self.arrange(new))
+    }
+
+    pub fn delete(&self, old: Row) -> Op {
+        Op::Delete(self.arrange(old))
+    }
+
+    pub fn update(&self, old: Option<Row>, new: Row) -> Op {
+        let (old, mut new) = (old.map(|old| self.arrange(old)), self.arrange(new));
+        if let Some(old) = old.as_ref().filter(|_| !new.is_whole()) {
+            let cells = new.cells().zip(old.cells()).zip(&self.identity);
+            new = cells.map(|((new, old), &known)| if new == Cell::Keep && known { old } else { new }).collect();
+        }
+        let is_needed = |old: &Row| self.layout.key.is_empty() || self.layout.key_of(old) != self.layout.key_of(&new);
+        Op::Update { old: old.filter(is_needed), new }
+    }
+}

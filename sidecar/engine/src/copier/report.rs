@@ -1,0 +1,65 @@
+//! What a reader sends to the session: chunks, requests for the target's keys, and faults.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datasync_schema::Row;
+use datasync_schema::copy::Format;
+use datasync_sink::{Blocks, Layout};
+use datasync_source::{Lsn, Snapshot, Spool};
+use tokio::sync::oneshot;
+
+use crate::catalog::Cursor;
+use crate::fault::Fault;
+
+pub enum Report {
+    Chunk(Box<Chunk>),
+    /// Asks for the target's next keys.
+    Scan {
+        layout: Arc<Layout>,
+        after: Option<Vec<String>>,
+        limit: usize,
+        reply: oneshot::Sender<Vec<Row>>,
+    },
+    Fault(Fault),
+}
+
+pub struct Chunk {
+    pub body: Body,
+    /// The rows that were read.
+    pub count: u64,
+    pub snapshot: Snapshot,
+    pub lsn: Lsn,
+    /// The last key before it.
+    pub after: Option<Vec<String>>,
+    /// Where the job is once this is written.
+    pub cursor: Cursor,
+    pub last: bool,
+    /// The target is expected to have none of its rows.
+    pub fresh: bool,
+    /// The numbers of the columns that the job names, if it does, and of those that are computed from them.
+    pub named: Option<Vec<i16>>,
+}
+
+pub enum Body {
+    Rows {
+        rows: Rows,
+        format: Format,
+    },
+    Absent {
+        /// The keys of target rows that the source doesn't have.
+        keys: Vec<Row>,
+        /// Those that it has lost since. The stream doesn't see to them: a batch nets a row that came and went to nothing,
+        /// and so leaves an older one of that key.
+        lost: Vec<Row>,
+    },
+}
+
+pub struct Rows(pub Spool);
+
+impl Blocks for Rows {
+    fn read(&self) -> Box<dyn Iterator<Item = std::io::Result<Bytes>> + Send> {
+        let mut reader = self.0.read();
+        Box::new(std::iter::from_fn(move || reader.next().transpose()))
+    }
+}

@@ -1,0 +1,110 @@
+//! Lets the sync go on, and holds the target to the oracle meanwhile and at rest.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use datasync_tests::{Row, Target};
+
+use super::Run;
+use crate::far::{Far, Snapshot};
+use crate::{dba, history};
+
+/// A sync has hung if it takes longer than this to catch up, which on an emulator is slow work.
+const HANG: Duration = Duration::from_secs(600);
+/// Or if it stays parked this long with nothing to decide.
+const STUCK: Duration = Duration::from_secs(45);
+
+impl Run {
+    fn decide(&mut self, most: usize) -> usize {
+        dba::run_awaited_ddl(&mut self.dba, &self.rig.target, &mut self.last_awaited);
+        dba::decide_oldest(&mut self.dba, &self.rig.target, &mut self.history[self.oracle.position..], most)
+    }
+
+    /// Decides a change, and gives the sync some time, so that faults find it at work on what has just happened.
+    pub(super) fn follow(&mut self, patience: Duration) {
+        let began = Instant::now();
+        self.look();
+        self.decide(2);
+        while began.elapsed() < patience && self.oracle.position < self.history.len() {
+            sleep(Duration::from_millis(20));
+            self.look();
+        }
+    }
+
+    /// Checks the target as it is now: that it is past no gate, and on PostgreSQL every value.
+    pub(super) fn look(&mut self) {
+        self.faults.tend(&self.rig.target, &mut self.tally);
+        let Far::Postgres(target, _) = &self.rig.target else {
+            return self.oracle.advance(&self.history, tick(&self.rig.target.read("tick", &["n"])));
+        };
+        let reader = self.reader.take().and_then(|mut reader| reader.try_rows("").is_ok().then_some(reader));
+        let mut snapshot = Snapshot::take(self.reader.insert(reader.unwrap_or_else(|| target.connect())));
+        let [count, last, ballast] = <[_; 3]>::try_from(
+            snapshot.rows("SELECT count(*), coalesce(max(n), 0), (SELECT count(*) FROM ballast) FROM tick").concat(),
+        )
+        .expect("there are three")
+        .map(|number| history::id(&vec![number]) as usize);
+        assert!(count == last && ballast == 0, "the target has part of a transaction, or lacks one");
+        // A crash takes the target back to its last commit that waited for the disk.
+        if last < self.oracle.position {
+            return drop(snapshot.read(std::iter::empty()));
+        }
+        self.oracle.advance(&self.history, last);
+        let mut shadows: Vec<_> = self.oracle.steady(&self.history).collect();
+        if let Some(found) = snapshot.read(shadows.iter().map(|shadow| shadow.name.clone())) {
+            shadows.iter_mut().for_each(|shadow| shadow.check(&found[&shadow.name], false));
+            self.tally.add("comparisons", "while running", 1);
+        }
+    }
+
+    /// Decides everything, waits until the sync says that nothing is left to do, and holds it to that.
+    pub(super) fn catch_up(&mut self) {
+        (0..self.writers.len()).for_each(|writer| self.commit(writer));
+        let (began, mut parked_at) = (Instant::now(), None);
+        loop {
+            if self.decide(usize::MAX) > 0 {
+                parked_at = None;
+            }
+            let state = self.wait(HANG.saturating_sub(began.elapsed()));
+            let is_stuck = state == "failed"
+                || (state != "running" && parked_at.get_or_insert_with(Instant::now).elapsed() > STUCK);
+            assert!(!is_stuck && began.elapsed() < HANG, "the sync is {state}: {}", self.rig.status("detail"));
+            if state == "running" && !dba::close_seams(&mut self.dba) {
+                break;
+            }
+        }
+        let last = tick(&self.rig.target.read("tick", &["n"]));
+        assert_eq!(last, self.history.len(), "the sync says that it has caught up, and the target lacks transactions");
+        self.oracle.advance(&self.history, last);
+        for table in &mut self.tables {
+            self.oracle.shadow(table.id).catch_up(&history::contents(&mut self.dba, table));
+            (table.known, table.calm) = (true, true);
+        }
+        self.oracle.check_at_rest(|table| self.rig.target.find(table), false);
+        self.tally.add("comparisons", "at rest", 1);
+        self.note("caught up");
+    }
+
+    /// `datasync.wait`, with an eye on the sidecars and the target meanwhile.
+    fn wait(&mut self, patience: Duration) -> String {
+        let mut session = self.rig.source.connect();
+        session.run("SET statement_timeout = 0");
+        let call = format!("CALL datasync.wait('dw', timeout => '{} ms')", patience.as_millis() + 1);
+        let waiter = thread::spawn(move || session.try_rows(&call).ok()?.concat().pop()?);
+        for turn in (1..).take_while(|_| !waiter.is_finished()) {
+            sleep(Duration::from_millis(10));
+            self.faults.tend(&self.rig.target, &mut self.tally);
+            if turn % 8 == 0 && self.is_postgres() {
+                self.look();
+            }
+        }
+        waiter.join().expect("it doesn't panic").unwrap_or_else(|| "hung".into())
+    }
+}
+
+/// The number of the last transaction among the rows of `tick`.
+fn tick(rows: &[Row]) -> usize {
+    let last = rows.iter().map(history::id).max().unwrap_or(0) as usize;
+    assert_eq!(rows.len(), last, "the target lacks a transaction, or has one twice");
+    last
+}

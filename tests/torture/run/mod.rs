@@ -1,0 +1,111 @@
+//! One seed's run: it draws a step, takes it, and now and then lets the sync catch up to compare everything.
+
+mod checks;
+mod postmortem;
+mod steps;
+
+use std::time::Instant;
+
+use datasync_tests::{Rig, Session, Setup};
+use fastrand::Rng;
+
+use crate::far::Far;
+use crate::faults::Faults;
+use crate::history::{self, Transaction};
+use crate::oracle::Oracle;
+use crate::schema::{PRELUDE, Serial, Table};
+use crate::writer::{WRITERS, Writer};
+use crate::{Options, SinkKind, Tally};
+
+const STEPS_A_ROUND: std::ops::Range<u32> = 100..700;
+
+struct Run {
+    // Declared first, so that the sidecars die before the servers.
+    faults: Faults,
+    rng: Rng,
+    serial: Serial,
+    policy_is_approve: bool,
+    tables: Vec<Table>,
+    writers: Vec<Writer>,
+    dba: Session,
+    /// Reads a PostgreSQL target.
+    reader: Option<Session>,
+    history: Vec<Transaction>,
+    last_change: i64,
+    last_awaited: String,
+    oracle: Oracle,
+    tally: Tally,
+    /// The last things done, to print after a failure.
+    journal: Vec<String>,
+    rig: Rig<Far>,
+}
+
+pub fn run(options: &Options, seed: u64) -> Tally {
+    let (mut run, began) = (Run::start(options.sink, seed), Instant::now());
+    let faults = options.faults.unwrap_or(options.changes / 2);
+    run.catch_up();
+    while run.tally.total("schema changes") < options.changes || run.tally.total("faults") < faults {
+        (0..run.rng.u32(STEPS_A_ROUND)).for_each(|_| run.step());
+        run.catch_up();
+    }
+    run.oracle.check_at_rest(|table| run.rig.target.find(table), true);
+    run.faults.finish(&run.rig.target, &mut run.tally);
+    for change in run.history.iter_mut().flat_map(|steps| history::changes(steps)) {
+        run.tally.add("decisions", change.decision.as_ref().map_or("none needed", |decision| &decision.action), 1);
+    }
+    run.tally.add("transactions", "committed", run.history.len() as u64);
+    let [changes, faults] = ["schema changes", "faults"].map(|group| run.tally.total(group));
+    println!("seed {seed} passed: {changes} schema changes and {faults} faults in {} s", began.elapsed().as_secs());
+    std::mem::take(&mut run.tally)
+}
+
+impl Run {
+    fn start(sink: SinkKind, seed: u64) -> Self {
+        let (mut rng, serial, policy_is_approve) = (Rng::with_seed(seed), Serial::default(), seed % 2 == 1);
+        let tables: Vec<_> = (0..3).map(|n| Table::random(&mut rng, &serial, n == 0)).collect();
+        let script: String = tables.iter().map(|table| table.create(&mut rng)).collect();
+        let mut setup = Setup::new(&format!("{PRELUDE} {script}")).settings(&format!(
+            "policy => '{}', evolve_schema => true, auto_backfill => {}, copy_rate => {}, flush_interval => '{} ms'",
+            if policy_is_approve { "approve" } else { "widen" },
+            rng.bool(),
+            [0, 0, 120][rng.usize(..3)],
+            [0, 0, 50][rng.usize(..3)],
+        ));
+        if sink != SinkKind::Postgres {
+            setup = setup.target_script("").settings("auto_create_table => true");
+        }
+        let rig = setup.define_with(|_| Far::start(sink));
+        rig.start();
+        let (mut dba, mut oracle) = (rig.source.connect(), Oracle::default());
+        tables.iter().for_each(|table| oracle.add(&table.name, table, &history::contents(&mut dba, table)));
+        Self {
+            faults: Faults::new(&rig.source, seed),
+            writers: (0..WRITERS).map(|number| Writer::connect(&rig.source, number)).collect(),
+            reader: None,
+            history: Vec::new(),
+            last_change: 0,
+            last_awaited: String::new(),
+            tally: Tally::default(),
+            journal: Vec::new(),
+            rng,
+            serial,
+            policy_is_approve,
+            tables,
+            dba,
+            oracle,
+            rig,
+        }
+    }
+
+    fn is_postgres(&self) -> bool {
+        matches!(self.rig.target, Far::Postgres(..))
+    }
+
+    fn note(&mut self, what: &str) {
+        self.journal.push(format!("after {} (target at {}): {what:.300}", self.history.len(), self.oracle.position));
+    }
+
+    fn commit(&mut self, writer: usize) {
+        self.writers[writer].commit(&mut self.history, false);
+    }
+}
