@@ -14,10 +14,10 @@ impl Catalog {
 
     /// The number of the last finished plan, and the next plan if it is stored.
     pub async fn last_plan(&self) -> Result<(i64, Option<Plan>)> {
-        let finished =
-            self.one("SELECT coalesce(max(number), 0) FROM datasync.plan WHERE sync_id = $1 AND finished", &[]).await?;
-        let mut unfinished =
-            self.parsed("SELECT body::text FROM datasync.plan WHERE sync_id = $1 AND NOT finished", &[]).await?;
+        let (finished, mut unfinished) = tokio::try_join!(
+            self.one("SELECT coalesce(max(number), 0) FROM datasync.plan WHERE sync_id = $1 AND finished", &[]),
+            self.parsed("SELECT body::text FROM datasync.plan WHERE sync_id = $1 AND NOT finished", &[]),
+        )?;
         Ok((finished.get(0), unfinished.pop()))
     }
 

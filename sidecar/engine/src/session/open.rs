@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use datasync_sink::{Checkpoint, Durable, Sink};
 use datasync_source::{Lsn, Stream, StreamOptions, format_lsn};
+use tokio::join;
 use tokio::time::Instant;
 
 use super::Session;
@@ -72,8 +73,9 @@ impl<'a> Session<'a> {
             capacity.usual = capacity.usual.halved(halvings);
         }
         let origin = catalog.origin(&options.source).await?;
-        let (slot, (finished, mut unfinished)) = (catalog.slot().await?, catalog.last_plan().await?);
-        catalog.check_publication().await?;
+        // Side by side, as the source may be far away.
+        let (slot, last_plan, published) = join!(catalog.slot(), catalog.last_plan(), catalog.check_publication());
+        let (slot, (finished, mut unfinished), ()) = (slot?, last_plan?, published?);
         let durable = claim(&mut *sink, catalog, &slot, finished).await?;
         let now = catalog.mark().await?;
         check_checkpoint(&durable, &slot, finished..=unfinished.as_ref().map_or(finished, |plan| plan.number), now)?;
@@ -96,7 +98,9 @@ impl<'a> Session<'a> {
             spool_dir,
             prelude: "SELECT datasync._gather_output()",
         };
-        let stream = Stream::start(&options.source, stream).await?;
+        let (stream, plans, quarantined) =
+            join!(Stream::start(&options.source, stream), catalog.table_plans(), catalog.quarantined());
+        let stream = stream?;
         stream.request_position();
         tracing::debug!("reading from {}", format_lsn(position));
         // Once it has settled, it looks at everything that it may have missed.
@@ -107,7 +111,7 @@ impl<'a> Session<'a> {
             catalog,
             wakes,
             config,
-            tables: Tables::new(catalog.table_plans().await?),
+            tables: Tables::new(plans?),
             sink,
             limits,
             stream: Some(stream),
@@ -117,7 +121,7 @@ impl<'a> Session<'a> {
             durable,
             relations: Default::default(),
             batch: Default::default(),
-            quarantined: catalog.quarantined().await?,
+            quarantined: quarantined?,
             copier: Copier::new(options.clone(), catalog.clone(), limits),
             unsaved: Vec::new(),
             unfinished,

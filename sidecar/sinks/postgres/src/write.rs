@@ -60,8 +60,10 @@ impl Backend {
             let guards = self.guards_of(&batch.changes).await?;
             let begin = if durably { BEGIN.to_owned() } else { format!("{BEGIN}; {HASTE}") };
             // After an error, the COMMIT rolls all of it back.
-            let (written, committed) =
-                join!(self.attempt(&begin, &guards, &batch.changes, &batch.sets), self.send_commit(checkpoint, "COMMIT"));
+            let (written, committed) = join!(
+                self.attempt(&begin, &guards, &batch.changes, &batch.sets),
+                self.send_commit(checkpoint, "COMMIT")
+            );
             if written?.is_some() {
                 self.stored = checkpoint.lsn;
                 return committed;
