@@ -9,7 +9,7 @@ use datasync_tests::Database;
 
 use crate::payments::{cross_finish_line, pair, tidy};
 use crate::replicator::{BuiltIn, Datasync, Replicator};
-use crate::{medians, patient, time, until};
+use crate::{median, medians, patient, time, until};
 
 pub struct Workload {
     name: &'static str,
@@ -72,17 +72,33 @@ impl Workload {
 }
 
 pub fn report(workloads: &[Workload], rounds: u16) {
-    println!("Rows a second, median of {rounds}");
-    println!("{:20} {:>10} {:>10} {:>7}", "", "datasync", "built-in", "ratio");
+    println!(
+        "Rows a second, and the share of datasync's time that its walsender and its writer worked, median of {rounds}"
+    );
+    println!("{:20} {:>10} {:>10} {:>7} {:>7} {:>7}", "", "datasync", "built-in", "ratio", "sender", "writer");
     for workload in workloads {
+        let mut work = [Vec::new(), Vec::new()];
         let times = medians(rounds, |contender| match contender {
-            0 => measure(workload, Datasync::new),
+            0 => measure_and_then(workload, Datasync::new, |servers| {
+                work.iter_mut().zip(servers).for_each(|(work, server)| work.push(longest_work(server)));
+            }),
             _ => measure(workload, BuiltIn::new),
         });
         let [ours, theirs] = times.map(|time| f64::from(workload.rows()) / time.as_secs_f64());
-        println!("{:20} {ours:10.0} {theirs:10.0} {:6.2}x", workload.name, ours / theirs);
+        let [source, target] = work.map(|work| median(work).div_duration_f64(times[0]) * 100.0);
+        println!("{:20} {ours:10.0} {theirs:10.0} {:6.2}x {source:6.0}% {target:6.0}%", workload.name, ours / theirs);
     }
     println!();
+}
+
+/// The most processor time that any of the sidecar's server processes has taken. They all start with its session.
+fn longest_work(server: &Database) -> Duration {
+    let work = |id: &String| {
+        let stat = std::fs::read_to_string(format!("/proc/{id}/schedstat")).ok()?;
+        stat.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+    };
+    let ids = server.lines("SELECT pid FROM pg_stat_activity WHERE datname IS NOT NULL AND application_name <> 'test'");
+    ids.iter().filter_map(work).max().expect("the sidecar is connected")
 }
 
 /// The same backlogs, with the sidecar far from both servers.
@@ -103,6 +119,15 @@ pub fn report_distance(rounds: u16) {
 }
 
 pub fn measure<R: Replicator>(workload: &Workload, replicator: fn(&Database, &Database) -> R) -> Duration {
+    measure_and_then(workload, replicator, |_| ())
+}
+
+/// `inspect` gets the source and the target just after the clock has stopped.
+fn measure_and_then<R: Replicator>(
+    workload: &Workload,
+    replicator: fn(&Database, &Database) -> R,
+    inspect: impl FnOnce([&Database; 2]),
+) -> Duration {
     let (source, target) = pair(workload.existing);
     let mut writer = patient(&source);
     let replicator = replicator(&source, &target);
@@ -122,6 +147,7 @@ pub fn measure<R: Replicator>(workload: &Workload, replicator: fn(&Database, &Da
             until(&target, "SELECT count(*) = 2 FROM finish_line");
         });
     }
+    inspect([&source, &target]);
 
     let checksum = "SELECT count(*), sum(hashtextextended(payment::text, 0)) FROM payment";
     assert_eq!(patient(&target).value(checksum), writer.value(checksum), "{}: the target differs", workload.name);
