@@ -53,8 +53,8 @@ lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
 	scripts/python-env lint ruff check --no-cache tests/emulator
 	scripts/python-env lint mypy --cache-dir=/dev/null --config-file tests/emulator/pyproject.toml tests/emulator
 
-torture: stage ## random writes, schema changes and faults against an oracle (SINK, SEED, SEEDS, CHANGES)
-	@scripts/torture $(if $(SINK),--sink $(SINK)) $(if $(SEED),--seed $(SEED)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(CHANGES),--changes $(CHANGES))
+torture: stage ## random writes, schema changes and faults against an oracle (SINK, SEED, SEEDS, CHANGES, FAULTS)
+	@scripts/torture $(if $(SINK),--sink $(SINK)) $(if $(SEED),--seed $(SEED)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(CHANGES),--changes $(CHANGES)) $(if $(FAULTS),--faults $(FAULTS))
 
 sabotage: ## break the product in five ways, and see the torture run catch each
 	@scripts/sabotage

@@ -24,6 +24,24 @@ fn rows_trade_a_value_that_is_unique_at_the_target() {
 }
 
 #[test]
+fn an_update_puts_back_a_row_that_the_target_lacks() {
+    let rig = Setup::new(
+        "CREATE TABLE desk (id int PRIMARY KEY, phone int UNIQUE);
+         INSERT INTO desk SELECT n, n FROM generate_series(1, 300) n;",
+    )
+    .target_from_dump()
+    .start();
+    // Few rows go with their commit, and many wait to hear which were found.
+    for last in [3, 300] {
+        for change in ["phone = phone + 1000", "id = -id"] {
+            rig.tamper(&format!("DELETE FROM desk WHERE id % 2 = 0 AND abs(id) <= {last}"));
+            rig.source.run(&format!("UPDATE desk SET {change} WHERE abs(id) <= {last}"));
+            rig.converge();
+        }
+    }
+}
+
+#[test]
 fn foreign_keys_at_the_target_neither_refuse_nor_cascade() {
     let rig = Setup::new(&format!(
         "{BOOK}
