@@ -195,6 +195,24 @@ fn a_possible_rename_can_be_taken_for_one() {
 }
 
 #[test]
+fn a_new_column_that_both_the_stream_and_the_catalog_show_is_one_change() {
+    let rig = careful(PLANT);
+    rig.sidecar.kill();
+    behind_our_back(
+        &rig,
+        "ALTER TABLE plant ADD soil text DEFAULT 'loam'; UPDATE plant SET soil = 'peat' WHERE id = 1",
+    );
+    // As the sidecar may, just before the row reaches it.
+    rig.source.run("SELECT datasync._check(id, NULL) FROM datasync.sync");
+    rig.sidecar.start();
+    rig.settle();
+    assert_eq!(rig.changes("kind, column_name"), ["add_column|soil"]);
+    assert!(rig.status("detail").contains("soil has a seam"));
+    rig.run_job("backfill", "'plant'");
+    rig.converge();
+}
+
+#[test]
 fn a_drop_beside_an_add_of_another_type_is_two_changes() {
     let script = "ALTER TABLE plant DROP name, ADD sown date; UPDATE plant SET sown = '2020-03-01'";
     finds(PLANT, script, &["add_column|sown", "drop_column|name"]);

@@ -112,12 +112,17 @@ pub fn needs_judging(transaction: &Transaction, tables: &Tables, sync: i32) -> b
 
 impl Passage {
     /// Takes in a shape row that is in force from the message at `index` on.
-    pub fn add_shape(&mut self, tables: &Tables, index: u64, row: ShapeRow) {
+    pub fn add_shape(&mut self, tables: &Tables, index: u64, mut row: ShapeRow) {
         // A row for no table only marks where settings changed.
         if row.table_id == 0 {
             return;
         }
         let step = self.steps.entry(row.table_id).or_insert_with(|| Step::new(tables, row.table_id));
+        if let Some((ours, before)) = step.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
+            // A column that the stream showed first isn't filled a second time. This row was recorded before that change
+            // was carried out, so its seam or backfill covers it.
+            row.facts.filled.retain(|&number| before.column(number).is_some() || ours.column(number).is_none());
+        }
         let shape = match (step.before(), &row.before, row.after) {
             (Some(ours), Some(before), Some(after)) => Some(ours.merged(before, &after)),
             // It was recorded beside a transaction that dropped the table, and committed after it.
