@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use datasync_tests::Database;
+use datasync_tests::{Database, processor_time};
 
 use crate::payments::{cross_finish_line, pair, tidy};
 use crate::replicator::{BuiltIn, Datasync, Replicator};
@@ -85,20 +85,18 @@ pub fn report(workloads: &[Workload], rounds: u16) {
             _ => measure(workload, BuiltIn::new),
         });
         let [ours, theirs] = times.map(|time| f64::from(workload.rows()) / time.as_secs_f64());
-        let [source, target] = work.map(|work| median(work).div_duration_f64(times[0]) * 100.0);
-        println!("{:20} {ours:10.0} {theirs:10.0} {:6.2}x {source:6.0}% {target:6.0}%", workload.name, ours / theirs);
+        let [sender, writer] = work.map(|work| format!("{:.0}%", median(work).div_duration_f64(times[0]) * 100.0));
+        // A copy's rows don't pass through the walsender.
+        let sender = if workload.backlog.is_some() { &sender } else { "" };
+        println!("{:20} {ours:10.0} {theirs:10.0} {:6.2}x {sender:>7} {writer:>7}", workload.name, ours / theirs);
     }
     println!();
 }
 
 /// The most processor time that any of the sidecar's server processes has taken. They all start with its session.
 fn longest_work(server: &Database) -> Duration {
-    let work = |id: &String| {
-        let stat = std::fs::read_to_string(format!("/proc/{id}/schedstat")).ok()?;
-        stat.split(' ').next()?.parse().ok().map(Duration::from_nanos)
-    };
     let ids = server.lines("SELECT pid FROM pg_stat_activity WHERE datname IS NOT NULL AND application_name <> 'test'");
-    ids.iter().filter_map(work).max().expect("the sidecar is connected")
+    ids.iter().map(|id| processor_time(id.parse().expect("a process id"))).max().expect("the sidecar is connected")
 }
 
 /// The same backlogs, with the sidecar far from both servers.

@@ -41,6 +41,7 @@ pub use database::Database;
 pub use link::Link;
 pub use load::Load;
 pub use message::{Message, statements_in};
+pub use process::processor_time;
 pub use rig::Rig;
 pub use session::{Row, Session, identifier, literal};
 pub use setup::Setup;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::{Process, print_log_on_failure, read_log};
+use crate::process::{Process, print_log_on_failure, processor_time, read_log};
 use crate::{program, stage, until};
 
 /// A sidecar that can be started and stopped any number of times. All its runs share one log.
@@ -145,11 +145,7 @@ impl Sidecar {
     /// The processor time that the running process has taken.
     #[track_caller]
     pub fn processor_time(&self) -> Duration {
-        let id = self.process().as_ref().expect("the sidecar was started").id();
-        let threads = fs::read_dir(format!("/proc/{id}/task")).expect("list the threads").flatten();
-        let nanoseconds = |stat: String| stat.split(' ').next()?.parse::<u64>().ok();
-        let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-        Duration::from_nanos(stats.filter_map(nanoseconds).sum())
+        processor_time(self.process().as_ref().expect("the sidecar was started").id())
     }
 
     /// The status and the body of its answer to a GET. It must have been given `--listen 127.0.0.1:0`.

@@ -52,11 +52,12 @@ impl Backend {
         }
         let target = connect(&conninfo, &SETTINGS).await.map_err(error::unreachable_target)?;
         let durable = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+        let began = Instant::now();
         target.batch_execute(durable).await.context("could not set up the target session")?;
-        let sent = Instant::now();
-        target.batch_execute("").await.context("could not set up the target session")?;
-        let round_trip = sent.elapsed();
+        let first = began.elapsed();
         let replica = Replica::attempt(&target).await?;
+        // The quicker of the two, as a busy machine may hold up either.
+        let round_trip = first.min(began.elapsed() - first);
         Ok(Self {
             target,
             replica,

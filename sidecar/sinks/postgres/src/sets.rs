@@ -13,6 +13,8 @@ use crate::sql::{Input, Table};
 
 /// A statement for this many rows takes longer to plan, or to wait for, than to run.
 pub const FEW: usize = 16;
+/// `join_all` is sure to poll every future at its first poll only if they are few.
+const POLLED_AT_ONCE: usize = 16;
 /// Inserts repay the round trips of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
 const COPY_FROM_BYTES: usize = 1 << 20;
@@ -39,8 +41,7 @@ impl Batch {
             sets.statements.iter().all(|statement| statement.images.is_empty())
                 && matches!(sets.inserts[..], [] | [Insert::Plain(_)])
         };
-        // `join_all` is sure to poll every future at its first poll only if they are few.
-        self.sets.len() <= FEW && self.sets.iter().all(is_blind)
+        self.sets.len() <= POLLED_AT_ONCE && self.sets.iter().all(is_blind)
     }
 }
 
