@@ -20,7 +20,7 @@ use super::{BEHIND, Session};
 use crate::fault::Result;
 use crate::{crash, metrics};
 
-/// In a backlog, this many times fewer commits wait for the disk, as the target has nothing to do just after one.
+/// In a backlog or a copy at full speed, this many times fewer commits wait for the disk, which idles the target.
 const BACKLOG_PATIENCE: u32 = 5;
 /// After a commit of more than a few rows, the next gathers some: this long for each of them, up to a limit. A commit
 /// costs as much as dozens of rows, so a busy sync makes fewer, and a quiet one is never held up.
@@ -185,12 +185,21 @@ impl Session<'_> {
         }
     }
 
+    /// When rows that have been shown are due to be stored.
+    fn store_at(&self) -> Instant {
+        let is_pressed = match self.copier.is_idle() {
+            true => self.catalog.pulse().lag.is_some_and(|lag| lag > BEHIND),
+            false => self.config.settings.copy_rate == 0 && self.copier.is_loading(),
+        };
+        self.stored_at + self.limits.unstored * if is_pressed { BACKLOG_PATIENCE } else { 1 }
+    }
+
     /// When the next commit is due, if there is anything to commit.
     pub(super) fn commit_at(&self) -> Option<Instant> {
         let pause = match () {
             () if self.batch.written || self.is_full() => Duration::ZERO,
             () if self.batch.is_open() => self.flush_interval(),
-            () if self.batch.shown => return Some(self.stored_at + self.limits.unstored),
+            () if self.batch.shown => return Some(self.store_at()),
             () if self.position > self.durable.lsn => self.flush_interval().max(self.limits.idle_commit),
             () => return None,
         };
@@ -210,8 +219,7 @@ impl Session<'_> {
         if !self.batch.is_open() {
             return Ok(());
         }
-        let is_behind = self.copier.is_idle() && self.catalog.pulse().lag.is_some_and(|lag| lag > BEHIND);
-        if self.stored_at.elapsed() >= self.limits.unstored * if is_behind { BACKLOG_PATIENCE } else { 1 } {
+        if self.store_at() <= Instant::now() {
             return self.commit().await;
         }
         self.write().await?;
