@@ -1,7 +1,9 @@
 //! Names, and how PostgreSQL quotes them.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +26,10 @@ const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric auth
 
 /// `name` as an SQL identifier, quoted only if it must be.
 pub fn ident(name: &str) -> Cow<'_, str> {
+    static RESERVED: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split(' ').collect());
     let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
-        && !KEYWORDS.split(' ').any(|word| word == name);
+        && !RESERVED.contains(name);
     if plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
 }
 
