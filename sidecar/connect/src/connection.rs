@@ -19,13 +19,15 @@ use tracing::Instrument;
 use crate::attempt::{Purpose, establish};
 use crate::error::log_notice;
 use crate::handover::Handover;
-use crate::{Canceller, Environment, Error, encoding};
+use crate::loan::Lender;
+use crate::{Canceller, Environment, Error, Failure, Pipeline, encoding};
 
 /// A [`Client`] and the task that drives it. Dropping it closes the socket, even in the middle of a statement.
 pub struct Connection {
     // Dropped before `_open`, so that an idle driver says goodbye to the server.
     client: Client,
     _open: oneshot::Sender<()>,
+    lender: Lender,
     canceller: Canceller,
     major_version: u32,
     charset: Option<Charset>,
@@ -52,14 +54,24 @@ pub async fn connect_in(
     config.user(&route.options.user).ssl_mode(SslMode::Disable);
     let canceller = Canceller::new(&session, route);
     let (major_version, encoding) = (session.major_version, session.encoding.clone());
-    let (client, driver) = config.connect_raw(Handover::new(session), NoTls).await?;
+    let (handover, lender) = Handover::new(session);
+    let (client, driver) = config.connect_raw(handover, NoTls).await?;
 
     let (open, closed) = oneshot::channel();
     let (sender, receiver) = mpsc::unbounded_channel();
     let listening = Arc::new(AtomicBool::new(false));
     tokio::spawn(drive(driver, closed, sender, listening.clone()).in_current_span());
     let charset = encoding::charset(&client, &encoding).await?;
-    Ok(Connection { client, _open: open, canceller, major_version, charset, notifications: Some(receiver), listening })
+    Ok(Connection {
+        client,
+        _open: open,
+        lender,
+        canceller,
+        major_version,
+        charset,
+        notifications: Some(receiver),
+        listening,
+    })
 }
 
 impl Connection {
@@ -68,6 +80,24 @@ impl Connection {
     pub fn take_notifications(&mut self) -> Option<mpsc::UnboundedReceiver<Notification>> {
         self.listening.store(true, Ordering::Release);
         self.notifications.take()
+    }
+
+    /// Runs a pipeline, outside any transaction. It takes a round trip more if the client has been used since the last.
+    ///
+    /// Notifications that arrive meanwhile are lost, and dropping the future closes the connection. No other task may hold
+    /// a statement of this connection, as dropping one is a request too.
+    pub async fn run(&mut self, pipeline: Pipeline) -> Result<(), Failure> {
+        let unsent = |error| Failure { done: 0, error };
+        let (mut socket, loan) = match self.lender.lend(false) {
+            Some(lent) => lent,
+            None => {
+                self.client.check_connection().await.map_err(|error| unsent(error.into()))?;
+                self.lender.lend(true).ok_or_else(|| unsent(Error::new("connection closed")))?
+            }
+        };
+        let outcome = pipeline.exchange(&mut socket).await?;
+        loan.give_back(socket);
+        outcome
     }
 
     pub fn major_version(&self) -> u32 {

@@ -10,11 +10,11 @@ use std::task::{Context, Poll};
 use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::loan::{Lendable, Lender};
 use crate::session::Session;
-use crate::socket::Socket;
 
 pub(crate) struct Handover {
-    socket: Socket,
+    socket: Lendable,
     /// What the driver reads before anything from the socket.
     greeting: BytesMut,
     /// Whether the driver has begun to read, and so has finished its start-up message.
@@ -22,7 +22,7 @@ pub(crate) struct Handover {
 }
 
 impl Handover {
-    pub fn new(session: Session) -> Self {
+    pub fn new(session: Session) -> (Self, Lender) {
         let mut greeting = BytesMut::new();
         greeting.put_slice(b"R\0\0\0\x08\0\0\0\0"); // AuthenticationOk
         greeting.put_slice(b"K\0\0\0\x0c"); // BackendKeyData
@@ -30,7 +30,8 @@ impl Handover {
         greeting.put_i32(session.secret_key);
         greeting.put_slice(b"Z\0\0\0\x05I"); // ReadyForQuery
         greeting.put(session.wire.inbox.into_unread());
-        Self { socket: session.wire.socket, greeting, greeted: false }
+        let (socket, lender) = Lendable::new(session.wire.socket);
+        (Self { socket, greeting, greeted: false }, lender)
     }
 }
 

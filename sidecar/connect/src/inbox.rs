@@ -12,6 +12,7 @@ use crate::Error;
 
 /// A type byte and a length, which counts itself.
 pub(crate) const HEADER: usize = 5;
+const LONGEST: usize = (1 << 30) + HEADER;
 
 pub(crate) struct Inbox {
     buffer: BytesMut,
@@ -28,9 +29,14 @@ impl Inbox {
         Self { buffer: BytesMut::new(), block: 4 << 10, longest: 64 << 10, failure: None }
     }
 
+    /// For the short answers of a server that has been logged in to.
+    pub fn for_answers() -> Self {
+        Self { block: 512, longest: LONGEST, ..Self::for_login() }
+    }
+
     /// Allows the longest message that a server can build.
     pub fn allow_long_messages(&mut self) {
-        self.longest = (1 << 30) + HEADER;
+        self.longest = LONGEST;
     }
 
     pub fn read_in_blocks_of(&mut self, block: usize) {

@@ -2,7 +2,7 @@
 //!
 //! SQL and replication connections take the same path: `options` applies the defaults, `attempt` goes through the
 //! hosts, `socket` and `tls` open a stream, `auth` logs in and `session` pins the settings. Only then does a SQL
-//! connection pass to `tokio-postgres`, in `handover`.
+//! connection pass to `tokio-postgres`, in `handover`. A `pipeline` gets the socket back from it for a while, as a `loan`.
 
 mod attempt;
 mod auth;
@@ -13,8 +13,10 @@ mod environment;
 mod error;
 mod handover;
 mod inbox;
+mod loan;
 mod options;
 mod passfile;
+mod pipeline;
 mod replication;
 mod service;
 mod session;
@@ -27,4 +29,5 @@ pub use connection::{Connection, connect, connect_in};
 pub use encoding::Storable;
 pub use environment::Environment;
 pub use error::{Error, may_pass};
+pub use pipeline::{Failure, Parameter, Pipeline};
 pub use replication::{CopyReader, CopyWriter, Replication};

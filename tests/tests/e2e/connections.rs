@@ -1,6 +1,7 @@
 //! Connections and the replication stream, used as libraries. psql is the judge of what a connection string means.
 
 mod login;
+mod pipeline;
 mod session;
 mod stream;
 mod tls;

@@ -12,6 +12,7 @@ mod catalog;
 mod check;
 mod cli;
 mod codec;
+mod commits;
 mod connections;
 mod copy;
 mod crashes;

@@ -199,7 +199,8 @@ impl Session<'_> {
         let pause = match () {
             () if self.batch.written || self.is_full() => Duration::ZERO,
             () if self.batch.is_open() => self.flush_interval(),
-            () if self.batch.shown => return Some(self.store_at()),
+            // Storing holds nothing up once the rows have stopped coming, however far behind the last of them was.
+            () if self.batch.shown => return Some(self.store_at().min(self.committed_at + self.limits.unstored)),
             () if self.position > self.durable.lsn => self.flush_interval().max(self.limits.idle_commit),
             () => return None,
         };

@@ -140,7 +140,7 @@ impl Session<'_> {
     /// Handles `event` and those that follow at once, and commits them together.
     async fn drain(&mut self, mut event: Event) -> Result<()> {
         let began = Instant::now();
-        let (mut lag, mut oldest, is_first) = (Duration::ZERO, None, self.unsettled.is_some());
+        let (mut lag, mut oldest, was_unsettled) = (Duration::ZERO, None, self.unsettled.is_some());
         loop {
             // The walsender reports its position when it has nothing more to send.
             let has_more = matches!(event, Event::Transaction(_));
@@ -153,7 +153,7 @@ impl Session<'_> {
                 Event::Position(lsn) => self.position = self.position.max(lsn),
             }
             // A session that has just settled has a refresh to do, which waits for all that the sink has been given.
-            let has_settled = is_first && self.unsettled.is_none();
+            let has_settled = was_unsettled && self.unsettled.is_none();
             if has_settled || began.elapsed() > GROUP || self.is_full() || self.copier.has_turn(self.position) {
                 break;
             }

@@ -1,8 +1,9 @@
-//! Rows as one array parameter for each column.
+//! Rows as one array parameter for each column. A lone row goes as plain values, which the server takes faster.
 
 use std::error::Error;
 
 use bytes::{BufMut, BytesMut};
+use datasync_connect::Parameter;
 use datasync_schema::{Cell, Row};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
@@ -26,13 +27,18 @@ impl Array {
         self.encoding.put(cell, &mut self.elements)
     }
 
-    pub fn parameter(&self) -> (&(dyn ToSql + Sync), Type) {
-        (self, self.encoding.types().0)
+    pub fn parameter(&self) -> Parameter<'_> {
+        let (array, element) = self.encoding.types();
+        (self, if self.length == 1 { element } else { array })
     }
 }
 
 impl ToSql for Array {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        if let Some((size, value)) = self.elements.split_first_chunk().filter(|_| self.length == 1) {
+            out.put_slice(value);
+            return Ok(if i32::from_be_bytes(*size) < 0 { IsNull::Yes } else { IsNull::No });
+        }
         let (dimensions, may_have_nulls, lower_bound) = (1, 1, 1);
         for field in [dimensions, may_have_nulls, self.encoding.types().1.oid().cast_signed(), self.length, lower_bound]
         {

@@ -1,17 +1,14 @@
 //! The sink's one connection to the target. The modules that use it each add their methods.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datasync_connect::{Connection, connect};
 use datasync_conninfo::Conninfo;
-use datasync_schema::{Name, TargetTable};
 use datasync_sink::{Access, Error};
-use foldhash::HashMap;
-use tokio_postgres::Statement;
 
 use crate::error::{self, Context, failed};
-use crate::prepared::Prepared;
+use crate::guard::Guards;
+use crate::prepared::{Named, Prepared};
 use crate::replica::Replica;
 
 const SETTINGS: [(&str, &str); 4] = [
@@ -24,7 +21,7 @@ const SETTINGS: [(&str, &str); 4] = [
 ];
 
 /// A statement's text says how many rows it has, so its parameters would tell the planner nothing.
-pub const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
+const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
 
 pub struct Backend {
     pub target: Connection,
@@ -35,9 +32,9 @@ pub struct Backend {
     pub claim: (String, i64),
     /// The position in the last checkpoint.
     pub stored: u64,
-    /// For each table, a statement that fails once its columns aren't the described ones.
-    pub guards: HashMap<Name, (Arc<TargetTable>, Statement)>,
+    pub guards: Guards,
     pub prepared: Prepared,
+    pub named: Named,
 }
 
 impl Backend {
@@ -65,7 +62,8 @@ impl Backend {
             in_transaction: false,
             claim: Default::default(),
             stored: 0,
-            guards: HashMap::default(),
+            guards: Guards::default(),
+            named: Named::default(),
             prepared: Prepared::default(),
         })
     }

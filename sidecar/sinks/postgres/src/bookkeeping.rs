@@ -1,11 +1,14 @@
 //! `datasync.checkpoint`, the one table that the sink creates.
 
+use datasync_connect::Parameter;
 use datasync_sink::{Checkpoint, Error, Next};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{PgLsn, ToSql, Type};
+use tokio_postgres::types::{PgLsn, Type};
 
 use crate::backend::Backend;
-use crate::error::{Context, failed};
+use crate::error::{Context, during, failed};
+
+pub const COMMITTING: &str = "could not commit at the target";
 
 const SURVEY: &str = "
     SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()),
@@ -33,20 +36,50 @@ const EVICT: &str = "
     SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity JOIN datasync.checkpoint ON sync_id = application_name
     WHERE sync_id = $1 AND epoch < $2 AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()";
 
-/// It raises if the checkpoint isn't the last that this session wrote, so that the COMMIT on its way rolls back.
-const ADVANCE: &str = "
+/// It raises if the checkpoint isn't the last that this session wrote, so that the commit on its way rolls back. It also
+/// makes the transaction's settings: that of `backend::BEGIN`, and whether the commit waits for the disk.
+pub const ADVANCE: &str = "
     WITH ours AS (UPDATE datasync.checkpoint SET lsn = $3, ordinal = $4, plan = $5 WHERE (sync_id, epoch, lsn) = ($1, $2, $6) RETURNING 1)
-    SELECT 1 / count(*) FROM ours";
+    SELECT 1 / count(*), set_config('plan_cache_mode', 'force_generic_plan', true),
+           CASE WHEN NOT $7 THEN set_config('synchronous_commit', 'off', true) END FROM ours";
 
 pub const MARK_ALTERED: &str = "
     UPDATE datasync.checkpoint c SET altered = $3 FROM datasync.checkpoint was
     WHERE c.sync_id = $1 AND c.epoch = $2 AND was.sync_id = $1 RETURNING was.altered";
 
-/// Makes a transaction's commit return before the disk has it.
-pub const HASTE: &str = "SET LOCAL synchronous_commit = off";
-
 pub fn fenced() -> Error {
     Error::new(Next::Retry, "another sidecar has claimed the target with a later epoch, or its checkpoint was restored")
+}
+
+pub fn not_advanced(error: &datasync_connect::Error) -> Error {
+    if error.code() == Some(&SqlState::DIVISION_BY_ZERO) { fenced() } else { during(COMMITTING, error) }
+}
+
+/// The statement that moves the checkpoint.
+pub struct Advance {
+    claim: (String, i64),
+    from: PgLsn,
+    lsn: PgLsn,
+    to: Checkpoint,
+    durably: bool,
+}
+
+impl Advance {
+    pub fn new(backend: &Backend, to: Checkpoint, durably: bool) -> Self {
+        Self { claim: backend.claim.clone(), from: backend.stored.into(), lsn: to.lsn.into(), to, durably }
+    }
+
+    pub fn parameters(&self) -> [Parameter<'_>; 7] {
+        [
+            (&self.claim.0, Type::TEXT),
+            (&self.claim.1, Type::INT8),
+            (&self.lsn, Type::PG_LSN),
+            (&self.to.ordinal, Type::INT8),
+            (&self.to.plan, Type::INT8),
+            (&self.from, Type::PG_LSN),
+            (&self.durably, Type::BOOL),
+        ]
+    }
 }
 
 impl Backend {
@@ -67,7 +100,7 @@ impl Backend {
                 "could not create table datasync.checkpoint at the target, for which the sink's role needs CREATE";
             self.target.batch_execute(&create).await.context(doing)?;
         }
-        let claim: [(&(dyn ToSql + Sync), _); 2] = [(sync, Type::TEXT), (epoch, Type::INT8)];
+        let claim: [Parameter; 2] = [(sync, Type::TEXT), (epoch, Type::INT8)];
         self.target.query_typed(EVICT, &claim).await.context("could not end an earlier sidecar's session")?;
         let claimed = self.target.query_typed_opt(CLAIM, &claim).await;
         let row = claimed.context("could not claim the target's checkpoint")?.ok_or_else(fenced)?;
@@ -75,34 +108,16 @@ impl Backend {
         Ok(Checkpoint { lsn: self.stored, ordinal: row.get(1), plan: row.get(2) })
     }
 
-    pub(crate) async fn commit_with(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
-        let commit = match self.in_transaction {
-            true if durably => "COMMIT".to_owned(),
-            true => format!("{HASTE}; COMMIT"),
-            false => String::new(),
-        };
-        let committed = self.send_commit(checkpoint, &commit).await;
+    /// Advances the checkpoint in the open transaction, and commits that.
+    pub(crate) async fn end_transaction(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
+        let advance = Advance::new(self, checkpoint, durably);
+        let parameters = advance.parameters();
+        let (advanced, committed) = futures_util::join!(
+            self.prepared.query(&self.target, ADVANCE, &parameters),
+            self.target.batch_execute("COMMIT")
+        );
         (self.stored, self.in_transaction) = (checkpoint.lsn, false);
-        committed
-    }
-
-    /// Advances the checkpoint, and runs `commit`. It sends both when it is first polled.
-    pub(crate) async fn send_commit(&self, checkpoint: Checkpoint, commit: &str) -> Result<(), Error> {
-        let Checkpoint { lsn, ordinal, plan } = checkpoint;
-        let (last, lsn) = (PgLsn::from(self.stored), PgLsn::from(lsn));
-        let (sync, epoch) = &self.claim;
-        let parameters: [(&(dyn ToSql + Sync), _); 6] = [
-            (sync, Type::TEXT),
-            (epoch, Type::INT8),
-            (&lsn, Type::PG_LSN),
-            (&ordinal, Type::INT8),
-            (&plan, Type::INT8),
-            (&last, Type::PG_LSN),
-        ];
-        let advance = self.prepared.query(&self.target, ADVANCE, &parameters);
-        match futures_util::join!(advance, self.target.batch_execute(commit)) {
-            (Err(error), _) if error.code() == Some(&SqlState::DIVISION_BY_ZERO) => Err(fenced()),
-            (advanced, committed) => advanced.and(committed).context("could not commit at the target"),
-        }
+        advanced.map_err(|error| not_advanced(&error.into()))?;
+        committed.context(COMMITTING)
     }
 }

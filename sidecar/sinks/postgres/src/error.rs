@@ -25,15 +25,17 @@ pub fn next(code: Option<&SqlState>) -> Next {
     }
 }
 
+pub fn during(doing: impl Display, error: &datasync_connect::Error) -> Error {
+    Error::new(next(error.code()), format!("{doing}: {error}"))
+}
+
 pub trait Context<T> {
     /// Says what was being done.
     fn context(self, doing: impl Display) -> Result<T, Error>;
 }
 
-impl<T> Context<T> for Result<T, tokio_postgres::Error> {
+impl<T, E: Into<datasync_connect::Error>> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T, Error> {
-        self.map_err(|error| {
-            Error::new(next(error.code()), format!("{doing}: {}", datasync_connect::Error::from(error)))
-        })
+        self.map_err(|error| during(doing, &error.into()))
     }
 }

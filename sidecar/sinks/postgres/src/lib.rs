@@ -10,6 +10,8 @@ mod binary;
 mod bookkeeping;
 mod compare;
 mod error;
+mod express;
+mod guard;
 mod load;
 mod prepared;
 mod queue;
@@ -74,7 +76,7 @@ impl PostgresSink {
         let mut backend = self.queue.finish().await?;
         match self.held.take() {
             Some(batch) => backend.write_and_commit(&batch, checkpoint, durably).await,
-            None => backend.commit_with(checkpoint, durably).await,
+            None => backend.commit(checkpoint, durably).await,
         }
     }
 }
@@ -105,7 +107,7 @@ impl Sink for PostgresSink {
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
         let mut backend = self.backend().await?;
-        backend.guards.clear();
+        backend.drop_guards().await?;
         backend.alter_once(plan, alters).await
     }
 
@@ -176,7 +178,7 @@ impl Sink for PostgresSink {
         if self.queue.is_empty() {
             return self.commit_now(checkpoint, false).await;
         }
-        self.queue.push(None, async move |mut backend| backend.commit_with(checkpoint, false).await);
+        self.queue.push(None, async move |mut backend| backend.commit(checkpoint, false).await);
         Ok(())
     }
 }

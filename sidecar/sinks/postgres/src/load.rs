@@ -56,7 +56,8 @@ impl Backend {
         let doing = format!("could not write to target table {}", load.layout.table.name);
         let guard = self.guard(&load.layout.table).await?;
         let begin = self.next_attempt();
-        futures_util::try_join!(self.target.batch_execute(&begin), self.target.execute(&guard, &[])).context(&doing)?;
+        futures_util::try_join!(self.target.batch_execute(&begin), self.target.execute(&guard.statement, &[]))
+            .context(&doing)?;
 
         let keyless = load.layout.key.is_empty();
         let is_empty = keyless && load.inserts && !self.probe(&load.layout.table.name).await?;
@@ -70,7 +71,7 @@ impl Backend {
                 {
                     futures_util::try_join!(
                         self.target.batch_execute("ROLLBACK TO attempt"),
-                        self.target.execute(&guard, &[])
+                        self.target.execute(&guard.statement, &[])
                     )
                     .context(&doing)?;
                 }

@@ -8,13 +8,12 @@ use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::Postgres;
 use datasync_schema::{Alter, Dialect, Finding, Name, Target, TargetTable};
 use datasync_sink::{Error, Next};
-use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use crate::backend::Backend;
 use crate::bookkeeping;
-use crate::error::{self, Context, failed};
+use crate::error::{self, Context};
 use crate::replica::Replica;
 
 const TABLES: &str = "
@@ -25,10 +24,6 @@ const TYPES: &str = "
     SELECT ARRAY(SELECT t.oid FROM pg_type t WHERE t.oid >= 16384 AND typisdefined AND typcategory <> 'A'
                  AND (typtype <> 'c' OR (SELECT relkind = 'c' FROM pg_class WHERE oid = typrelid))
                  UNION SELECT oid FROM pg_type WHERE oid >= 16384 AND typtype = 'd')";
-
-const TRIGGERS: &str = "
-    SELECT FROM pg_trigger
-    WHERE tgenabled = 'O' AND tgrelid IN (SELECT $1::regclass UNION SELECT relid FROM pg_partition_tree($1::regclass)) LIMIT 1";
 
 /// How long each try waits for a table's lock, while the target's own statements queue behind it. The last is long
 /// enough for the server to cancel an autovacuum.
@@ -92,34 +87,6 @@ impl Backend {
             row => row,
         };
         Ok(row.context(format_args!("could not read target table {table}"))?.is_some())
-    }
-
-    /// A statement that locks the table, and fails if its columns have changed since they were described. Values that
-    /// were fitted to the old types could otherwise be rounded in silence.
-    pub(crate) async fn guard(&mut self, table: &Arc<TargetTable>) -> Result<Statement, Error> {
-        if let Some((_, guard)) = self.guards.get(&table.name).filter(|(known, _)| Arc::ptr_eq(known, table)) {
-            return Ok(guard.clone());
-        }
-        let (name, doing) = (table.name.to_string(), format!("could not write to target table {}", table.name));
-        let guard = self.target.prepare(&format!("SELECT * FROM ONLY {name} WHERE false")).await.context(&doing)?;
-        let found = guard.columns().iter().map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
-        if !found.eq(table
-            .columns
-            .iter()
-            .map(|column| (column.name.as_str(), column.ty.base().oid, column.ty.base().typmod)))
-        {
-            return Err(Error::new(Next::Describe, format!("target table {name} has been altered")));
-        }
-        if let Some(remedy) = self.replica.remedy()
-            && self.target.query_typed_opt(TRIGGERS, &[(&name, Type::TEXT)]).await.context(&doing)?.is_some()
-        {
-            return Err(failed(format!(
-                "target table {name} has foreign keys or triggers, which the sink's role may not skip. \
-                 Run this at the target: {remedy}"
-            )));
-        }
-        self.guards.insert(table.name.clone(), (table.clone(), guard.clone()));
-        Ok(guard)
     }
 
     /// Runs all of `alters` or none, in one transaction with a mark that says that the plan's are done.

@@ -3,6 +3,7 @@
 //! They are cut down to their net effect on each row, and written as sets: deletes, changes of key, updates, inserts.
 
 use bytes::Bytes;
+use datasync_connect::Parameter;
 use datasync_schema::Row;
 use datasync_schema::copy::{self, BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_sink::{Changes, Effect, Layout, Op, net};
@@ -13,8 +14,6 @@ use crate::sql::{Input, Table};
 
 /// A statement for this many rows takes longer to plan, or to wait for, than to run.
 pub const FEW: usize = 16;
-/// `join_all` is sure to poll every future at its first poll only if they are few.
-const POLLED_AT_ONCE: usize = 16;
 /// Inserts repay the round trips of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
 const COPY_FROM_BYTES: usize = 1 << 20;
@@ -39,9 +38,9 @@ impl Batch {
     pub fn needs_no_answer(&self) -> bool {
         let is_blind = |sets: &Sets| {
             sets.statements.iter().all(|statement| statement.images.is_empty())
-                && matches!(sets.inserts[..], [] | [Insert::Plain(_)])
+                && sets.inserts.iter().all(|insert| matches!(insert, Insert::Plain(_)))
         };
-        self.sets.len() <= POLLED_AT_ONCE && self.sets.iter().all(is_blind)
+        self.sets.iter().all(is_blind)
     }
 }
 
@@ -62,12 +61,27 @@ pub struct Statement {
     pub images: Vec<Row>,
 }
 
+impl Statement {
+    pub fn parameters(&self) -> Vec<Parameter<'_>> {
+        self.arrays.iter().map(Array::parameter).collect()
+    }
+}
+
 pub enum Insert {
     Copy(String, Vec<Bytes>),
     Plain(Statement),
 }
 
 impl Sets {
+    /// All but the copies, in their order.
+    pub fn plain(&self) -> impl Iterator<Item = &Statement> {
+        let inserts = self.inserts.iter().filter_map(|insert| match insert {
+            Insert::Plain(statement) => Some(statement),
+            Insert::Copy(..) => None,
+        });
+        self.statements.iter().chain(inserts)
+    }
+
     /// If `careful`, they look for a row that already has a new key, instead of leaving that to a unique index.
     pub fn of(layout: &Layout, ops: &[Op], careful: bool) -> Self {
         let table = Table::new(layout);

@@ -94,13 +94,17 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// The query that makes `count` rows of `u` from array parameters.
+    /// The query that makes `count` rows of `u` from the parameters that `arrays` gives.
     pub fn unnest(&self, input: Input, count: usize) -> String {
         let width = self.layout.columns.len();
         let origins = if self.layout.key.is_empty() { width } else { self.layout.key.len() };
         let names = (0..width).filter(|_| input.values).map(|n| format!("c{n}"));
         let names = names.chain((0..origins).filter(|_| input.origins).map(|n| format!("o{n}")));
         let names = names.chain(input.masks.then(|| "mask".into()));
+        if count == 1 {
+            let values = names.enumerate().map(|(n, name)| format!(", ${} AS {name}", n + 1));
+            return format!("SELECT 1 AS place{}", list(values, ""));
+        }
         let arrays = names.enumerate().map(|(n, name)| format!(", unnest(${}) AS {name}", n + 1));
         format!("SELECT generate_series(1, {count}) AS place{}", list(arrays, ""))
     }

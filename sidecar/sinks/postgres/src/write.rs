@@ -3,24 +3,25 @@
 //! Its [`Sets`] end where the source did, but by another way, on which a unique index may object. Then the attempt is
 //! rolled back and the changes are halved, down to single ones if need be, which is the source's own order.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use datasync_schema::Row;
-use datasync_sink::{Changes, Checkpoint, Error, Layout};
+use datasync_sink::{Changes, Error, Layout};
 use futures_util::future::join_all;
 use futures_util::{SinkExt, join};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Error as PgError, Statement as Guard};
+use tokio_postgres::{Client, Error as PgError};
 
-use crate::arrays::Array;
-use crate::backend::{BEGIN, Backend};
-use crate::bookkeeping::HASTE;
+use crate::backend::Backend;
 use crate::error::Context;
+use crate::guard::Guard;
 use crate::sets::{self, Batch, COPY_BLOCK, FEW, Insert, Sets, Statement};
 use crate::sql::Table;
 
 /// Whether the rows' values caused it, so that writing them in another way may help.
-pub fn is_about_rows(error: &PgError) -> bool {
-    error.code().is_some_and(|code| code.code().starts_with("23") || code.code().starts_with("22"))
+pub fn is_about_rows(code: Option<&SqlState>) -> bool {
+    code.is_some_and(|code| code.code().starts_with("23") || code.code().starts_with("22"))
 }
 
 /// The results, or the error that aborted the transaction and so caused any others.
@@ -43,37 +44,13 @@ impl Backend {
         let mut misses = Vec::new();
         for (changes, guard) in changes.iter().zip(&guards) {
             let doing = format!("could not write to target table {}", changes.layout.table.name);
-            self.target.execute(guard, &[]).await.context(&doing)?;
+            self.target.execute(&guard.statement, &[]).await.context(&doing)?;
             misses.push(self.write_carefully(changes).await.context(&doing)?);
         }
         Ok(misses)
     }
 
-    /// Writes a batch that [needs no answer](Batch::needs_no_answer) and commits it, in one round trip if all goes well.
-    pub(crate) async fn write_and_commit(
-        &mut self,
-        batch: &Batch,
-        checkpoint: Checkpoint,
-        durably: bool,
-    ) -> Result<(), Error> {
-        if !self.in_transaction {
-            let guards = self.guards_of(&batch.changes).await?;
-            let begin = if durably { BEGIN.to_owned() } else { format!("{BEGIN}; {HASTE}") };
-            // After an error, the COMMIT rolls all of it back.
-            let (written, committed) = join!(
-                self.attempt(&begin, &guards, &batch.changes, &batch.sets),
-                self.send_commit(checkpoint, "COMMIT")
-            );
-            if written?.is_some() {
-                self.stored = checkpoint.lsn;
-                return committed;
-            }
-        }
-        self.write_batch(batch).await?;
-        self.commit_with(checkpoint, durably).await
-    }
-
-    async fn guards_of(&mut self, batch: &[Changes]) -> Result<Vec<Guard>, Error> {
+    pub(crate) async fn guards_of(&mut self, batch: &[Changes]) -> Result<Vec<Arc<Guard>>, Error> {
         let mut guards = Vec::new();
         for changes in batch {
             guards.push(self.guard(&changes.layout.table).await?);
@@ -85,14 +62,14 @@ impl Backend {
     async fn attempt(
         &self,
         begin: &str,
-        guards: &[Guard],
+        guards: &[Arc<Guard>],
         batch: &[Changes],
         sets: &[Sets],
     ) -> Result<Option<Vec<Vec<Row>>>, Error> {
         // Futures send their statements in the order in which they are first polled, so this is one round trip.
         let (begun, guarded, written) = join!(
             self.target.batch_execute(begin),
-            join_all(guards.iter().map(|guard| self.target.execute(guard, &[]))),
+            join_all(guards.iter().map(|guard| self.target.execute(&guard.statement, &[]))),
             join_all(batch.iter().zip(sets).map(|(changes, sets)| self.write_sets(&changes.layout, sets))),
         );
         begun.context("could not begin at the target")?;
@@ -103,7 +80,7 @@ impl Backend {
             result.as_ref().is_err_and(|error| error.code() != Some(&SqlState::IN_FAILED_SQL_TRANSACTION))
         });
         match first_cause(written) {
-            Err(error) if is_about_rows(&error) => Ok(None),
+            Err(error) if is_about_rows(error.code()) => Ok(None),
             result => result.map(Some).context(format_args!(
                 "could not write to target table {}",
                 batch[culprit.unwrap_or(0)].layout.table.name
@@ -118,7 +95,7 @@ impl Backend {
             let (begun, written) = join!(self.target.batch_execute(&begin), self.write_sets(layout, &sets));
             match begun.and(written) {
                 Ok(missed) => misses.extend(missed),
-                Err(error) if is_about_rows(&error) && ops.len() > 1 => {
+                Err(error) if is_about_rows(error.code()) && ops.len() > 1 => {
                     self.target.batch_execute("ROLLBACK TO attempt").await?;
                     let (first, second) = ops.split_at(ops.len() / 2);
                     rest.extend([second, first]);
@@ -142,8 +119,8 @@ impl Backend {
     }
 
     /// Gives the images of the rows that weren't found.
-    async fn run<'s>(&self, Statement { sql, arrays, rows, images }: &'s Statement) -> Result<Vec<&'s Row>, PgError> {
-        let parameters: Vec<_> = arrays.iter().map(Array::parameter).collect();
+    async fn run<'s>(&self, statement: &'s Statement) -> Result<Vec<&'s Row>, PgError> {
+        let (Statement { sql, rows, images, .. }, parameters) = (statement, statement.parameters());
         let mut short = match *rows {
             1..=FEW => self.prepared.query(&self.target, sql, &parameters).await?,
             _ => self.target.query_typed(sql, &parameters).await?,

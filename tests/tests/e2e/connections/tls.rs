@@ -1,6 +1,6 @@
 //! TLS modes, certificates and cancellation.
 
-use datasync_connect::{Error, connect_in};
+use datasync_connect::{Error, Pipeline, connect_in};
 use datasync_conninfo::Conninfo;
 use datasync_tests::{Authority, Cluster, Identity, major};
 use openssl::pkey::PKey;
@@ -141,5 +141,21 @@ fn a_statement_is_cancelled_with_and_without_tls() {
         run(canceller.cancel());
         let error = Error::from(sleeper.join().unwrap().unwrap_err());
         assert_eq!(error.to_string(), "canceling statement due to user request");
+    }
+}
+
+#[test]
+fn a_pipeline_shares_the_encrypted_stream_with_the_client() {
+    let authority = Authority::new("root");
+    let (_cluster, base) = cluster(&authority, &authority.issue("db.test", &[]));
+    let conninfo = Conninfo::parse(&format!("{base} sslmode=require")).unwrap();
+    let mut connection = run(connect_in(&Client::asking("").environment(), &conninfo, &[])).unwrap();
+    for size in [1, 100_000, 2] {
+        let mut pipeline = Pipeline::default();
+        pipeline.prepare("", &format!("SELECT set_config('my.text', '{}', false)", "x".repeat(size)), &[]).unwrap();
+        pipeline.execute("", &[]).unwrap();
+        run(connection.run(pipeline)).unwrap();
+        let row = run(connection.query_one("SELECT current_setting('my.text')", &[])).unwrap();
+        assert_eq!(row.get::<_, &str>(0).len(), size);
     }
 }

@@ -1,0 +1,78 @@
+//! For each table, a statement that locks it, and fails if its columns have changed since they were described. Values that
+//! were fitted to the old types could otherwise be rounded in silence.
+
+use std::sync::Arc;
+
+use datasync_schema::{Name, TargetTable, list};
+use datasync_sink::{Error, Next};
+use foldhash::HashMap;
+use tokio_postgres::Statement;
+use tokio_postgres::types::Type;
+
+use crate::backend::Backend;
+use crate::error::{Context, failed};
+
+const TRIGGERS: &str = "
+    SELECT FROM pg_trigger
+    WHERE tgenabled = 'O' AND tgrelid IN (SELECT $1::regclass UNION SELECT relid FROM pg_partition_tree($1::regclass)) LIMIT 1";
+
+pub struct Guard {
+    table: Arc<TargetTable>,
+    /// The name under which it is prepared, for a pipeline.
+    pub name: String,
+    pub statement: Statement,
+}
+
+#[derive(Default)]
+pub struct Guards {
+    by_table: HashMap<Name, Arc<Guard>>,
+    made: u64,
+}
+
+impl Backend {
+    pub(crate) async fn guard(&mut self, table: &Arc<TargetTable>) -> Result<Arc<Guard>, Error> {
+        if let Some(guard) = self.guards.by_table.get(&table.name).filter(|known| Arc::ptr_eq(&known.table, table)) {
+            return Ok(guard.clone());
+        }
+        let (quoted, doing) = (table.name.to_string(), format!("could not write to target table {}", table.name));
+        self.guards.made += 1;
+        let name = format!("guard{}", self.guards.made);
+        let former = self.guards.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
+        let prepare = format!("{former} PREPARE {name} AS SELECT * FROM ONLY {quoted} WHERE false");
+        let execute = format!("EXECUTE {name}");
+        let (prepared, statement) =
+            futures_util::join!(self.target.batch_execute(&prepare), self.target.prepare(&execute));
+        let statement = prepared.and(statement).context(&doing)?;
+
+        let found =
+            statement.columns().iter().map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
+        let described =
+            table.columns.iter().map(|column| (column.name.as_str(), column.ty.base().oid, column.ty.base().typmod));
+        if !found.eq(described) {
+            return Err(Error::new(Next::Describe, format!("target table {quoted} has been altered")));
+        }
+        if let Some(remedy) = self.replica.remedy()
+            && self.target.query_typed_opt(TRIGGERS, &[(&quoted, Type::TEXT)]).await.context(&doing)?.is_some()
+        {
+            return Err(failed(format!(
+                "target table {quoted} has foreign keys or triggers, which the sink's role may not skip. \
+                 Run this at the target: {remedy}"
+            )));
+        }
+        let guard = Arc::new(Guard { table: table.clone(), name, statement });
+        self.guards.by_table.insert(table.name.clone(), guard.clone());
+        Ok(guard)
+    }
+
+    pub(crate) async fn drop_guards(&mut self) -> Result<(), Error> {
+        if self.guards.by_table.is_empty() {
+            return Ok(());
+        }
+        let statements = list(self.guards.by_table.drain().map(|(_, guard)| deallocate(&guard)), "");
+        self.target.batch_execute(&statements).await.context("could not alter the target")
+    }
+}
+
+fn deallocate(guard: &Guard) -> String {
+    format!("DEALLOCATE {};", guard.name)
+}

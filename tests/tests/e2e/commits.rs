@@ -1,0 +1,63 @@
+//! Small commits at a PostgreSQL target, each of which is one pipeline of prepared statements.
+
+use datasync_tests::{Load, Setup};
+
+use crate::fixtures::{JOURNAL, journal_entry};
+
+/// Notes whether each commit of the checkpoint waits for the disk.
+const WITNESS: &str = "
+    CREATE SCHEMA witness;
+    CREATE TABLE witness.commit (lsn pg_lsn, waits boolean);
+    CREATE FUNCTION witness.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO witness.commit VALUES (NEW.lsn, current_setting('synchronous_commit') <> 'off');
+        RETURN NULL;
+    END $$;
+    CREATE CONSTRAINT TRIGGER note AFTER UPDATE ON datasync.checkpoint INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION witness.note();
+    ALTER TABLE datasync.checkpoint ENABLE ALWAYS TRIGGER note;";
+
+#[test]
+fn the_slot_is_confirmed_only_as_far_as_a_commit_that_waited_for_the_disk() {
+    let rig = Setup::new(JOURNAL).start();
+    rig.target.run(WITNESS);
+    let stored = |lsn: &str| format!("SELECT EXISTS (SELECT FROM witness.commit WHERE waits AND lsn = '{lsn}')");
+    let load = Load::start(&rig.source, journal_entry);
+    for _ in 0..3 {
+        let (written, slot) = (rig.source.value("SELECT pg_current_wal_lsn()"), "FROM pg_replication_slots");
+        rig.source.until(&format!("SELECT confirmed_flush_lsn > '{written}' {slot}"));
+        let confirmed = rig.source.value(&format!("SELECT confirmed_flush_lsn {slot}"));
+        assert_eq!(rig.target.value(&stored(&confirmed)), "t", "{confirmed}");
+    }
+    rig.target.until("SELECT bool_or(NOT waits) FROM witness.commit");
+    load.finish();
+    rig.sync();
+    rig.assert_synced_tables_equal();
+}
+
+#[test]
+fn a_prepared_write_does_not_round_a_value_for_a_column_that_was_narrowed() {
+    let rig = Setup::new("CREATE TABLE rate (id int PRIMARY KEY, value numeric(10,4))").start();
+    rig.source.run("INSERT INTO rate VALUES (1, 1.5)");
+    rig.target.until("SELECT count(*) = 1 FROM rate");
+    rig.target.run("ALTER TABLE rate ALTER value TYPE numeric(10,1)");
+    rig.source.run("INSERT INTO rate VALUES (2, 1.2345)");
+    rig.target.until("SELECT count(*) = 2 FROM rate");
+    assert_eq!(rig.target.lines("SELECT * FROM rate ORDER BY id"), ["1|1.5", "2|NULL"]);
+    rig.until("status", "detail LIKE '%rate.value is missing%'");
+}
+
+#[test]
+fn a_transaction_may_need_more_statements_than_stay_prepared() {
+    let each = |statement: &str| format!("SELECT format('{statement}', n) FROM generate_series(1, 100) n \\gexec\n");
+    let rig = Setup::new(&each("CREATE TABLE t%s (id int PRIMARY KEY, note text)")).start();
+    for id in 1..=3 {
+        let (before, oldest) = (id - 1, id - 2);
+        let writes = format!(
+            "INSERT INTO t%1$s VALUES ({id}); UPDATE t%1$s SET note = %1$s WHERE id = {before}; DELETE FROM t%1$s WHERE id = {oldest}"
+        );
+        rig.source.run(&format!("BEGIN;\n{}COMMIT;", each(&writes)));
+        rig.target.until(&format!("SELECT max(id) = {id} FROM t100"));
+    }
+    rig.converge();
+    assert!(!rig.sidecar.log().contains("trying again"), "{}", rig.sidecar.log());
+}
