@@ -20,7 +20,7 @@ use crate::attempt::{Purpose, establish};
 use crate::error::log_notice;
 use crate::handover::Handover;
 use crate::loan::Lender;
-use crate::{Canceller, Environment, Error, Failure, Pipeline, encoding};
+use crate::{Answer, Canceller, Environment, Error, Failure, Pipeline, encoding};
 
 /// A [`Client`] and the task that drives it. Dropping it closes the socket, even in the middle of a statement.
 pub struct Connection {
@@ -82,11 +82,11 @@ impl Connection {
         self.notifications.take()
     }
 
-    /// Runs a pipeline, outside any transaction. It takes a round trip more if the client has been used since the last.
+    /// Runs a pipeline. That takes a round trip more if the client has been used since the last.
     ///
     /// Notifications that arrive meanwhile are lost, and dropping the future closes the connection. No other task may hold
     /// a statement of this connection, as dropping one is a request too.
-    pub async fn run(&mut self, pipeline: Pipeline) -> Result<(), Failure> {
+    pub async fn run(&mut self, pipeline: Pipeline) -> Result<Answer, Failure> {
         let unsent = |error| Failure { done: 0, error };
         let (mut socket, loan) = match self.lender.lend(false) {
             Some(lent) => lent,

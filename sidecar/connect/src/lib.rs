@@ -29,5 +29,5 @@ pub use connection::{Connection, connect, connect_in};
 pub use encoding::Storable;
 pub use environment::Environment;
 pub use error::{Error, may_pass};
-pub use pipeline::{Failure, Parameter, Pipeline};
+pub use pipeline::{Answer, Failure, Parameter, Pipeline};
 pub use replication::{CopyReader, CopyWriter, Replication};

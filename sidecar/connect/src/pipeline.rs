@@ -1,12 +1,15 @@
 //! Statements that run as one transaction, with one write and one answer.
 //!
 //! `tokio-postgres` ends each statement with a Sync, so it needs `BEGIN` and `COMMIT` around them, and the server answers
-//! each on its own. For a commit of a few rows, that costs both sides about as much as the rows do.
+//! each on its own. For a commit of a few rows, that costs both sides about as much as the rows do. It also copies a
+//! statement twice, into buffers that it never shrinks, where a pipeline has one copy and frees it.
 
 use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend::{self, BindError};
 use tokio::io::AsyncWriteExt;
-use tokio_postgres::types::{IsNull, ToSql, Type};
+use tokio_postgres::types::{FromSqlOwned, IsNull, ToSql, Type};
 
 use crate::Error;
 use crate::inbox::Inbox;
@@ -17,14 +20,28 @@ pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 const BINARY: i16 = 1;
 
-/// [`Connection::run`](crate::Connection::run) runs it. Any rows that the statements return are dropped.
+/// [`Connection::run`](crate::Connection::run) runs it. By default it is a transaction of its own.
 #[derive(Debug, Default)]
 pub struct Pipeline {
     messages: BytesMut,
     steps: usize,
+    is_part: bool,
 }
 
-/// Why a pipeline failed. If that is an `ERROR` of the server's, all of it was rolled back.
+/// The last row that a pipeline's statements returned.
+#[derive(Debug)]
+pub struct Answer(Option<BytesMut>);
+
+impl Answer {
+    /// The row's first value, if there is a row.
+    pub fn value<T: FromSqlOwned>(self, ty: &Type) -> Result<Option<T>, Error> {
+        let Some(Message::DataRow(row)) = self.0.map(interpret).transpose()?.flatten() else { return Ok(None) };
+        let value = row.ranges().next()?.flatten().map(|range| &row.buffer()[range]);
+        T::from_sql_nullable(ty, value).map(Some).map_err(|error| Error::new(error.to_string()))
+    }
+}
+
+/// Why a pipeline failed. If that is an `ERROR` of the server's, its transaction is undone.
 #[derive(Debug)]
 pub struct Failure {
     /// How many executions had ended. If all had, it is the commit that failed.
@@ -33,6 +50,11 @@ pub struct Failure {
 }
 
 impl Pipeline {
+    /// One that runs in the client's open transaction, and has room for `size` bytes.
+    pub fn within_transaction(size: usize) -> Self {
+        Self { messages: BytesMut::with_capacity(size), steps: 0, is_part: true }
+    }
+
     /// Prepares a statement in place of any that has the name. The empty name lasts until the next.
     pub fn prepare(&mut self, name: &str, sql: &str, parameters: &[Parameter]) -> Result<(), Error> {
         frontend::close(b'S', name, &mut self.messages)?;
@@ -57,10 +79,10 @@ impl Pipeline {
     }
 
     /// Unless the outer result is an error, the server is ready for more.
-    pub(crate) async fn exchange(mut self, socket: &mut Socket) -> Result<Result<(), Failure>, Failure> {
+    pub(crate) async fn exchange(mut self, socket: &mut Socket) -> Result<Result<Answer, Failure>, Failure> {
         frontend::sync(&mut self.messages);
         let (mut reader, mut writer) = tokio::io::split(socket);
-        let (mut done, mut refusal) = (0, None);
+        let (mut done, mut refusal, mut row) = (0, None, None);
         let send = async {
             // If the server has gone, its last words say why.
             let _ = async { writer.write_all(&self.messages).await.and(writer.flush().await) }.await;
@@ -77,8 +99,12 @@ impl Pipeline {
                     b'C' => done += 1,
                     b'E' => refusal = interpret(message).err(),
                     b'N' => drop(interpret(message)?),
-                    b'1' | b'2' | b'3' | b'D' | b'S' | b'A' => {}
-                    b'Z' if message.ends_with(b"I") && (refusal.is_some() || done == self.steps) => return Ok(()),
+                    b'D' => row = Some(message),
+                    b'1' | b'2' | b'3' | b'S' | b'A' => {}
+                    b'Z' if message.ends_with(b"I") == self.is_part => {
+                        return Err(Error::new("a pipeline ran in another transaction than it was meant for"));
+                    }
+                    b'Z' if refusal.is_some() || done == self.steps => return Ok(()),
                     tag => return Err(Error::unexpected(tag)),
                 }
             }
@@ -90,7 +116,7 @@ impl Pipeline {
             ended = receive => ended,
         };
         match ended {
-            Ok(()) => Ok(refusal.map_or(Ok(()), |error| Err(Failure { done, error }))),
+            Ok(()) => Ok(refusal.map_or(Ok(Answer(row)), |error| Err(Failure { done, error }))),
             Err(error) => Err(Failure { done, error: refusal.unwrap_or(error) }),
         }
     }

@@ -101,3 +101,24 @@ fn one_row_may_be_larger_than_the_spools_memory() {
     rig.source.run("INSERT INTO scan VALUES (2, repeat('streamed', 2000000))");
     rig.converge();
 }
+
+#[test]
+fn a_huge_update_meets_the_same_troubles_as_any_other() {
+    let rig = Setup::new(
+        "CREATE TABLE scan (id int PRIMARY KEY, slot int UNIQUE, image text, notes text);
+         ALTER TABLE scan ALTER notes SET STORAGE EXTERNAL;
+         INSERT INTO scan SELECT n, n, 'small', repeat('note ', 1000) FROM generate_series(1, 40) n;",
+    )
+    .start();
+    let huge = |id| format!("UPDATE scan SET image = repeat('{id}', 17000000) WHERE id = {id};");
+    // Rows that the target has lost, with and without all their values in the stream.
+    rig.tamper("DELETE FROM scan WHERE id IN (1, 2, 30)");
+    rig.source.run(&format!("BEGIN; UPDATE scan SET notes = 'short' WHERE id > 20; {} COMMIT; {}", huge(1), huge(2)));
+    // An order that the unique index objects to.
+    let swap = "UPDATE scan SET slot = 0 WHERE id = 3; UPDATE scan SET slot = 3 WHERE id = 4; UPDATE scan SET slot = 4 WHERE id = 3;";
+    rig.source.run(&format!("BEGIN; {swap} {} COMMIT;", huge(5)));
+    rig.sync();
+    let checksum = "SELECT count(*), sum(hashtext(scan::text)) FROM scan";
+    assert_eq!(rig.target.value(checksum), rig.source.value(checksum));
+    assert!(!rig.sidecar.log().contains("trying again"), "{}", rig.sidecar.log());
+}

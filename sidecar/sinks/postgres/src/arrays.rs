@@ -27,6 +27,10 @@ impl Array {
         self.encoding.put(cell, &mut self.elements)
     }
 
+    pub fn size(&self) -> usize {
+        self.elements.len()
+    }
+
     pub fn parameter(&self) -> Parameter<'_> {
         let (array, element) = self.encoding.types();
         (self, if self.length == 1 { element } else { array })

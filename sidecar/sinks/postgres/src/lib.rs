@@ -12,6 +12,7 @@ mod compare;
 mod error;
 mod express;
 mod guard;
+mod huge;
 mod load;
 mod prepared;
 mod queue;

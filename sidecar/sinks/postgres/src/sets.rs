@@ -17,6 +17,8 @@ pub const FEW: usize = 16;
 /// Inserts repay the round trips of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
 const COPY_FROM_BYTES: usize = 1 << 20;
+/// A statement with more bytes than any whole batch has a huge value, of which there must be few copies.
+const HUGE: usize = 16 << 20;
 pub const COPY_BLOCK: usize = 128 * 1024;
 
 /// The changes of several tables, with the statements for each.
@@ -62,6 +64,19 @@ pub struct Statement {
 }
 
 impl Statement {
+    /// The bytes of its values.
+    pub fn size(&self) -> usize {
+        self.arrays.iter().map(Array::size).sum()
+    }
+
+    /// The images of the rows that weren't found, from the statement's answer.
+    pub fn unmatched(&self, found: Option<Vec<i32>>) -> Vec<&Row> {
+        let Some(found) = found else { return Vec::new() };
+        let mut unmatched: Vec<_> = self.images.iter().map(Some).collect();
+        found.into_iter().for_each(|place| unmatched[place as usize - 1] = None);
+        unmatched.into_iter().flatten().collect()
+    }
+
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
         self.arrays.iter().map(Array::parameter).collect()
     }
@@ -73,6 +88,10 @@ pub enum Insert {
 }
 
 impl Sets {
+    pub fn is_huge(&self) -> bool {
+        self.plain().any(|statement| statement.size() > HUGE)
+    }
+
     /// All but the copies, in their order.
     pub fn plain(&self) -> impl Iterator<Item = &Statement> {
         let inserts = self.inserts.iter().filter_map(|insert| match insert {

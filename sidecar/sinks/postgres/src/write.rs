@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datasync_connect::Error as Cause;
 use datasync_schema::Row;
 use datasync_sink::{Changes, Error, Layout};
 use futures_util::future::join_all;
@@ -37,15 +38,19 @@ fn first_cause<T>(results: impl IntoIterator<Item = Result<T, PgError>>) -> Resu
 impl Backend {
     pub(crate) async fn write_batch(&mut self, Batch { changes, sets }: &Batch) -> Result<Vec<Vec<Row>>, Error> {
         let (guards, begin) = (self.guards_of(changes).await?, self.next_attempt());
-        if let Some(misses) = self.attempt(&begin, &guards, changes, sets).await? {
+        let is_huge = sets.iter().any(Sets::is_huge);
+        if is_huge {
+            self.target.batch_execute(&begin).await.context("could not begin at the target")?;
+        } else if let Some(misses) = self.attempt(&begin, &guards, changes, sets).await? {
             return Ok(misses);
+        } else {
+            self.target.batch_execute("ROLLBACK TO attempt").await.context("could not roll back at the target")?;
         }
-        self.target.batch_execute("ROLLBACK TO attempt").await.context("could not roll back at the target")?;
         let mut misses = Vec::new();
-        for (changes, guard) in changes.iter().zip(&guards) {
+        for ((changes, sets), guard) in changes.iter().zip(sets).zip(&guards) {
             let doing = format!("could not write to target table {}", changes.layout.table.name);
             self.target.execute(&guard.statement, &[]).await.context(&doing)?;
-            misses.push(self.write_carefully(changes).await.context(&doing)?);
+            misses.push(self.write_table(changes, is_huge.then_some(sets)).await.context(&doing)?);
         }
         Ok(misses)
     }
@@ -88,12 +93,21 @@ impl Backend {
         }
     }
 
-    async fn write_carefully(&mut self, Changes { layout, ops }: &Changes) -> Result<Vec<Row>, PgError> {
+    /// Writes any `untried` sets of the changes, and failing that the changes with care.
+    async fn write_table(
+        &mut self,
+        Changes { layout, ops }: &Changes,
+        untried: Option<&Sets>,
+    ) -> Result<Vec<Row>, Cause> {
+        if let Some(sets) = untried {
+            match self.try_sets(layout, sets).await {
+                Err(error) if is_about_rows(error.code()) => self.target.batch_execute("ROLLBACK TO attempt").await?,
+                written => return written,
+            }
+        }
         let (mut rest, mut misses) = (vec![&ops[..]], Vec::new());
         while let Some(ops) = rest.pop() {
-            let (begin, sets) = (self.next_attempt(), Sets::of(layout, ops, true));
-            let (begun, written) = join!(self.target.batch_execute(&begin), self.write_sets(layout, &sets));
-            match begun.and(written) {
+            match self.try_sets(layout, &Sets::of(layout, ops, true)).await {
                 Ok(missed) => misses.extend(missed),
                 Err(error) if is_about_rows(error.code()) && ops.len() > 1 => {
                     self.target.batch_execute("ROLLBACK TO attempt").await?;
@@ -104,6 +118,16 @@ impl Backend {
             }
         }
         Ok(misses)
+    }
+
+    async fn try_sets(&mut self, layout: &Layout, sets: &Sets) -> Result<Vec<Row>, Cause> {
+        let begin = self.next_attempt();
+        if sets.is_huge() {
+            self.target.batch_execute(&begin).await?;
+            return self.write_huge(layout, sets).await;
+        }
+        let (begun, written) = join!(self.target.batch_execute(&begin), self.write_sets(layout, sets));
+        Ok(begun.and(written)?)
     }
 
     /// One attempt at one table. Gives the keys of the updates that found no row and aren't whole.
@@ -120,15 +144,12 @@ impl Backend {
 
     /// Gives the images of the rows that weren't found.
     async fn run<'s>(&self, statement: &'s Statement) -> Result<Vec<&'s Row>, PgError> {
-        let (Statement { sql, rows, images, .. }, parameters) = (statement, statement.parameters());
-        let mut short = match *rows {
+        let (sql, parameters) = (&statement.sql, statement.parameters());
+        let mut answer = match statement.rows {
             1..=FEW => self.prepared.query(&self.target, sql, &parameters).await?,
             _ => self.target.query_typed(sql, &parameters).await?,
         };
-        let Some(short) = short.pop() else { return Ok(Vec::new()) };
-        let mut unmatched: Vec<_> = images.iter().map(Some).collect();
-        short.get::<_, Vec<i32>>(0).into_iter().for_each(|place| unmatched[place as usize - 1] = None);
-        Ok(unmatched.into_iter().flatten().collect())
+        Ok(statement.unmatched(answer.pop().map(|row| row.get(0))))
     }
 
     async fn insert(&self, inserts: &[Insert]) -> Result<(), PgError> {

@@ -97,3 +97,17 @@ fn giving_up_on_one_closes_the_connection() {
     assert!(run(connection.batch_execute("SELECT")).is_err());
     assert_eq!(database.count("note"), 1);
 }
+
+#[test]
+fn one_may_be_part_of_the_clients_transaction_but_never_by_mistake() {
+    let (database, mut connection) = notes();
+    run(connection.batch_execute("BEGIN")).unwrap();
+    for (sql, value) in [("INSERT INTO public.note VALUES (7) RETURNING id", Some(7)), ("SELECT 1 WHERE false", None)] {
+        let mut pipeline = Pipeline::within_transaction(0);
+        add(&mut pipeline, sql, &[]);
+        assert_eq!(run(connection.run(pipeline)).unwrap().value(&Type::INT4).unwrap(), value);
+    }
+    let failure = run(connection.run(adding(&[(8, None)]))).unwrap_err();
+    assert!(failure.error.to_string().contains("another transaction"), "{failure:?}");
+    assert_eq!(database.count("note"), 0);
+}
