@@ -25,6 +25,7 @@ enum Part {
     Insert,
     Update,
     Oltp,
+    Scattered,
     Distance,
     Latency,
     Decisions,
@@ -57,6 +58,7 @@ fn main() {
             Part::Insert => Some(Workload::BULK_INSERT),
             Part::Update => Some(Workload::BULK_UPDATE),
             Part::Oltp => Some(Workload::SMALL_TRANSACTIONS),
+            Part::Scattered => Some(Workload::SCATTERED_UPDATES),
             _ => None,
         })
         .collect();
@@ -66,7 +68,7 @@ fn main() {
     for part in parts {
         let usual = rounds.unwrap_or(3);
         match part {
-            Part::Copy | Part::Insert | Part::Update | Part::Oltp => {}
+            Part::Copy | Part::Insert | Part::Update | Part::Oltp | Part::Scattered => {}
             Part::Distance => throughput::report_distance(usual),
             Part::Latency => latency::report(usual),
             Part::Decisions => latency::report_decisions(),

@@ -62,6 +62,19 @@ impl Workload {
         }),
     };
 
+    /// Nearly every row is on another page than the last, so sets gain the least over single rows.
+    pub const SCATTERED_UPDATES: Self = Self {
+        name: "scattered updates",
+        existing: 1_000_000,
+        backlog: Some(Backlog {
+            transactions: 100_000,
+            rows_each: 3,
+            body: "CALL add_payments(1000001 + t, 1000001 + t);
+                   UPDATE payment SET amount = amount - 1 WHERE id = abs(hashint4(t) % 1000000) + 1;
+                   UPDATE payment SET status = 'cleared' WHERE id = abs(hashint4(-1 - t) % 1000000) + 1;",
+        }),
+    };
+
     pub const fn copy_of(existing: u32) -> Self {
         Self { name: "first copy", existing, backlog: None }
     }
