@@ -62,7 +62,7 @@ impl Workload {
         }),
     };
 
-    /// Nearly every row is on another page than the last, so sets gain the least over single rows.
+    /// The updated rows are far apart, so finding them is the largest part of the writer's work.
     pub const SCATTERED_UPDATES: Self = Self {
         name: "scattered updates",
         existing: 1_000_000,
