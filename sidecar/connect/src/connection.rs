@@ -20,7 +20,7 @@ use crate::attempt::{Purpose, establish};
 use crate::error::log_notice;
 use crate::handover::Handover;
 use crate::loan::Lender;
-use crate::{Answer, Canceller, Environment, Error, Failure, Pipeline, encoding};
+use crate::{Answers, Canceller, Environment, Error, Failure, Pipeline, encoding};
 
 /// A [`Client`] and the task that drives it. Dropping it closes the socket, even in the middle of a statement.
 pub struct Connection {
@@ -86,8 +86,9 @@ impl Connection {
     ///
     /// Notifications that arrive meanwhile are lost, and dropping the future closes the connection. No other task may hold
     /// a statement of this connection, as dropping one is a request too.
-    pub async fn run(&mut self, pipeline: Pipeline) -> Result<Answer, Failure> {
-        let unsent = |error| Failure { done: 0, error };
+    pub async fn run(&mut self, mut pipeline: Pipeline) -> Result<Answers, Failure> {
+        pipeline.unsendable.take().map_or(Ok(()), Err)?;
+        let unsent = |error| Failure { step: 0, error };
         let (mut socket, loan) = match self.lender.lend(false) {
             Some(lent) => lent,
             None => {

@@ -1,91 +1,103 @@
-//! Statements that run as one transaction, with one write and one answer.
+//! Statements that are sent together, and get one answer.
 //!
 //! `tokio-postgres` ends each statement with a Sync, so it needs `BEGIN` and `COMMIT` around them, and the server answers
-//! each on its own. For a commit of a few rows, that costs both sides about as much as the rows do. It also copies a
-//! statement twice, into buffers that it never shrinks, where a pipeline has one copy and frees it.
+//! each on its own. For a commit of a few rows, that costs both sides about as much as the rows do. It also takes three
+//! round trips for a `COPY`, and copies a statement twice, into buffers that it never shrinks.
 
-use bytes::BytesMut;
+use std::io;
+
+use bytes::{Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::Message;
-use postgres_protocol::message::frontend::{self, BindError};
-use tokio::io::AsyncWriteExt;
-use tokio_postgres::types::{FromSqlOwned, IsNull, ToSql, Type};
+use postgres_protocol::message::frontend;
+use tokio_postgres::types::{FromSqlOwned, Type};
 
-use crate::Error;
 use crate::inbox::Inbox;
+use crate::outbox::Outbox;
 use crate::socket::Socket;
 use crate::wire::interpret;
+use crate::{Error, Value};
 
-pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-
-const BINARY: i16 = 1;
-
-/// [`Connection::run`](crate::Connection::run) runs it. By default it is a transaction of its own.
+/// [`Connection::run`](crate::Connection::run) runs it. By default it ends its transaction.
+///
+/// Each execution is a step, and they are numbered from zero. After one that fails, the server skips the others.
 #[derive(Debug, Default)]
 pub struct Pipeline {
-    messages: BytesMut,
+    outbox: Outbox,
     steps: usize,
-    is_part: bool,
+    stays_open: bool,
+    /// A step that the protocol can't carry. Then nothing is sent.
+    pub(crate) unsendable: Option<Failure>,
 }
 
-/// The last row that a pipeline's statements returned.
+/// The rows that a pipeline returned, each with its step.
 #[derive(Debug)]
-pub struct Answer(Option<BytesMut>);
+pub struct Answers(Vec<(usize, BytesMut)>);
 
-impl Answer {
-    /// The row's first value, if there is a row.
-    pub fn value<T: FromSqlOwned>(self, ty: &Type) -> Result<Option<T>, Error> {
-        let Some(Message::DataRow(row)) = self.0.map(interpret).transpose()?.flatten() else { return Ok(None) };
+impl Answers {
+    /// The first value that `step` returned, if it returned a row.
+    pub fn value<T: FromSqlOwned>(&self, step: usize, ty: &Type) -> Result<Option<T>, Error> {
+        let row = self.0.iter().find(|(of, _)| *of == step).map(|(_, row)| interpret(row.clone()));
+        let Some(Message::DataRow(row)) = row.transpose()?.flatten() else { return Ok(None) };
         let value = row.ranges().next()?.flatten().map(|range| &row.buffer()[range]);
         T::from_sql_nullable(ty, value).map(Some).map_err(|error| Error::new(error.to_string()))
     }
 }
 
-/// Why a pipeline failed. If that is an `ERROR` of the server's, its transaction is undone.
+/// Why a pipeline failed. If that is an `ERROR` of the server's, its transaction is aborted.
 #[derive(Debug)]
 pub struct Failure {
-    /// How many executions had ended. If all had, it is the commit that failed.
-    pub done: usize,
+    /// The one that failed. If that is past the last, it is the commit.
+    pub step: usize,
     pub error: Error,
 }
 
 impl Pipeline {
-    /// One that runs in the client's open transaction, and has room for `size` bytes.
-    pub fn within_transaction(size: usize) -> Self {
-        Self { messages: BytesMut::with_capacity(size), steps: 0, is_part: true }
+    /// One that runs in an open transaction, or opens one, and leaves it open.
+    pub fn staying_open() -> Self {
+        Self { stays_open: true, ..Self::default() }
     }
 
     /// Prepares a statement in place of any that has the name. The empty name lasts until the next.
-    pub fn prepare(&mut self, name: &str, sql: &str, parameters: &[Parameter]) -> Result<(), Error> {
-        frontend::close(b'S', name, &mut self.messages)?;
-        Ok(frontend::parse(name, sql, parameters.iter().map(|(_, ty)| ty.oid()), &mut self.messages)?)
+    pub fn prepare(&mut self, name: &str, sql: &str, values: &[Value]) {
+        self.add(|outbox| {
+            frontend::close(b'S', name, &mut outbox.latest)?;
+            frontend::parse(name, sql, values.iter().map(|value| value.ty.oid()), &mut outbox.latest)
+        });
     }
 
-    pub fn execute(&mut self, name: &str, parameters: &[Parameter]) -> Result<(), Error> {
-        let put = |(value, ty): &Parameter, out: &mut BytesMut| {
-            Ok(match value.to_sql_checked(ty, out)? {
-                IsNull::Yes => postgres_protocol::IsNull::Yes,
-                IsNull::No => postgres_protocol::IsNull::No,
-            })
-        };
-        frontend::bind("", name, [BINARY], parameters, put, [BINARY], &mut self.messages).map_err(
-            |error| match error {
-                BindError::Conversion(error) => Error::new(error.to_string()),
-                BindError::Serialization(error) => error.into(),
-            },
-        )?;
+    pub fn execute(&mut self, name: &str, values: &[Value]) {
+        self.add(|outbox| outbox.bind(name, values).and_then(|()| frontend::execute("", 0, &mut outbox.latest)));
         self.steps += 1;
-        Ok(frontend::execute("", 0, &mut self.messages)?)
+    }
+
+    /// A step for a statement that isn't kept.
+    pub fn execute_once(&mut self, sql: &str, values: &[Value]) {
+        self.prepare("", sql, values);
+        self.execute("", values);
+    }
+
+    /// A step for a `COPY FROM STDIN`. Its data needn't wait: a server that has refused the statement ignores them.
+    pub fn copy_in(&mut self, sql: &str, blocks: &[Bytes]) {
+        self.execute_once(sql, &[]);
+        self.add(|outbox| outbox.copy_data(blocks));
+    }
+
+    fn add(&mut self, write: impl FnOnce(&mut Outbox) -> io::Result<()>) {
+        if let Err(error) = write(&mut self.outbox) {
+            self.unsendable.get_or_insert(Failure { step: self.steps, error: error.into() });
+        }
     }
 
     /// Unless the outer result is an error, the server is ready for more.
-    pub(crate) async fn exchange(mut self, socket: &mut Socket) -> Result<Result<Answer, Failure>, Failure> {
-        frontend::sync(&mut self.messages);
+    pub(crate) async fn exchange(self, socket: &mut Socket) -> Result<Result<Answers, Failure>, Failure> {
+        let Self { mut outbox, steps, stays_open, .. } = self;
+        frontend::sync(&mut outbox.latest);
         let (mut reader, mut writer) = tokio::io::split(socket);
-        let (mut done, mut refusal, mut row) = (0, None, None);
+        let (mut step, mut refusal, mut rows) = (0, None, Vec::new());
         let send = async {
             // If the server has gone, its last words say why.
-            let _ = async { writer.write_all(&self.messages).await.and(writer.flush().await) }.await;
+            let _ = outbox.send(&mut writer).await;
             std::future::pending().await
         };
         let receive = async {
@@ -96,15 +108,16 @@ impl Pipeline {
                     continue;
                 };
                 match message[0] {
-                    b'C' => done += 1,
+                    b'C' => step += 1,
                     b'E' => refusal = interpret(message).err(),
                     b'N' => drop(interpret(message)?),
-                    b'D' => row = Some(message),
-                    b'1' | b'2' | b'3' | b'S' | b'A' => {}
-                    b'Z' if message.ends_with(b"I") == self.is_part => {
+                    b'D' => rows.push((step, message)),
+                    b'1' | b'2' | b'3' | b'G' | b'S' | b'A' => {}
+                    b'Z' if refusal.is_some() => return Ok(()),
+                    b'Z' if message.ends_with(b"I") == stays_open => {
                         return Err(Error::new("a pipeline ran in another transaction than it was meant for"));
                     }
-                    b'Z' if refusal.is_some() || done == self.steps => return Ok(()),
+                    b'Z' if step == steps => return Ok(()),
                     tag => return Err(Error::unexpected(tag)),
                 }
             }
@@ -116,8 +129,8 @@ impl Pipeline {
             ended = receive => ended,
         };
         match ended {
-            Ok(()) => Ok(refusal.map_or(Ok(Answer(row)), |error| Err(Failure { done, error }))),
-            Err(error) => Err(Failure { done, error: refusal.unwrap_or(error) }),
+            Ok(()) => Ok(refusal.map_or(Ok(Answers(rows)), |error| Err(Failure { step, error }))),
+            Err(error) => Err(Failure { step, error: refusal.unwrap_or(error) }),
         }
     }
 }

@@ -8,7 +8,7 @@ use datasync_sink::{Access, Error};
 
 use crate::error::{self, Context, failed};
 use crate::guard::Guards;
-use crate::prepared::{Named, Prepared};
+use crate::prepared::Prepared;
 use crate::replica::Replica;
 
 const SETTINGS: [(&str, &str); 4] = [
@@ -21,20 +21,28 @@ const SETTINGS: [(&str, &str); 4] = [
 ];
 
 /// A statement's text says how many rows it has, so its parameters would tell the planner nothing.
-const BEGIN: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
+const BEGIN: [&str; 3] = ["BEGIN", "SET LOCAL plan_cache_mode = force_generic_plan", "SAVEPOINT attempt"];
+
+/// Rows are written in attempts, each under a savepoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transaction {
+    None,
+    Open,
+    /// The target has objected to the last attempt.
+    Refused,
+}
 
 pub struct Backend {
     pub target: Connection,
     pub replica: Replica,
     pub round_trip: Duration,
-    pub in_transaction: bool,
+    pub transaction: Transaction,
     /// The sync and the epoch that were claimed.
     pub claim: (String, i64),
     /// The position in the last checkpoint.
     pub stored: u64,
     pub guards: Guards,
     pub prepared: Prepared,
-    pub named: Named,
 }
 
 impl Backend {
@@ -59,21 +67,29 @@ impl Backend {
             target,
             replica,
             round_trip,
-            in_transaction: false,
+            transaction: Transaction::None,
             claim: Default::default(),
             stored: 0,
             guards: Guards::default(),
-            named: Named::default(),
             prepared: Prepared::default(),
         })
     }
 
-    /// The SQL that opens the transaction if need be, and sets the savepoint `attempt`.
-    pub fn next_attempt(&mut self) -> String {
-        if std::mem::replace(&mut self.in_transaction, true) {
-            "RELEASE attempt; SAVEPOINT attempt".into()
-        } else {
-            format!("{BEGIN}; SAVEPOINT attempt")
+    pub fn in_transaction(&self) -> bool {
+        self.transaction != Transaction::None
+    }
+
+    /// The statements with which an attempt begins.
+    pub fn next_attempt(&mut self) -> &'static [&'static str] {
+        match std::mem::replace(&mut self.transaction, Transaction::Open) {
+            Transaction::None => &BEGIN,
+            Transaction::Open => &["RELEASE attempt", "SAVEPOINT attempt"],
+            Transaction::Refused => &["ROLLBACK TO attempt"],
         }
+    }
+
+    pub async fn roll_back(&mut self) -> Result<(), Error> {
+        self.transaction = Transaction::None;
+        self.target.batch_execute("ROLLBACK").await.context("could not roll back at the target")
     }
 }

@@ -1,14 +1,11 @@
 //! `datasync.checkpoint`, the one table that the sink creates.
 
-use datasync_connect::Parameter;
+use datasync_connect::Value;
 use datasync_sink::{Checkpoint, Error, Next};
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{PgLsn, Type};
+use tokio_postgres::types::{PgLsn, ToSql, Type};
 
 use crate::backend::Backend;
-use crate::error::{Context, during, failed};
-
-pub const COMMITTING: &str = "could not commit at the target";
+use crate::error::{Context, failed};
 
 const SURVEY: &str = "
     SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()),
@@ -51,37 +48,6 @@ pub fn fenced() -> Error {
     Error::new(Next::Retry, "another sidecar has claimed the target with a later epoch, or its checkpoint was restored")
 }
 
-pub fn not_advanced(error: &datasync_connect::Error) -> Error {
-    if error.code() == Some(&SqlState::DIVISION_BY_ZERO) { fenced() } else { during(COMMITTING, error) }
-}
-
-/// The statement that moves the checkpoint.
-pub struct Advance {
-    claim: (String, i64),
-    from: PgLsn,
-    lsn: PgLsn,
-    to: Checkpoint,
-    durably: bool,
-}
-
-impl Advance {
-    pub fn new(backend: &Backend, to: Checkpoint, durably: bool) -> Self {
-        Self { claim: backend.claim.clone(), from: backend.stored.into(), lsn: to.lsn.into(), to, durably }
-    }
-
-    pub fn parameters(&self) -> [Parameter<'_>; 7] {
-        [
-            (&self.claim.0, Type::TEXT),
-            (&self.claim.1, Type::INT8),
-            (&self.lsn, Type::PG_LSN),
-            (&self.to.ordinal, Type::INT8),
-            (&self.to.plan, Type::INT8),
-            (&self.from, Type::PG_LSN),
-            (&self.durably, Type::BOOL),
-        ]
-    }
-}
-
 impl Backend {
     pub(crate) async fn claim_checkpoint(&mut self) -> Result<Checkpoint, Error> {
         let (sync, epoch) = &self.claim;
@@ -100,7 +66,7 @@ impl Backend {
                 "could not create table datasync.checkpoint at the target, for which the sink's role needs CREATE";
             self.target.batch_execute(&create).await.context(doing)?;
         }
-        let claim: [Parameter; 2] = [(sync, Type::TEXT), (epoch, Type::INT8)];
+        let claim: [(&(dyn ToSql + Sync), Type); 2] = [(sync, Type::TEXT), (epoch, Type::INT8)];
         self.target.query_typed(EVICT, &claim).await.context("could not end an earlier sidecar's session")?;
         let claimed = self.target.query_typed_opt(CLAIM, &claim).await;
         let row = claimed.context("could not claim the target's checkpoint")?.ok_or_else(fenced)?;
@@ -108,16 +74,16 @@ impl Backend {
         Ok(Checkpoint { lsn: self.stored, ordinal: row.get(1), plan: row.get(2) })
     }
 
-    /// Advances the checkpoint in the open transaction, and commits that.
-    pub(crate) async fn end_transaction(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
-        let advance = Advance::new(self, checkpoint, durably);
-        let parameters = advance.parameters();
-        let (advanced, committed) = futures_util::join!(
-            self.prepared.query(&self.target, ADVANCE, &parameters),
-            self.target.batch_execute("COMMIT")
-        );
-        (self.stored, self.in_transaction) = (checkpoint.lsn, false);
-        advanced.map_err(|error| not_advanced(&error.into()))?;
-        committed.context(COMMITTING)
+    /// The parameters of [`ADVANCE`].
+    pub(crate) fn advance(&self, to: Checkpoint, durably: bool) -> [Value; 7] {
+        [
+            Value::new(Type::TEXT, &self.claim.0),
+            Value::new(Type::INT8, self.claim.1.to_be_bytes()),
+            Value::new(Type::PG_LSN, to.lsn.to_be_bytes()),
+            Value::new(Type::INT8, to.ordinal.to_be_bytes()),
+            Value::new(Type::INT8, to.plan.to_be_bytes()),
+            Value::new(Type::PG_LSN, self.stored.to_be_bytes()),
+            Value::new(Type::BOOL, [u8::from(durably)]),
+        ]
     }
 }

@@ -8,12 +8,8 @@ use futures_util::TryStreamExt;
 
 use crate::arrays;
 use crate::backend::Backend;
-use crate::error::Context;
+use crate::error::{Context, reading};
 use crate::sql::{Input, Table};
-
-fn reading(layout: &Layout) -> String {
-    format!("could not read target table {}", layout.table.name)
-}
 
 impl Backend {
     pub(crate) async fn compare_rows(&self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
@@ -32,8 +28,8 @@ impl Backend {
             table.same_key("u", false),
         );
         let arrays = arrays::columns(rows.iter(), table.encodings(layout.places()));
-        let parameters: Vec<_> = arrays.iter().map(arrays::Array::parameter).collect();
-        let found = self.target.query_typed(&query, &parameters).await.context(reading(layout))?;
+        let parameters: Vec<_> = arrays.iter().map(|array| (array as _, array.ty.clone())).collect();
+        let found = self.target.query_typed(&query, &parameters).await.context(reading(&layout.table.name))?;
         let difference = |row: &tokio_postgres::Row| Difference {
             row: row.get::<_, i32>(0) as usize - 1,
             places: row.get::<_, Option<Vec<i32>>>(1).map(|places| places.into_iter().map(|it| it as usize).collect()),
@@ -57,7 +53,7 @@ impl Backend {
             list(bounds.iter().flatten().map(|bound| format!("({bound})")).chain(["true".into()]), " AND "),
             range.limit
         );
-        let doing = reading(layout);
+        let doing = reading(&layout.table.name);
         let mut lines = pin!(self.target.copy_out(&copy).await.context(&doing)?);
         while let Some(line) = lines.try_next().await.context(&doing)? {
             visit(&line);
@@ -83,7 +79,7 @@ impl Backend {
             texts(&|place| format!("t.{}", ident(&load.layout.target(place).name))),
             table.only,
         );
-        let doing = reading(load.layout);
+        let doing = reading(&load.layout.table.name);
         self.target.batch_execute("BEGIN").await.context(&doing)?;
         let found = async {
             self.stage(&table, load, &doing).await?;

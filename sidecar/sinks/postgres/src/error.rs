@@ -2,8 +2,17 @@
 
 use std::fmt::Display;
 
+use datasync_schema::Name;
 use datasync_sink::{Error, Next};
 use tokio_postgres::error::SqlState;
+
+pub fn reading(table: &Name) -> String {
+    format!("could not read target table {table}")
+}
+
+pub fn writing(table: &Name) -> String {
+    format!("could not write to target table {table}")
+}
 
 pub fn failed(message: String) -> Error {
     Error::new(Next::Fail, message)

@@ -4,23 +4,21 @@
 use std::sync::Arc;
 
 use datasync_schema::{Name, TargetTable, list};
-use datasync_sink::{Error, Next};
+use datasync_sink::{Changes, Error, Next};
 use foldhash::HashMap;
-use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
 use crate::backend::Backend;
-use crate::error::{Context, failed};
+use crate::error::{Context, failed, writing};
 
 const TRIGGERS: &str = "
     SELECT FROM pg_trigger
     WHERE tgenabled = 'O' AND tgrelid IN (SELECT $1::regclass UNION SELECT relid FROM pg_partition_tree($1::regclass)) LIMIT 1";
 
 pub struct Guard {
-    table: Arc<TargetTable>,
-    /// The name under which it is prepared, for a pipeline.
+    pub table: Arc<TargetTable>,
+    /// The name under which it is prepared.
     pub name: String,
-    pub statement: Statement,
 }
 
 #[derive(Default)]
@@ -34,7 +32,7 @@ impl Backend {
         if let Some(guard) = self.guards.by_table.get(&table.name).filter(|known| Arc::ptr_eq(&known.table, table)) {
             return Ok(guard.clone());
         }
-        let (quoted, doing) = (table.name.to_string(), format!("could not write to target table {}", table.name));
+        let (quoted, doing) = (table.name.to_string(), writing(&table.name));
         self.guards.made += 1;
         let name = format!("guard{}", self.guards.made);
         let former = self.guards.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
@@ -59,9 +57,17 @@ impl Backend {
                  Run this at the target: {remedy}"
             )));
         }
-        let guard = Arc::new(Guard { table: table.clone(), name, statement });
+        let guard = Arc::new(Guard { table: table.clone(), name });
         self.guards.by_table.insert(table.name.clone(), guard.clone());
         Ok(guard)
+    }
+
+    pub(crate) async fn guards_of(&mut self, batch: &[Changes]) -> Result<Vec<Arc<Guard>>, Error> {
+        let mut guards = Vec::new();
+        for changes in batch {
+            guards.push(self.guard(&changes.layout.table).await?);
+        }
+        Ok(guards)
     }
 
     pub(crate) async fn drop_guards(&mut self) -> Result<(), Error> {

@@ -8,16 +8,16 @@ mod arrays;
 mod backend;
 mod binary;
 mod bookkeeping;
+mod commit;
 mod compare;
 mod error;
-mod express;
 mod guard;
-mod huge;
 mod load;
 mod prepared;
 mod queue;
 mod replica;
 mod schema;
+mod script;
 mod sets;
 mod sql;
 mod write;
@@ -36,7 +36,7 @@ use crate::sets::Batch;
 
 /// A batch of this many bytes is written while the caller gathers the next.
 const LARGE: usize = 256 << 10;
-/// A target that is further away than this gets batches of twice the size, as each costs a few round trips.
+/// A target that is further away than this gets batches of twice the size, as each costs two round trips.
 const FAR: Duration = Duration::from_millis(5);
 
 pub struct PostgresSink {
@@ -137,8 +137,7 @@ impl Sink for PostgresSink {
         let mut backend = self.backend().await?;
         let result = backend.load_rows(&load).await;
         if result.is_err() {
-            backend.in_transaction = false;
-            backend.target.batch_execute("ROLLBACK").await.context("could not roll back at the target")?;
+            backend.roll_back().await?;
         }
         result
     }

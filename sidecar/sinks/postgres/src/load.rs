@@ -4,12 +4,14 @@ use bytes::Bytes;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::{Form, Type, ident, list};
 use datasync_sink::{Error, Layout, Load, Next};
+use futures_util::SinkExt;
+use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
-use crate::error::Context;
+use crate::error::{Context, writing};
+use crate::sets::COPY_BLOCK;
 use crate::sql::{Input, Pairing, Table};
-use crate::write::copy_in;
 
 /// Built-in types whose binary form is the same on every server, by their names.
 const PORTABLE: [&str; 22] = [
@@ -53,11 +55,10 @@ pub fn agrees_in_binary(layout: &Layout, target_version: u32) -> bool {
 impl Backend {
     pub(crate) async fn load_rows(&mut self, load: &Load<'_>) -> Result<u64, Error> {
         let table = Table::new(load.layout);
-        let doing = format!("could not write to target table {}", load.layout.table.name);
-        let guard = self.guard(&load.layout.table).await?;
-        let begin = self.next_attempt();
-        futures_util::try_join!(self.target.batch_execute(&begin), self.target.execute(&guard.statement, &[]))
-            .context(&doing)?;
+        let doing = writing(&load.layout.table.name);
+        let guard = format!("EXECUTE {}", self.guard(&load.layout.table).await?.name);
+        let begin = self.next_attempt().join("; ");
+        self.target.batch_execute(&format!("{begin}; {guard}")).await.context(&doing)?;
 
         let keyless = load.layout.key.is_empty();
         let is_empty = keyless && load.inserts && !self.probe(&load.layout.table.name).await?;
@@ -69,11 +70,7 @@ impl Backend {
                 Err(error)
                     if matches!(error.code(), Some(&SqlState::UNIQUE_VIOLATION | &SqlState::EXCLUSION_VIOLATION)) =>
                 {
-                    futures_util::try_join!(
-                        self.target.batch_execute("ROLLBACK TO attempt"),
-                        self.target.execute(&guard.statement, &[])
-                    )
-                    .context(&doing)?;
+                    self.target.batch_execute(&format!("ROLLBACK TO attempt; {guard}")).await.context(&doing)?;
                 }
                 copied => return copied.context(&doing),
             }
@@ -113,6 +110,22 @@ impl Backend {
         unreadable
             .map_or(Ok(copied), |error| Err(Error::new(Next::Retry, format!("could not read the spool: {error}"))))
     }
+}
+
+/// It streams, where a pipeline would hold all the rows in memory.
+async fn copy_in(
+    client: &Client,
+    sql: &str,
+    blocks: impl Iterator<Item = Bytes>,
+) -> Result<u64, tokio_postgres::Error> {
+    let mut sink = std::pin::pin!(client.copy_in(sql).await?);
+    for mut block in blocks {
+        // The connection copies each piece, and keeps the buffer that it needed for the largest.
+        while !block.is_empty() {
+            sink.feed(block.split_to(block.len().min(2 * COPY_BLOCK))).await?;
+        }
+    }
+    sink.finish().await
 }
 
 fn counted(statement: &str) -> String {

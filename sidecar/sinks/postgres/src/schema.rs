@@ -81,12 +81,12 @@ impl Backend {
             SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE (nspname, relname) = ($1, $2) AND (relkind = 'p' OR pg_relation_size(c.oid) > 0)";
         let row = match self.target.query_typed_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await {
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !self.in_transaction => {
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !self.in_transaction() => {
                 self.target.query_typed_opt(SIZE, &[(&table.schema, Type::NAME), (&table.name, Type::NAME)]).await
             }
             row => row,
         };
-        Ok(row.context(format_args!("could not read target table {table}"))?.is_some())
+        Ok(row.context(error::reading(table))?.is_some())
     }
 
     /// Runs all of `alters` or none, in one transaction with a mark that says that the plan's are done.

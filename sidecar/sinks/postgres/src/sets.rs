@@ -3,22 +3,20 @@
 //! They are cut down to their net effect on each row, and written as sets: deletes, changes of key, updates, inserts.
 
 use bytes::Bytes;
-use datasync_connect::Parameter;
+use datasync_connect::Value;
 use datasync_schema::Row;
 use datasync_schema::copy::{self, BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_sink::{Changes, Effect, Layout, Op, net};
 
-use crate::arrays::{self, Array};
+use crate::arrays;
 use crate::binary::{self, Encoding};
 use crate::sql::{Input, Table};
 
 /// A statement for this many rows takes longer to plan, or to wait for, than to run.
 pub const FEW: usize = 16;
-/// Inserts repay the round trips of a `COPY` from this many rows or bytes on.
+/// Inserts repay the start of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
 const COPY_FROM_BYTES: usize = 1 << 20;
-/// A statement with more bytes than any whole batch has a huge value, of which there must be few copies.
-const HUGE: usize = 16 << 20;
 pub const COPY_BLOCK: usize = 128 * 1024;
 
 /// The changes of several tables, with the statements for each.
@@ -38,11 +36,7 @@ impl Batch {
 
     /// Whether all its statements can be sent at once, with none left to follow from what the target says.
     pub fn needs_no_answer(&self) -> bool {
-        let is_blind = |sets: &Sets| {
-            sets.statements.iter().all(|statement| statement.images.is_empty())
-                && sets.inserts.iter().all(|insert| matches!(insert, Insert::Plain(_)))
-        };
-        self.sets.iter().all(is_blind)
+        self.sets.iter().flat_map(|sets| &sets.statements).all(|statement| statement.images.is_empty())
     }
 }
 
@@ -56,7 +50,7 @@ pub struct Sets {
 
 pub struct Statement {
     pub sql: String,
-    pub arrays: Vec<Array>,
+    pub values: Vec<Value>,
     pub rows: usize,
     /// The new rows of an update that doesn't insert those that it misses. Unless it finds them all, it gives the
     /// places of those that it does.
@@ -64,21 +58,12 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// The bytes of its values.
-    pub fn size(&self) -> usize {
-        self.arrays.iter().map(Array::size).sum()
-    }
-
     /// The images of the rows that weren't found, from the statement's answer.
     pub fn unmatched(&self, found: Option<Vec<i32>>) -> Vec<&Row> {
         let Some(found) = found else { return Vec::new() };
         let mut unmatched: Vec<_> = self.images.iter().map(Some).collect();
         found.into_iter().for_each(|place| unmatched[place as usize - 1] = None);
         unmatched.into_iter().flatten().collect()
-    }
-
-    pub fn parameters(&self) -> Vec<Parameter<'_>> {
-        self.arrays.iter().map(Array::parameter).collect()
     }
 }
 
@@ -88,19 +73,6 @@ pub enum Insert {
 }
 
 impl Sets {
-    pub fn is_huge(&self) -> bool {
-        self.plain().any(|statement| statement.size() > HUGE)
-    }
-
-    /// All but the copies, in their order.
-    pub fn plain(&self) -> impl Iterator<Item = &Statement> {
-        let inserts = self.inserts.iter().filter_map(|insert| match insert {
-            Insert::Plain(statement) => Some(statement),
-            Insert::Copy(..) => None,
-        });
-        self.statements.iter().chain(inserts)
-    }
-
     /// If `careful`, they look for a row that already has a new key, instead of leaving that to a unique index.
     pub fn of(layout: &Layout, ops: &[Op], careful: bool) -> Self {
         let table = Table::new(layout);
@@ -151,7 +123,7 @@ fn statement(table: &Table, sql: String, effects: &[&Effect], input: Input) -> S
         arrays.extend(arrays::columns(effects.iter().filter_map(|effect| effect.origin.as_ref()), encodings));
     }
     arrays.extend(input.masks.then(|| arrays::masks(images(effects))));
-    Statement { sql, arrays, rows: effects.len(), images: Vec::new() }
+    Statement { sql, values: arrays, rows: effects.len(), images: Vec::new() }
 }
 
 fn delete(table: &Table, effects: &[&Effect]) -> Statement {
@@ -203,10 +175,10 @@ pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
         inserts.push(Insert::Copy(sql, blocks(rows, copy::put_text).collect()));
     } else if !rows.is_empty() {
         let from = format!("({}) u", table.unnest(Input { values: true, ..Input::default() }, rows.len()));
-        let arrays = arrays::columns(rows.iter().copied(), table.encodings(layout.places()));
+        let values = arrays::columns(rows.iter().copied(), table.encodings(layout.places()));
         inserts.push(Insert::Plain(Statement {
             sql: table.insert(&from),
-            arrays,
+            values,
             rows: rows.len(),
             images: Vec::new(),
         }));

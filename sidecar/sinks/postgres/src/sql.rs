@@ -8,6 +8,7 @@ use datasync_schema::dialect::postgres::way_through;
 use datasync_schema::{Identity, Keyset, ident, list};
 use datasync_sink::Layout;
 
+use crate::arrays;
 use crate::binary::Encoding;
 
 /// Which groups of columns `u` has. They are bound in this order.
@@ -101,7 +102,7 @@ impl<'a> Table<'a> {
         let names = (0..width).filter(|_| input.values).map(|n| format!("c{n}"));
         let names = names.chain((0..origins).filter(|_| input.origins).map(|n| format!("o{n}")));
         let names = names.chain(input.masks.then(|| "mask".into()));
-        if count == 1 {
+        if arrays::is_lone(count) {
             let values = names.enumerate().map(|(n, name)| format!(", ${} AS {name}", n + 1));
             return format!("SELECT 1 AS place{}", list(values, ""));
         }

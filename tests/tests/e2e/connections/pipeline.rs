@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datasync_connect::{Connection, Environment, Parameter, Pipeline, connect_in};
+use datasync_connect::{Connection, Environment, Pipeline, Value, connect_in};
 use datasync_conninfo::Conninfo;
 use datasync_tests::{Cluster, Database};
 use postgres::types::Type;
@@ -21,15 +21,13 @@ fn notes() -> (Database, Connection) {
     (database, connection)
 }
 
-fn add(pipeline: &mut Pipeline, sql: &str, parameters: &[Parameter]) {
-    pipeline.prepare("step", sql, parameters).unwrap();
-    pipeline.execute("step", parameters).unwrap();
-}
-
 fn adding(rows: &[(i32, Option<&str>)]) -> Pipeline {
     let mut pipeline = Pipeline::default();
     for (id, body) in rows {
-        add(&mut pipeline, ADD, &[(id, Type::INT4), (body, Type::TEXT)]);
+        let body = Value { ty: Type::TEXT, bytes: body.map(|body| body.to_owned().into()) };
+        let values = [Value::new(Type::INT4, id.to_be_bytes()), body];
+        pipeline.prepare("add", ADD, &values);
+        pipeline.execute("add", &values);
     }
     pipeline
 }
@@ -38,9 +36,9 @@ fn adding(rows: &[(i32, Option<&str>)]) -> Pipeline {
 fn all_of_it_commits_or_none_and_a_failure_says_where() {
     let (database, mut connection) = notes();
     run(connection.run(adding(&[(1, Some("it's")), (2, None)]))).unwrap();
-    for (rows, done) in [([(3, None), (1, None), (4, None)], 1), ([(3, Some("it's")), (4, None), (5, None)], 3)] {
+    for (rows, step) in [([(3, None), (1, None), (4, None)], 1), ([(3, Some("it's")), (4, None), (5, None)], 3)] {
         let failure = run(connection.run(adding(&rows))).unwrap_err();
-        assert_eq!((failure.done, failure.error.code().unwrap().code()), (done, "23505"), "{failure:?}");
+        assert_eq!((failure.step, failure.error.code().unwrap().code()), (step, "23505"), "{failure:?}");
     }
     run(connection.run(adding(&[(6, Some(""))]))).unwrap();
     assert_eq!(database.lines("SELECT * FROM note ORDER BY id"), ["1|it's", "2|NULL", "6|"]);
@@ -69,8 +67,10 @@ fn it_takes_turns_with_the_client_whatever_that_has_left_under_way() {
 fn a_server_that_talks_while_there_is_more_to_send_is_heard() {
     let (database, mut connection) = notes();
     let mut pipeline = Pipeline::default();
-    add(&mut pipeline, "DO $$ BEGIN FOR n IN 1..2000 LOOP RAISE NOTICE '%', repeat('x', 2000); END LOOP; END $$", &[]);
-    add(&mut pipeline, "INSERT INTO public.note VALUES (length($1))", &[(&"x".repeat(4_000_000), Type::TEXT)]);
+    pipeline
+        .execute_once("DO $$ BEGIN FOR n IN 1..2000 LOOP RAISE NOTICE '%', repeat('x', 2000); END LOOP; END $$", &[]);
+    pipeline
+        .execute_once("INSERT INTO public.note VALUES (length($1))", &[Value::new(Type::TEXT, "x".repeat(4_000_000))]);
     run(connection.run(pipeline)).unwrap();
     assert_eq!(database.value("SELECT id FROM note"), "4000000");
 }
@@ -79,7 +79,7 @@ fn a_server_that_talks_while_there_is_more_to_send_is_heard() {
 fn a_server_that_has_hung_up_has_its_last_words_passed_on() {
     let (database, mut connection) = notes();
     let mut pipeline = adding(&[(1, None)]);
-    add(&mut pipeline, "SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(600)", &[]);
+    pipeline.execute_once("SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(600)", &[]);
     let failure = run(connection.run(pipeline)).unwrap_err();
     assert_eq!(failure.error.code().unwrap().code(), "57P01", "{failure:?}");
     assert!(run(connection.run(adding(&[(2, None)]))).is_err() && run(connection.batch_execute("SELECT")).is_err());
@@ -91,7 +91,7 @@ fn giving_up_on_one_closes_the_connection() {
     let (database, mut connection) = notes();
     run(connection.run(adding(&[(1, None)]))).unwrap();
     let mut pipeline = adding(&[(2, None)]);
-    add(&mut pipeline, "SELECT pg_sleep(600)", &[]);
+    pipeline.execute_once("SELECT pg_sleep(600)", &[]);
     run(async { timeout(Duration::from_millis(50), connection.run(pipeline)).await }).unwrap_err();
     database.until("SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'datasync'");
     assert!(run(connection.batch_execute("SELECT")).is_err());
@@ -102,12 +102,46 @@ fn giving_up_on_one_closes_the_connection() {
 fn one_may_be_part_of_the_clients_transaction_but_never_by_mistake() {
     let (database, mut connection) = notes();
     run(connection.batch_execute("BEGIN")).unwrap();
-    for (sql, value) in [("INSERT INTO public.note VALUES (7) RETURNING id", Some(7)), ("SELECT 1 WHERE false", None)] {
-        let mut pipeline = Pipeline::within_transaction(0);
-        add(&mut pipeline, sql, &[]);
-        assert_eq!(run(connection.run(pipeline)).unwrap().value(&Type::INT4).unwrap(), value);
+    let mut pipeline = Pipeline::staying_open();
+    for sql in ["INSERT INTO public.note VALUES (7) RETURNING id", "SELECT 1 WHERE false", "SELECT 9"] {
+        pipeline.execute_once(sql, &[]);
     }
+    let answers = run(connection.run(pipeline)).unwrap();
+    assert_eq!([0, 1, 2].map(|step| answers.value(step, &Type::INT4).unwrap()), [Some(7), None, Some(9)]);
     let failure = run(connection.run(adding(&[(8, None)]))).unwrap_err();
     assert!(failure.error.to_string().contains("another transaction"), "{failure:?}");
     assert_eq!(database.count("note"), 0);
+}
+
+#[test]
+fn a_copy_is_a_step_like_any_other_wherever_it_fails() {
+    let (database, mut connection) = notes();
+    let many: String = (10..100_000).map(|id| format!("{id}\t{id}\n")).collect();
+    let copying = |first: i32, table: &str, head: &'static str, tail: &'static str| {
+        let mut pipeline = adding(&[(1, None), (first, None)]);
+        pipeline.copy_in(&format!("COPY public.{table} FROM STDIN"), &[head.into(), many.clone().into(), tail.into()]);
+        pipeline.execute_once("DELETE FROM public.note WHERE id = 10", &[]);
+        pipeline
+    };
+    for (pipeline, step, code) in [
+        (copying(1, "note", "", ""), 1, "23505"),
+        (copying(2, "absent", "", ""), 2, "42P01"),
+        (copying(2, "note", "x\ty\n", ""), 2, "22P02"),
+        (copying(2, "note", "", "1\ty\n"), 2, "23505"),
+    ] {
+        let failure = run(connection.run(pipeline)).unwrap_err();
+        assert_eq!((failure.step, failure.error.code().unwrap().code()), (step, code), "{failure:?}");
+    }
+    run(connection.run(copying(2, "note", "3\ta\n", "4\tb\n"))).unwrap();
+    assert_eq!(database.lines("SELECT count(*), min(id) FILTER (WHERE id > 4) FROM note"), ["99993|11"]);
+}
+
+#[test]
+fn a_step_that_the_protocol_cannot_carry_keeps_all_from_being_sent() {
+    let (database, mut connection) = notes();
+    let mut pipeline = adding(&[(1, None)]);
+    pipeline.execute_once("SELECT", &vec![Value::new(Type::TEXT, ""); 70_000]);
+    assert_eq!(run(connection.run(pipeline)).unwrap_err().step, 1);
+    run(connection.run(adding(&[(2, None)]))).unwrap();
+    assert_eq!(database.lines("SELECT id FROM note"), ["2"]);
 }

@@ -152,8 +152,7 @@ fn a_pipeline_shares_the_encrypted_stream_with_the_client() {
     let mut connection = run(connect_in(&Client::asking("").environment(), &conninfo, &[])).unwrap();
     for size in [1, 100_000, 2] {
         let mut pipeline = Pipeline::default();
-        pipeline.prepare("", &format!("SELECT set_config('my.text', '{}', false)", "x".repeat(size)), &[]).unwrap();
-        pipeline.execute("", &[]).unwrap();
+        pipeline.execute_once(&format!("SELECT set_config('my.text', '{}', false)", "x".repeat(size)), &[]);
         run(connection.run(pipeline)).unwrap();
         let row = run(connection.query_one("SELECT current_setting('my.text')", &[])).unwrap();
         assert_eq!(row.get::<_, &str>(0).len(), size);

@@ -1,0 +1,120 @@
+//! The statements of one round trip to the target, with what each is for, so that an error can name its cause.
+
+use datasync_connect::{Answers, Failure, Pipeline};
+use datasync_schema::Name;
+use datasync_sink::{Checkpoint, Error};
+use tokio_postgres::error::SqlState;
+
+use crate::backend::{Backend, Transaction};
+use crate::bookkeeping::{self, ADVANCE};
+use crate::error::{during, writing};
+use crate::guard::Guard;
+use crate::sets::{FEW, Insert, Sets, Statement};
+
+const COMMITTING: &str = "could not commit at the target";
+
+enum Step<'a> {
+    Begin,
+    Write(&'a Name),
+    Advance,
+}
+
+pub struct Script<'a> {
+    backend: &'a mut Backend,
+    pipeline: Pipeline,
+    steps: Vec<Step<'a>>,
+}
+
+pub enum Setback {
+    /// The rows' values caused it, so writing them in another way may help.
+    Objection(Error),
+    Other(Error),
+}
+
+impl From<Setback> for Error {
+    fn from(setback: Setback) -> Self {
+        let (Setback::Objection(error) | Setback::Other(error)) = setback;
+        error
+    }
+}
+
+impl<'a> Script<'a> {
+    /// One that begins an attempt.
+    pub fn attempt(backend: &'a mut Backend) -> Self {
+        let begin = backend.next_attempt();
+        let mut script = Self::sequel(backend);
+        for sql in begin {
+            script.pipeline.execute_once(sql, &[]);
+            script.steps.push(Step::Begin);
+        }
+        script
+    }
+
+    /// One that goes on with the attempt.
+    pub fn sequel(backend: &'a mut Backend) -> Self {
+        Self { backend, pipeline: Pipeline::staying_open(), steps: Vec::new() }
+    }
+
+    /// One that commits, with any open transaction. The checkpoint comes first, as it makes the transaction's settings.
+    pub fn commit(backend: &'a mut Backend, checkpoint: Checkpoint, durably: bool) -> Self {
+        let (mut pipeline, values) = (Pipeline::default(), backend.advance(checkpoint, durably));
+        backend.prepared.execute(&mut pipeline, ADVANCE, &values);
+        Self { backend, pipeline, steps: vec![Step::Advance] }
+    }
+
+    /// Adds a table's sets, and gives the step of the first.
+    pub fn write(&mut self, guard: &'a Guard, sets: &Sets) -> usize {
+        let table = &guard.table.name;
+        self.pipeline.execute(&guard.name, &[]);
+        self.steps.push(Step::Write(table));
+        let first = self.steps.len();
+        sets.statements.iter().for_each(|statement| self.execute(table, statement));
+        self.insert(table, &sets.inserts);
+        first
+    }
+
+    pub fn insert(&mut self, table: &'a Name, inserts: &[Insert]) {
+        for insert in inserts {
+            match insert {
+                Insert::Plain(statement) => self.execute(table, statement),
+                Insert::Copy(sql, blocks) => {
+                    self.pipeline.copy_in(sql, blocks);
+                    self.steps.push(Step::Write(table));
+                }
+            }
+        }
+    }
+
+    fn execute(&mut self, table: &'a Name, Statement { sql, values, rows, .. }: &Statement) {
+        match *rows <= FEW {
+            true => self.backend.prepared.execute(&mut self.pipeline, sql, values),
+            false => self.pipeline.execute_once(sql, values),
+        }
+        self.steps.push(Step::Write(table));
+    }
+
+    pub async fn run(self) -> Result<Answers, Setback> {
+        let Self { backend, mut pipeline, steps } = self;
+        if matches!(steps.first(), Some(Step::Advance)) && backend.in_transaction() {
+            pipeline.execute_once("COMMIT", &[]);
+        }
+        let Failure { step, error } = match backend.target.run(pipeline).await {
+            Ok(answers) => return Ok(answers),
+            Err(failure) => failure,
+        };
+        backend.prepared.forget();
+        if backend.in_transaction() {
+            backend.transaction = Transaction::Refused;
+        }
+        let code = error.code().map_or("", SqlState::code);
+        Err(match steps.get(step) {
+            Some(Step::Write(table)) if code.starts_with("22") || code.starts_with("23") => {
+                Setback::Objection(during(writing(table), &error))
+            }
+            Some(Step::Write(table)) => Setback::Other(during(writing(table), &error)),
+            Some(Step::Begin) => Setback::Other(during("could not begin at the target", &error)),
+            Some(Step::Advance) if code == SqlState::DIVISION_BY_ZERO.code() => Setback::Other(bookkeeping::fenced()),
+            Some(Step::Advance) | None => Setback::Other(during(COMMITTING, &error)),
+        })
+    }
+}
