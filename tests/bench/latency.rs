@@ -1,67 +1,80 @@
 //! How long a row, a pause and a decision take to arrive.
 
-use std::collections::HashMap;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use datasync_tests::Database;
+use datasync_tests::Session;
 
 use crate::payments::{cross_finish_line, pair};
 use crate::replicator::copied;
-use crate::{median, medians, patient, time, until};
+use crate::{median, patient, time, until};
 
 /// A thousand a second, from enough writers that none waits for its last commit.
-const TRANSACTIONS: u32 = 8000;
-const WRITERS: u32 = 4;
+const WRITERS: usize = 4;
+/// The contenders take turns of this many transactions, so that a spell in which the machine is slow falls on both.
+const TURN: usize = 1000;
+const TURNS: usize = 8;
 const LOOK_EVERY: Duration = Duration::from_micros(200);
 
 pub fn report(rounds: u16) {
-    let mut middles = [Vec::new(), Vec::new()];
-    let tails = medians(rounds, |contender| {
-        let (source, target) = pair(0);
-        let _replicator = copied(contender, &source, &target);
-        cross_finish_line(&source, 1);
-        until(&target, "SELECT count(*) = 1 FROM finish_line");
-        let delays = delays(&source, &target);
-        middles[contender].push(delays[delays.len() / 2]);
-        delays[delays.len() * 99 / 100]
-    });
-    println!("Milliseconds from commit to visible at 1,000 transactions a second, median of {rounds}");
-    println!("{:20} {:>10} {:>10} {:>7}", "", "datasync", "built-in", "ratio");
-    for (name, times) in [("median", middles.map(median)), ("99th percentile", tails)] {
-        let [ours, theirs] = times.map(|time| time.as_secs_f64() * 1e3);
-        println!("{name:20} {ours:10.2} {theirs:10.2} {:6.2}x", ours / theirs);
+    let rounds: Vec<_> = (0..rounds).map(|_| round()).collect();
+    println!("Milliseconds from commit to visible at 1,000 transactions a second, median of {}", rounds.len());
+    println!("{:20} {:>10} {:>10} {:>7}  in each round", "", "datasync", "built-in", "ratio");
+    for (name, percent) in [("median", 50), ("99th percentile", 99)] {
+        let times: Vec<_> =
+            rounds.iter().map(|round| round.each_ref().map(|delays| delays[delays.len() * percent / 100])).collect();
+        let [ours, theirs] = [0, 1].map(|who| median(times.iter().map(|both| both[who]).collect()).as_secs_f64() * 1e3);
+        let each: Vec<_> =
+            times.iter().map(|[ours, theirs]| format!("{:.2}", ours.div_duration_f64(*theirs))).collect();
+        println!("{name:20} {ours:10.2} {theirs:10.2} {:6.2}x  {}", ours / theirs, each.join(" "));
     }
     println!();
 }
 
-/// For each transaction, the time from its commit's return until a reader at the target has it. They are sorted.
-fn delays(source: &Database, target: &Database) -> Vec<Duration> {
-    let (began, mut reader) = (Instant::now() + Duration::from_millis(200), target.connect());
-    let write = |first: u32| {
-        let mut session = source.connect();
-        let commit = |id: u32| {
-            sleep((began + Duration::from_millis(id.into())).saturating_duration_since(Instant::now()));
-            session.run(&format!("CALL add_payments({id}, {id})"));
-            (id, Instant::now())
+/// Each contender's delays, sorted.
+fn round() -> [Vec<Duration>; 2] {
+    let pairs = [pair(0), pair(0)];
+    let _replicators = [0, 1].map(|contender| copied(contender, &pairs[contender].0, &pairs[contender].1));
+    let mut sessions = pairs.each_ref().map(|(source, target)| {
+        cross_finish_line(source, 1);
+        until(target, "SELECT count(*) = 1 FROM finish_line");
+        let mut reader = target.connect();
+        reader.run("SET enable_seqscan = off; PREPARE look (bigint) AS SELECT id FROM payment WHERE id >= $1");
+        ([(); WRITERS].map(|()| source.connect()), reader)
+    });
+    let mut delays = [Vec::new(), Vec::new()];
+    for turn in 0..TURNS {
+        for ((writers, reader), delays) in sessions.iter_mut().zip(&mut delays) {
+            delays.extend(take_turn(writers, reader, turn * TURN));
+        }
+    }
+    delays.iter_mut().for_each(|delays| delays.sort());
+    delays
+}
+
+/// For each transaction, the time from its commit's return until a reader at the target has it. Ids count from `first`.
+fn take_turn(writers: &mut [Session], reader: &mut Session, first: usize) -> Vec<Duration> {
+    let began = Instant::now() + Duration::from_millis(10);
+    let write = |writer: usize, session: &mut Session| {
+        let commit = |n: usize| {
+            sleep((began + Duration::from_millis(n as u64)).saturating_duration_since(Instant::now()));
+            session.run(&format!("CALL add_payments({id}, {id})", id = first + n));
+            (n, Instant::now())
         };
-        (first..TRANSACTIONS).step_by(WRITERS as usize).map(commit).collect::<Vec<_>>()
+        (writer..TURN).step_by(WRITERS).map(commit).collect::<Vec<_>>()
     };
     scope(|scope| {
-        let writers: Vec<_> = (0..WRITERS).map(|first| scope.spawn(move || write(first))).collect();
-        let (mut seen, mut next) = (HashMap::new(), 0);
-        reader.run("SET enable_seqscan = off; PREPARE look (bigint) AS SELECT id FROM payment WHERE id >= $1");
-        while next < TRANSACTIONS {
+        let writers: Vec<_> = (0..).zip(writers).map(|(n, session)| scope.spawn(move || write(n, session))).collect();
+        let (mut seen, mut next) = (vec![None; TURN], 0);
+        while next < TURN {
             sleep(LOOK_EVERY);
-            for id in reader.lines(&format!("EXECUTE look ({next})")) {
-                seen.entry(id.parse::<u32>().expect("an id is a number")).or_insert_with(Instant::now);
+            for id in reader.lines(&format!("EXECUTE look ({})", first + next)) {
+                seen[id.parse::<usize>().expect("an id is a number") - first].get_or_insert_with(Instant::now);
             }
-            next = (next..).find(|id| !seen.contains_key(id)).expect("there is a last");
+            next += seen[next..].iter().take_while(|at| at.is_some()).count();
         }
         let commits = writers.into_iter().flat_map(|writer| writer.join().expect("a writer failed"));
-        let mut delays: Vec<_> = commits.map(|(id, at)| seen[&id].saturating_duration_since(at)).collect();
-        delays.sort();
-        delays
+        commits.map(|(n, at)| seen[n].expect("all were seen").saturating_duration_since(at)).collect()
     })
 }
 
