@@ -1,4 +1,4 @@
-//! Small commits at a PostgreSQL target, each of which is one pipeline of prepared statements.
+//! Writes and commits at a PostgreSQL target, which go in pipelines.
 
 use datasync_tests::{Load, Setup};
 
@@ -60,4 +60,33 @@ fn a_transaction_may_need_more_statements_than_stay_prepared() {
     }
     rig.converge();
     assert!(!rig.sidecar.log().contains("trying again"), "{}", rig.sidecar.log());
+}
+
+#[test]
+fn a_refusal_names_its_table_among_the_others_and_commits_none_of_them() {
+    let tables = ["early", "picky", "late"];
+    let each = |statement: &str| tables.map(|table| statement.replace('#', table)).join("; ");
+    let rig = Setup::new(&each("CREATE TABLE # (id int PRIMARY KEY, note text)")).start();
+    rig.target.run(
+        "CREATE SCHEMA own;
+         CREATE FUNCTION own.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no' USING ERRCODE = NEW.note; END $$;
+         CREATE TRIGGER refuse BEFORE INSERT ON picky FOR EACH ROW EXECUTE FUNCTION own.refuse();",
+    );
+    // With its commit or on its own, as plain values or a COPY, and with an error that halving might mend or one that it can't.
+    for (rows, code) in [(1, "23514"), (1, "P0001"), (300, "23514"), (300, "P0001"), (9000, "23514"), (9000, "P0001")] {
+        rig.target.run("ALTER TABLE picky ENABLE ALWAYS TRIGGER refuse");
+        let insert = each(&format!("INSERT INTO # SELECT n, '{code}' FROM generate_series(1, {rows}) n"));
+        rig.source.run(&format!("BEGIN; {insert}; COMMIT"));
+        rig.until("status", "state = 'failed'");
+        let detail = rig.status("detail");
+        assert!(detail.starts_with("could not write to target table public.picky: no"), "{detail}");
+        assert_eq!(tables.map(|table| rig.target.count(table)), [0; 3]);
+
+        rig.target.run("ALTER TABLE picky DISABLE TRIGGER refuse");
+        rig.start();
+        rig.sync();
+        assert_eq!(tables.map(|table| rig.target.count(table)), [rows; 3]);
+        rig.source.run(&each("DELETE FROM #"));
+        rig.sync();
+    }
 }
