@@ -5,21 +5,21 @@ use std::time::Duration;
 use crate::payments::database;
 use crate::replicator::{Datasync, Replicator};
 use crate::throughput::{Workload, measure};
-use crate::{patient, time};
+use crate::{medians, patient, time};
 
-pub fn report() {
+pub fn report(rounds: u16) {
     println!(
-        "Seconds for a first copy, and for ten times as much\n{:24} {:>7} {:>7} {:>7}",
+        "Seconds for a first copy, and for ten times as much, median of {rounds}\n{:24} {:>7} {:>7} {:>7}",
         "", "once", "tenfold", "ratio"
     );
-    compare("300,000 rows", |times| measure(&Workload::copy_of(300_000 * times), Datasync::new));
-    compare("500 tables", |times| copy(500 * times, 3, 10));
-    compare("100 columns", |times| copy(1, 100 * times, 30_000));
+    compare(rounds, "300,000 rows", |times| measure(&Workload::copy_of(300_000 * times), Datasync::new));
+    compare(rounds, "500 tables", |times| copy(500 * times, 3, 10));
+    compare(rounds, "100 columns", |times| copy(1, 100 * times, 30_000));
     println!("{:24} {:7.2}\n", "1,000 tables", copy(1000, 3, 10).as_secs_f64());
 }
 
-fn compare(name: &str, measure: impl Fn(u32) -> Duration) {
-    let [once, tenfold] = [1, 10].map(|times| measure(times).as_secs_f64());
+fn compare(rounds: u16, name: &str, measure: impl Fn(u32) -> Duration) {
+    let [once, tenfold] = medians(rounds, |size| measure([1, 10][size])).map(|time| time.as_secs_f64());
     println!("{name:24} {once:7.2} {tenfold:7.2} {:6.1}x", tenfold / once);
 }
 

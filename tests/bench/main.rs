@@ -74,7 +74,7 @@ fn main() {
             Part::Decisions => latency::report_decisions(),
             Part::Pgbench => pgbench::report(usual),
             Part::Memory => memory::report(),
-            Part::Growth => growth::report(),
+            Part::Growth => growth::report(usual),
             Part::Verify => checks::report_verify(usual),
             Part::DryRun => checks::report_dry_run(usual),
             Part::Ddl => ddl::report(rounds.unwrap_or(21)),
