@@ -59,6 +59,11 @@ version() {
         die "extension/datasync.control has no default_version"
 }
 
+# A line for each released version: its number, its last migration and its commit.
+releases() {
+    grep -v '^#' "$ROOT/sql/releases"
+}
+
 # shellcheck source=scripts/postgres.sh
 source "$ROOT/scripts/postgres.sh"
 

@@ -1,5 +1,3 @@
-\echo Use "CREATE EXTENSION datasync" to load this file. \quit
-
 -- The roles. They belong to the cluster, so another database may have made them, and they outlast the extension.
 
 DO $$
@@ -18,7 +16,6 @@ BEGIN
     END LOOP;
 END $$;
 
-SET LOCAL client_min_messages = warning;
 GRANT datasync_monitor TO datasync_approver, datasync_sidecar;
 GRANT datasync_approver TO datasync_admin;
 COMMENT ON ROLE datasync_monitor IS 'Reads the views of datasync';

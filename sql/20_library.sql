@@ -1,97 +1,112 @@
 -- The functions in the shared library. Those that give text give JSON.
+--
+-- Until an update, the catalog of an earlier version calls the new library. So a symbol never changes its arguments.
 
-CREATE FUNCTION datasync._version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'version_wrapper';
+CREATE OR REPLACE FUNCTION datasync._version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'version_wrapper';
 COMMENT ON FUNCTION datasync._version IS 'Internal: the version of the library';
 
-CREATE FUNCTION datasync._caller() RETURNS oid LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_wrapper';
+CREATE OR REPLACE FUNCTION datasync._caller() RETURNS oid LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_wrapper';
 COMMENT ON FUNCTION datasync._caller IS 'Internal: the role whose rights a call of the API is held to';
 
-CREATE FUNCTION datasync._caller_schemas() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_schemas_wrapper';
+CREATE OR REPLACE FUNCTION datasync._caller_schemas() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_schemas_wrapper';
 COMMENT ON FUNCTION datasync._caller_schemas IS 'Internal: the schemas on the caller''s search path, as an array''s text';
 
-CREATE FUNCTION datasync._sink(address text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._sink(address text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sink_wrapper';
 COMMENT ON FUNCTION datasync._sink IS 'Internal: checks a sink''s address, and gives its kind and a form without secrets';
 
-CREATE FUNCTION datasync._shapes(relids oid[]) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'shapes_wrapper';
-COMMENT ON FUNCTION datasync._shapes IS 'Internal: the present shapes of tables';
+CREATE OR REPLACE FUNCTION datasync._newcomers(sync_id integer, relids oid[]) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'newcomers_wrapper';
+COMMENT ON FUNCTION datasync._newcomers IS 'Internal: the shapes with which tables would join a sync, and the mappings that they would take over';
 
-CREATE FUNCTION datasync._judge(sync_id integer, table_id integer DEFAULT NULL) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._mapping_of(table_id integer) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'mapping_of_wrapper';
+COMMENT ON FUNCTION datasync._mapping_of IS 'Internal: a table''s mappings, with every column that is left out among its exclusions';
+
+CREATE OR REPLACE FUNCTION datasync._judge(sync_id integer, table_id integer DEFAULT NULL) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'judge_wrapper';
 COMMENT ON FUNCTION datasync._judge IS 'Internal: what will become of each open change of a sync, or of one of its tables';
 
-CREATE FUNCTION datasync._mappings(sync_id integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._mappings(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'mappings_wrapper';
 COMMENT ON FUNCTION datasync._mappings IS 'Internal: where each table and column of a sync goes';
 
-CREATE FUNCTION datasync._refusals(sync_id integer, table_id integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._refusals(sync_id integer, table_id integer) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'refusals_wrapper';
 COMMENT ON FUNCTION datasync._refusals IS 'Internal: what a sink cannot take of a sync, or of one of its tables, until it is mapped';
 
-CREATE FUNCTION datasync._findings(sync_id integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._findings(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'findings_wrapper';
 COMMENT ON FUNCTION datasync._findings IS 'Internal: what would stop a sync''s tables, or surprise a person';
 
-CREATE FUNCTION datasync._rekey(table_id integer) RETURNS void
+CREATE OR REPLACE FUNCTION datasync._rekey(table_id integer) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rekey_wrapper';
 COMMENT ON FUNCTION datasync._rekey IS 'Internal: records a table''s shape with the key that was named for it';
 
-CREATE FUNCTION datasync._target_ddl(sync_id integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._target_ddl(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'target_ddl_wrapper';
 COMMENT ON FUNCTION datasync._target_ddl IS 'Internal: the statements that make the target fit';
 
-CREATE FUNCTION datasync._capture(statement text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._capture(statement text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'capture_wrapper';
 COMMENT ON FUNCTION datasync._capture IS 'Internal: records what one DDL statement did to synced tables, and gives the notices';
 
-CREATE FUNCTION datasync._compare(sync_id integer, table_id integer, suspects text) RETURNS void
+CREATE OR REPLACE FUNCTION datasync._compare(sync_id integer, table_id integer, suspects text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'compare_wrapper';
 COMMENT ON FUNCTION datasync._compare IS 'Internal: records how a sync''s tables differ from their last shapes';
 
-CREATE FUNCTION datasync._mend_identity(relids oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION datasync._mend_identity(relids oid[]) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'mend_identity_wrapper';
 COMMENT ON FUNCTION datasync._mend_identity IS 'Internal: gives published tables a replica identity that lets them be updated';
 
-CREATE FUNCTION datasync._condition(relid oid, clause text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._force_identities(relid oid, most integer) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'force_identities_wrapper';
+COMMENT ON FUNCTION datasync._force_identities IS 'Internal: gives REPLICA IDENTITY FULL to some of the partitions that will need it, and says whether more are left';
+
+CREATE OR REPLACE FUNCTION datasync._condition(relid oid, clause text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'condition_wrapper';
 COMMENT ON FUNCTION datasync._condition IS 'Internal: checks a condition on a table''s rows, and writes it out in full';
 
-CREATE FUNCTION datasync._derivation(relid oid, expression text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._derivation(relid oid, expression text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'derivation_wrapper';
 COMMENT ON FUNCTION datasync._derivation IS 'Internal: checks an expression over a table''s rows, and gives its type and inputs';
 
-CREATE FUNCTION datasync._generated(relid oid, number smallint) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._generated(relid oid, number smallint) RETURNS text
     LANGUAGE c STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'generated_wrapper';
 COMMENT ON FUNCTION datasync._generated IS 'Internal: the expression that a generated column has now';
 
-CREATE FUNCTION datasync._query(expression text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._query(expression text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'query_wrapper';
 COMMENT ON FUNCTION datasync._query IS 'Internal: the query that computes an expression for many rows, if this database has sealed it';
 
-CREATE FUNCTION datasync._rematch(sync_id integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._rematch(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematch_wrapper';
 COMMENT ON FUNCTION datasync._rematch IS 'Internal: a restored sync''s plans and mappings, in the numbers that this database has for their names';
 
-CREATE FUNCTION datasync._evaluate(role oid, query text, parameter text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'evaluate_wrapper';
 COMMENT ON FUNCTION datasync._evaluate IS 'Internal: runs a query as another role. Granting it is as good as granting superuser';
 
-CREATE FUNCTION datasync._dry_run(sync_id integer, table_id integer, sample integer) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._evaluate_with(role oid, query text, parameter text, search_path text) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'evaluate_with_wrapper';
+COMMENT ON FUNCTION datasync._evaluate_with IS 'Internal: _evaluate with more than pg_catalog on the search path';
+
+CREATE OR REPLACE FUNCTION datasync._dry_run(sync_id integer, table_id integer, sample integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'dry_run_wrapper';
 COMMENT ON FUNCTION datasync._dry_run IS 'Internal: sampled rows as the sink would get them, each in two parts';
 
-CREATE FUNCTION datasync._drop_slot_at_commit(slot_name text) RETURNS void
+CREATE OR REPLACE FUNCTION datasync._drop_slot_at_commit(slot_name text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'drop_slot_at_commit_wrapper';
 COMMENT ON FUNCTION datasync._drop_slot_at_commit IS 'Internal: drops a slot of this database when the transaction commits, unless it is then needed';
 
-CREATE FUNCTION datasync._gather_output() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'gather_output_wrapper';
+CREATE OR REPLACE FUNCTION datasync._gather_output() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'gather_output_wrapper';
 COMMENT ON FUNCTION datasync._gather_output IS 'Internal: has this session''s walsender write many messages at once';
 
-CREATE FUNCTION datasync._ddl_start() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'ddl_start_wrapper';
-COMMENT ON FUNCTION datasync._ddl_start IS 'Internal: starts to note which relations a DDL statement touches, and calls _uninstall before the extension is dropped';
+CREATE OR REPLACE FUNCTION datasync._stand_aside() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'stand_aside_wrapper';
+COMMENT ON FUNCTION datasync._stand_aside IS 'Internal: keeps this session''s walsender from counting as a synchronous standby';
 
-CREATE FUNCTION datasync._ddl_end() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'ddl_end_wrapper';
-COMMENT ON FUNCTION datasync._ddl_end IS 'Internal: calls _after_ddl if a DDL statement may have touched a synced table';
+CREATE OR REPLACE FUNCTION datasync._begin_statement() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'begin_statement_wrapper';
+COMMENT ON FUNCTION datasync._begin_statement IS 'Internal: starts to note which relations a DDL statement touches, and says whether it drops the extension';
+
+CREATE OR REPLACE FUNCTION datasync._end_statement() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'end_statement_wrapper';
+COMMENT ON FUNCTION datasync._end_statement IS 'Internal: calls _after_ddl if a DDL statement may have touched a synced table';

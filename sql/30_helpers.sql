@@ -1,14 +1,10 @@
 -- Small functions that the API shares.
 
-CREATE FUNCTION datasync._role() RETURNS text LANGUAGE sql STABLE
-RETURN CASE current_setting('role') WHEN 'none' THEN session_user::text ELSE current_setting('role') END;
-COMMENT ON FUNCTION datasync._role IS 'Internal: the role that the session acts as';
-
-CREATE FUNCTION datasync._qualified(name jsonb) RETURNS text LANGUAGE sql STABLE STRICT
+CREATE OR REPLACE FUNCTION datasync._qualified(name jsonb) RETURNS text LANGUAGE sql STABLE STRICT
 RETURN CASE name ->> 'schema' WHEN '' THEN name ->> 'name' ELSE format('%I.%I', name ->> 'schema', name ->> 'name') END;
 COMMENT ON FUNCTION datasync._qualified IS 'Internal: a stored table name as SQL, or bare at a sink without schemas';
 
-CREATE FUNCTION datasync._sync(sync text) RETURNS datasync.sync LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._sync(sync text) RETURNS datasync.sync LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     found_sync datasync.sync;
@@ -21,12 +17,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._sync IS 'Internal: finds a sync by name';
 
-CREATE FUNCTION datasync._wake(sync_id integer) RETURNS void LANGUAGE sql
+CREATE OR REPLACE FUNCTION datasync._wake(sync_id integer) RETURNS void LANGUAGE sql
 RETURN pg_notify('datasync', sync_id::text);
 COMMENT ON FUNCTION datasync._wake IS 'Internal: has the sidecar look at a sync when the transaction commits';
 
 -- A shape row for no table marks this place in the stream, so that no later row is handled under the old settings.
-CREATE FUNCTION datasync._touch(sync_id integer) RETURNS void LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._touch(sync_id integer) RETURNS void LANGUAGE sql BEGIN ATOMIC
     SELECT FROM datasync.sync WHERE id = sync_id FOR NO KEY UPDATE;
     INSERT INTO datasync.shape (sync_id, table_id, schema_name, table_name, facts) VALUES (sync_id, 0, '', '', '{}');
     DELETE FROM datasync.shape WHERE table_id = 0;
@@ -34,11 +30,11 @@ CREATE FUNCTION datasync._touch(sync_id integer) RETURNS void LANGUAGE sql BEGIN
 END;
 COMMENT ON FUNCTION datasync._touch IS 'Internal: takes a sync''s lock, and has the sidecar read its settings and tables again';
 
-CREATE FUNCTION datasync._recovery(sync text) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._recovery(sync text) RETURNS text LANGUAGE sql STABLE
 RETURN format('SELECT datasync.recover(%L, confirm => true);', sync);
 COMMENT ON FUNCTION datasync._recovery IS 'Internal: the call that recovers a sync';
 
-CREATE FUNCTION datasync._check_home(sync datasync.sync) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._check_home(sync datasync.sync) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF sync.home <> datasync._home() THEN
         RAISE 'sync "%" was made in another database, of which this one is a copy', sync.name
@@ -48,11 +44,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_home IS 'Internal: refuses a sync that a dump or a copy has brought here, until it is recovered';
 
-CREATE FUNCTION datasync._address(sync_id integer) RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION datasync._address(sync_id integer) RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT coalesce(c.sink, s.sink_shown) FROM datasync.sync s LEFT JOIN datasync.credential c ON c.sync_id = s.id WHERE s.id = _address.sync_id);
 COMMENT ON FUNCTION datasync._address IS 'Internal: a sink''s address, with any password';
 
-CREATE FUNCTION datasync._choice(setting text, value text, VARIADIC choices text[]) RETURNS text LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._choice(setting text, value text, VARIADIC choices text[]) RETURNS text LANGUAGE plpgsql
 IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF value <> ALL (choices) THEN
@@ -63,7 +59,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._choice IS 'Internal: checks a setting against its choices';
 
-CREATE FUNCTION datasync._name_parts(name text, most integer) RETURNS text[] LANGUAGE plpgsql IMMUTABLE
+CREATE OR REPLACE FUNCTION datasync._name_parts(name text, most integer) RETURNS text[] LANGUAGE plpgsql IMMUTABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := parse_ident(name);
@@ -76,7 +72,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._name_parts IS 'Internal: splits a name as SQL does';
 
-CREATE FUNCTION datasync._target_name(sync_id integer, name text, default_schema text) RETURNS jsonb LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._target_name(sync_id integer, name text, default_schema text) RETURNS jsonb LANGUAGE plpgsql
 STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (SELECT sink_kind <> 'postgres' FROM datasync.sync WHERE id = sync_id) THEN
@@ -89,7 +85,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._target_name IS 'Internal: a target table''s name as it is stored';
 
-CREATE FUNCTION datasync._check_column_name(sync_id integer, name text) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_column_name(sync_id integer, name text) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most integer := (SELECT CASE sink_kind WHEN 'postgres' THEN 63 WHEN 'bigquery' THEN 300 ELSE 128 END
@@ -101,7 +97,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_column_name IS 'Internal: refuses a target column''s name for its length';
 
-CREATE FUNCTION datasync._check_auto_create(sink_kind text, auto_create_table boolean) RETURNS boolean LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check_auto_create(sink_kind text, auto_create_table boolean) RETURNS boolean LANGUAGE plpgsql
 IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF auto_create_table AND sink_kind = 'postgres' THEN
@@ -112,7 +108,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_auto_create IS 'Internal: checks auto_create_table against the kind of sink';
 
-CREATE FUNCTION datasync._planned_columns(member datasync._member) RETURNS TABLE (number smallint, name text, state text)
+CREATE OR REPLACE FUNCTION datasync._planned_columns(member datasync._member) RETURNS TABLE (number smallint, name text, state text)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT (c #>> '{source,number}')::smallint, c #>> '{source,name}', c ->> 'state'
     FROM datasync.table_plan p, jsonb_array_elements(p.body -> 'columns') c
@@ -120,12 +116,12 @@ LANGUAGE sql STABLE BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._planned_columns IS 'Internal: the state of each present column that a table''s plan knows';
 
-CREATE FUNCTION datasync._schemas_for(parts text[]) RETURNS text[] LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._schemas_for(parts text[]) RETURNS text[] LANGUAGE sql STABLE
 RETURN CASE WHEN cardinality(parts) = 1 THEN datasync._caller_schemas()::text[]
             WHEN parts[1] = 'pg_temp' THEN ARRAY[pg_my_temp_schema()::regnamespace::text] ELSE parts[1:1] END;
 COMMENT ON FUNCTION datasync._schemas_for IS 'Internal: the schemas in which the caller would find a table''s name';
 
-CREATE FUNCTION datasync._relation(table_name text) RETURNS oid LANGUAGE sql STABLE BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._relation(table_name text) RETURNS oid LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT (SELECT c.oid FROM unnest(datasync._schemas_for(parts)) WITH ORDINALITY p (name, place)
                  JOIN pg_namespace n ON nspname = p.name::name JOIN pg_class c ON relnamespace = n.oid AND relname = parts[cardinality(parts)]::name
             ORDER BY place LIMIT 1)
@@ -134,7 +130,7 @@ END;
 COMMENT ON FUNCTION datasync._relation IS 'Internal: the relation that a name means to the caller';
 
 -- A table goes by its present name, by the one that it had when it was dropped, and by the one at the stream's position.
-CREATE FUNCTION datasync._find_member(sync datasync.sync, table_name text) RETURNS datasync._member
+CREATE OR REPLACE FUNCTION datasync._find_member(sync datasync.sync, table_name text) RETURNS datasync._member
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := datasync._name_parts(table_name, 2);
@@ -156,7 +152,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._find_member IS 'Internal: finds a table of a sync by name';
 
-CREATE FUNCTION datasync._check_present(sync datasync.sync, member datasync._member) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, member datasync._member) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF member.relid IS NULL OR (SELECT body ->> 'state' = 'excluded' FROM datasync.table_plan WHERE table_id = member.id) THEN
@@ -166,7 +162,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_present IS 'Internal: refuses a table that has been dropped or rejected';
 
-CREATE FUNCTION datasync._verdicts(sync_id integer, table_id integer DEFAULT NULL)
+CREATE OR REPLACE FUNCTION datasync._verdicts(sync_id integer, table_id integer DEFAULT NULL)
 RETURNS TABLE (id bigint, route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
                detail text, objection text, hindrance json, place integer)
 LANGUAGE sql BEGIN ATOMIC

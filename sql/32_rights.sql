@@ -3,7 +3,7 @@
 -- The API runs with its owner's rights, so it checks the caller's itself. A sync that no superuser made has an owner,
 -- who must be able to read every table in it for as long as it runs: tables join a sync without anyone's call.
 
-CREATE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT CASE
         WHEN NOT has_schema_privilege(r.oid, relnamespace, 'USAGE') THEN
             format('GRANT USAGE ON SCHEMA %I TO %I; GRANT SELECT ON %1$I.%3$I TO %2$I;', nspname, rolname, relname)
@@ -14,13 +14,13 @@ CREATE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANG
 END;
 COMMENT ON FUNCTION datasync._unreadable IS 'Internal: the statement that would let a role read every row of a table, unless it may';
 
-CREATE FUNCTION datasync._may_see(relation oid) RETURNS boolean LANGUAGE sql STABLE BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._may_see(relation oid) RETURNS boolean LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT rolsuper OR EXISTS (SELECT FROM pg_class WHERE oid = relation) AND datasync._unreadable(r.oid, relation) IS NULL
     FROM pg_roles r WHERE rolname = current_user;
 END;
 COMMENT ON FUNCTION datasync._may_see IS 'Internal: whether a view may show values of a table to its reader';
 
-CREATE FUNCTION datasync._check_reader(reader oid, relation oid) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_reader(reader oid, relation oid) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     fix text := datasync._unreadable(reader, relation);
@@ -32,24 +32,24 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_reader IS 'Internal: refuses a table that a role may not read in full';
 
-CREATE FUNCTION datasync._owner(sync datasync.sync) RETURNS oid LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._owner(sync datasync.sync) RETURNS oid LANGUAGE sql STABLE
 RETURN (SELECT oid FROM pg_roles WHERE rolname = sync.owner);
 COMMENT ON FUNCTION datasync._owner IS 'Internal: a sync''s owner, if it has one that still exists';
 
-CREATE FUNCTION datasync._give(sync_id integer, owner oid) RETURNS void LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._give(sync_id integer, owner oid) RETURNS void LANGUAGE sql BEGIN ATOMIC
     SELECT datasync._check_reader(r, m.relid) FROM datasync._member m, unnest(ARRAY[datasync._caller(), owner]) r
     WHERE m.sync_id = _give.sync_id AND NOT m.removed;
     UPDATE datasync.sync SET owner = (SELECT rolname FROM pg_roles WHERE oid = _give.owner AND NOT rolsuper) WHERE id = sync_id;
 END;
 COMMENT ON FUNCTION datasync._give IS 'Internal: gives a sync to a role that may read its tables';
 
-CREATE FUNCTION datasync._answer_for(sync datasync.sync) RETURNS void LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._answer_for(sync datasync.sync) RETURNS void LANGUAGE sql BEGIN ATOMIC
     SELECT datasync._give(sync.id, CASE WHEN pg_has_role(r.oid, datasync._owner(sync), 'MEMBER') THEN datasync._owner(sync) ELSE r.oid END)
     FROM pg_roles r WHERE r.oid = datasync._caller() AND NOT rolsuper;
 END;
 COMMENT ON FUNCTION datasync._answer_for IS 'Internal: makes the caller the owner of a sync whose reach they change, unless they act for its owner';
 
-CREATE FUNCTION datasync._rights_fault(sync_id integer, relation oid DEFAULT NULL) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._rights_fault(sync_id integer, relation oid DEFAULT NULL) RETURNS text LANGUAGE sql STABLE
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
     SELECT CASE
         WHEN s.owner IS NOT NULL AND datasync._owner(s) IS NULL THEN
@@ -68,7 +68,7 @@ COMMENT ON FUNCTION datasync._rights_fault IS 'Internal: why a sync may not carr
 
 -- The sidecar runs a backfill's condition with its own rights, so nobody else's code may be in it. The tree is the
 -- server's printout of the parsed condition, in which a constant is a list of numbers.
-CREATE FUNCTION datasync._check_condition(tree text) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._check_condition(tree text) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     culprit text;
 BEGIN
@@ -90,7 +90,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_condition IS 'Internal: refuses a condition through which its author could act as the sidecar';
 
-CREATE FUNCTION datasync._readable_member(sync datasync.sync, table_name text) RETURNS datasync._member LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._readable_member(sync datasync.sync, table_name text) RETURNS datasync._member LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     member datasync._member := datasync._find_member(sync, table_name);

@@ -1,16 +1,17 @@
 -- Which tables a sync has.
 
-CREATE FUNCTION datasync._followable(schema_name text) RETURNS SETOF oid LANGUAGE sql STABLE BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._followable(schema_name text) RETURNS SETOF oid LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE nspname = schema_name AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition;
+    WHERE nspname = schema_name AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e');
 END;
 COMMENT ON FUNCTION datasync._followable IS 'Internal: the tables that schema.* stands for';
 
-CREATE FUNCTION datasync._starred(table_name text) RETURNS text LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION datasync._starred(table_name text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN table_name ~ '\.\s*\*\s*$' THEN (datasync._name_parts(regexp_replace(table_name, '\.\s*\*\s*$', ''), 1))[1] END;
 COMMENT ON FUNCTION datasync._starred IS 'Internal: the schema in schema.*, or NULL for any other name';
 
-CREATE FUNCTION datasync._check_schema(schema_name text) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_schema(schema_name text) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = schema_name) THEN
@@ -23,7 +24,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_schema IS 'Internal: refuses a schema whose tables cannot be synced';
 
-CREATE FUNCTION datasync._check_table(sync datasync.sync, table_name text, relation oid) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check_table(sync datasync.sync, table_name text, relation oid) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     c pg_class;
@@ -59,18 +60,37 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_table IS 'Internal: refuses a relation that a sync cannot carry';
 
-CREATE FUNCTION datasync._enlist(sync datasync.sync, relations oid[], followed boolean) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._listed() RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('format', datasync._format(), 'listed', true);
+COMMENT ON FUNCTION datasync._listed IS 'Internal: the facts of a table that a person has put in a sync';
+
+CREATE OR REPLACE FUNCTION datasync._new_member(sync_id integer, followed boolean, mapping jsonb) RETURNS datasync.sync_table
+LANGUAGE sql BEGIN ATOMIC
+    INSERT INTO datasync.sync_table AS t (sync_id, followed, target, key, columns, selection, derived, auto_create_table, new_columns, on_truncate, retains)
+    SELECT _new_member.sync_id, _new_member.followed, target, key, coalesce(columns, '[]'), coalesce(selection, '{}'), coalesce(derived, '[]'),
+           auto_create_table, new_columns, on_truncate, retains IS TRUE
+    FROM jsonb_populate_record(NULL::datasync.sync_table, coalesce(nullif(mapping, 'null'), '{}'))
+    RETURNING t;
+END;
+COMMENT ON FUNCTION datasync._new_member IS 'Internal: makes a place in a sync, with any mappings that an earlier table has left to it';
+
+CREATE OR REPLACE FUNCTION datasync._enlist(sync datasync.sync, relations oid[], followed boolean) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     shape jsonb;
+    mapping jsonb;
     member integer;
 BEGIN
-    FOR shape IN SELECT jsonb_array_elements(datasync._shapes(relations)::jsonb) LOOP
+    FOR shape, mapping IN SELECT * FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json) AS (shape jsonb, mapping jsonb) LOOP
         PERFORM datasync._check_reader(r, (shape ->> 'oid')::oid) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
-        INSERT INTO datasync.sync_table (sync_id, followed) VALUES (sync.id, followed) RETURNING id INTO member;
+        member := (datasync._new_member(sync.id, followed, mapping)).id;
+        IF mapping IS NOT NULL THEN
+            RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', datasync._qualified(shape -> 'name')
+                USING HINT = format('SELECT * FROM datasync.columns WHERE sync = %L;', sync.name);
+        END IF;
         INSERT INTO datasync.shape (sync_id, table_id, relid, schema_name, table_name, after, facts)
         VALUES (sync.id, member, (shape ->> 'oid')::oid, shape #>> '{name,schema}', shape #>> '{name,name}', shape,
-                '{"listed": true}');
+                datasync._listed());
         IF shape -> 'key' = '[]' AND sync.sink_kind = 'postgres' AND (SELECT relreplident <> 'f' FROM pg_class WHERE oid = (shape ->> 'oid')::oid) THEN
             RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced',
                 datasync._qualified(shape -> 'name')
@@ -80,7 +100,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._enlist IS 'Internal: gives tables a place in a sync, and records their first shapes';
 
-CREATE FUNCTION datasync._members_of(sync_id integer, relation oid) RETURNS SETOF datasync._member LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._members_of(sync_id integer, relation oid) RETURNS SETOF datasync._member LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT * FROM datasync._member m
     WHERE m.id IN (SELECT table_id FROM datasync.shape WHERE relid = relation)
@@ -89,7 +109,7 @@ END;
 COMMENT ON FUNCTION datasync._members_of IS 'Internal: the places in a sync that a relation holds, or was removed from';
 
 -- Gives false if the table or schema is there already.
-CREATE FUNCTION datasync._add(sync datasync.sync, table_name text) RETURNS boolean LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._add(sync datasync.sync, table_name text) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     starred text := datasync._starred(table_name);
@@ -122,7 +142,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._add IS 'Internal: adds a table or schema.* to a sync';
 
-CREATE FUNCTION datasync.add_table(
+CREATE OR REPLACE FUNCTION datasync.add_table(
     sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -152,7 +172,13 @@ END $$;
 COMMENT ON FUNCTION datasync.add_table IS
     'Adds a table, or all of schema.*, to a sync, running or not. The settings are those of alter_table';
 
-CREATE FUNCTION datasync.remove_table(sync text, table_name text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._remember_names(shapes datasync.shape[]) RETURNS void LANGUAGE sql BEGIN ATOMIC
+    INSERT INTO datasync.former_name AS f SELECT sync_id, schema_name, table_name, max(table_id) FROM unnest(shapes) GROUP BY 1, 2, 3
+    ON CONFLICT (sync_id, schema_name, table_name) DO UPDATE SET table_id = excluded.table_id WHERE excluded.table_id > f.table_id;
+END;
+COMMENT ON FUNCTION datasync._remember_names IS 'Internal: keeps the names in shapes that are about to go';
+
+CREATE OR REPLACE FUNCTION datasync.remove_table(sync text, table_name text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     starred text := datasync._starred(table_name);
@@ -166,11 +192,17 @@ BEGIN
             RAISE '% is not in sync "%"', table_name, sync USING ERRCODE = 'undefined_object',
                 HINT = format('SELECT tables FROM datasync.syncs WHERE sync = %L;', sync);
         END IF;
-        members := ARRAY(SELECT m.id FROM datasync._member m WHERE m.sync_id = s.id AND m.followed AND m.schema_name = starred);
-        -- Nothing is left to keep them out if the schema is added again.
+        members := ARRAY(SELECT m.id FROM datasync._member m WHERE m.sync_id = s.id AND m.followed AND NOT m.removed AND m.schema_name = starred);
+    END IF;
+    -- Their plans go, and with them what was rejected, withheld or ignored. The mappings say so from now on.
+    UPDATE datasync.sync_table t SET removed = true, (columns, selection, retains) = (
+        SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
+    WHERE t.id = ANY (members);
+    IF starred IS NOT NULL THEN
+        -- No shape is left to keep them out if the schema is added again.
+        PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (members)));
         UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (members);
     END IF;
-    UPDATE datasync.sync_table t SET removed = true WHERE t.id = ANY (members);
     UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
     WHERE c.sync_id = s.id AND c.table_id = ANY (members) AND c.open;
     PERFORM datasync._touch(s.id), datasync._audit(sync, 'remove_table', jsonb_build_object('table_name', table_name));

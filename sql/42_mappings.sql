@@ -1,7 +1,7 @@
 -- A table's own settings: its name at the target, its key, and the rest of alter_table.
 
 -- The planner says what each refusal is about. With a column's name, only its own count.
-CREATE FUNCTION datasync._refuse(
+CREATE OR REPLACE FUNCTION datasync._refuse(
     sync_id integer, table_id integer, errors text[], column_name text DEFAULT NULL, caller text DEFAULT 'alter_table'
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -21,7 +21,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._refuse IS 'Internal: warns of what a sink cannot take until it is mapped, or raises it if it is among errors';
 
-CREATE FUNCTION datasync._column(member datasync._member, column_name text) RETURNS pg_attribute LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._column(member datasync._member, column_name text) RETURNS pg_attribute LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     found_column pg_attribute;
@@ -37,7 +37,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._column IS 'Internal: finds a column of a synced table by its bare name';
 
-CREATE FUNCTION datasync._check_key(member datasync._member, key text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check_key(member datasync._member, key text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     numbers smallint[];
@@ -76,7 +76,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_key IS 'Internal: refuses columns that cannot identify a table''s rows';
 
-CREATE FUNCTION datasync._set_key(member datasync._member, key text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._set_key(member datasync._member, key text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
 #variable_conflict use_variable
 DECLARE
@@ -103,7 +103,7 @@ EXCEPTION WHEN lock_not_available THEN
 END $$;
 COMMENT ON FUNCTION datasync._set_key IS 'Internal: names the columns that identify a table''s rows, or with none goes back to its own';
 
-CREATE FUNCTION datasync._configure(
+CREATE OR REPLACE FUNCTION datasync._configure(
     sync datasync.sync, member datasync._member, target text, key text[], include text[], exclude text[],
     new_columns text, on_truncate text, auto_create_table boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -127,7 +127,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._configure IS 'Internal: stores a table''s own settings';
 
-CREATE FUNCTION datasync.alter_table(
+CREATE OR REPLACE FUNCTION datasync.alter_table(
     sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -1,10 +1,11 @@
 -- What becomes of a table's columns: their names, which are left out, and which are computed.
 
-CREATE FUNCTION datasync._named(member datasync._member, column_name text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN jsonb_build_object('relid', member.relid::bigint, 'number', (datasync._column(member, column_name)).attnum, 'name', column_name);
+CREATE OR REPLACE FUNCTION datasync._named(member datasync._member, column_name text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('format', datasync._format(), 'relid', member.relid::bigint,
+                          'number', (datasync._column(member, column_name)).attnum, 'name', column_name);
 COMMENT ON FUNCTION datasync._named IS 'Internal: a column as a mapping names it';
 
-CREATE FUNCTION datasync.map_column(sync text, table_name text, column_name text, target text) RETURNS void
+CREATE OR REPLACE FUNCTION datasync.map_column(sync text, table_name text, column_name text, target text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -13,7 +14,7 @@ DECLARE
 BEGIN
     PERFORM datasync._check_column_name(s.id, target), datasync._touch(s.id);
     UPDATE datasync.sync_table t SET columns = to_jsonb(ARRAY(
-        SELECT r FROM jsonb_array_elements(t.columns) r WHERE NOT r @> (named - 'name')
+        SELECT r FROM jsonb_array_elements(t.columns) r WHERE NOT r @> (named - 'name' - 'format')
         UNION ALL SELECT named || jsonb_build_object('target', coalesce(map_column.target, column_name))))
     WHERE t.id = member.id;
     PERFORM datasync._refuse(s.id, member.id, '{column}', column_name);
@@ -22,7 +23,7 @@ END $$;
 COMMENT ON FUNCTION datasync.map_column IS
     'Writes a column under another name, or with NULL under its own. A target column that it had is retained';
 
-CREATE FUNCTION datasync._select(member datasync._member, include text[], exclude text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._select(member datasync._member, include text[], exclude text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -33,14 +34,14 @@ BEGIN
             HINT = 'Name it in one of the two.';
     END IF;
     UPDATE datasync.sync_table t SET selection = t.selection || jsonb_strip_nulls(jsonb_build_object(
-        'version', nextval('datasync.edit'),
+        'format', datasync._format(), 'version', nextval('datasync.edit'),
         'include', CASE WHEN include IS NOT NULL THEN ARRAY(SELECT datasync._named(member, name) FROM unnest(include) name) END,
         'exclude', CASE WHEN exclude IS NOT NULL THEN ARRAY(SELECT datasync._named(member, name) FROM unnest(exclude) name) END))
     WHERE t.id = member.id;
 END $$;
 COMMENT ON FUNCTION datasync._select IS 'Internal: stores which columns of a table are carried';
 
-CREATE FUNCTION datasync._check_patterns(patterns text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT
+CREATE OR REPLACE FUNCTION datasync._check_patterns(patterns text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     pattern text;
@@ -58,7 +59,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_patterns IS 'Internal: checks deny_columns';
 
-CREATE FUNCTION datasync.derive_column(sync text, table_name text, target text, expression text) RETURNS void
+CREATE OR REPLACE FUNCTION datasync.derive_column(sync text, table_name text, target text, expression text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -69,7 +70,8 @@ BEGIN
     IF expression IS NOT NULL THEN
         PERFORM datasync._check_present(s, member);
         rule := datasync._derivation(member.relid, expression)::jsonb
-                || jsonb_build_object('version', nextval('datasync.edit'), 'relid', member.relid::bigint, 'name', target, 'author', datasync._role());
+                || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', member.relid::bigint,
+                                      'name', target, 'author', datasync._role());
     ELSIF NOT member.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
         RAISE 'table % has no derived column "%"', member.name, target USING ERRCODE = 'undefined_column',
             HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND state = ''derived'';', sync);
@@ -83,35 +85,3 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.derive_column IS
     'Writes a target column that an immutable expression computes from the row, with the caller''s rights. NULL removes it';
-
--- The rows are halved until each that raises is alone. An error that isn't the rows' fault is the caller's.
-CREATE FUNCTION datasync._compute(runner oid, query text, arguments jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    count integer := jsonb_array_length(arguments);
-    raised jsonb;
-BEGIN
-    BEGIN
-        IF NOT EXISTS (SELECT FROM pg_roles WHERE oid = runner) THEN
-            RAISE 'the role that wrote it has been dropped' USING ERRCODE = 'undefined_object';
-        END IF;
-        RETURN coalesce(datasync._evaluate(runner, query, arguments::text), '[]');
-    EXCEPTION WHEN OTHERS THEN
-        IF left(SQLSTATE, 2) IN ('08', '40', '53', '55', '57', '58') THEN
-            RAISE;
-        END IF;
-        raised := jsonb_build_object('state', SQLSTATE, 'message', left(SQLERRM, 500));
-    END;
-    IF count <= 1 OR left(raised ->> 'state', 2) = '42' AND datasync._compute(runner, query, '[]') <> '[]' THEN
-        RETURN to_jsonb(array_fill(raised, ARRAY[greatest(count, 1)]));
-    END IF;
-    RETURN datasync._compute(runner, query, jsonb_path_query_array(arguments, 'strict $[0 to $n - 1]', jsonb_build_object('n', count / 2)))
-        || datasync._compute(runner, query, jsonb_path_query_array(arguments, 'strict $[$n to last]', jsonb_build_object('n', count / 2)));
-END $$;
-COMMENT ON FUNCTION datasync._compute IS 'Internal: runs a query over many rows, giving for each its value or its error';
-
-CREATE FUNCTION datasync._derive(expression jsonb, arguments jsonb) RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-RETURN datasync._compute(
-    coalesce((SELECT relowner FROM pg_class WHERE oid = (expression ->> 'owner_of')::oid), (expression ->> 'role')::oid),
-    datasync._query(expression::text), arguments);
-COMMENT ON FUNCTION datasync._derive IS 'Internal: computes a sealed expression for many rows, with the rights of its author';

@@ -4,7 +4,7 @@
 -- connection, so a sidecar that has lost it can change nothing here, and its epoch keeps it from the sink. The holder
 -- sends a statement each second, and its lease lapses once it has been silent for seven.
 
-CREATE FUNCTION datasync._holder(sync_id integer) RETURNS TABLE (pid integer, alive boolean) LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._holder(sync_id integer) RETURNS TABLE (pid integer, alive boolean) LANGUAGE sql BEGIN ATOMIC
     SELECT l.pid, coalesce(pg_has_role(a.usesysid, 'datasync_sidecar', 'MEMBER') AND (
                a.state = 'active' AND a.wait_event_type IS DISTINCT FROM 'Client' OR greatest(a.state_change, p.seen_at) > now() - interval '7 s'),
                -- It has connected since this transaction first looked at the sessions.
@@ -15,11 +15,11 @@ CREATE FUNCTION datasync._holder(sync_id integer) RETURNS TABLE (pid integer, al
 END;
 COMMENT ON FUNCTION datasync._holder IS 'Internal: the session that holds a sync''s lease, and whether its sidecar is alive';
 
-CREATE FUNCTION datasync._is_served(sync_id integer) RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION datasync._is_served(sync_id integer) RETURNS boolean LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN EXISTS (SELECT FROM datasync._holder(sync_id) WHERE alive);
 COMMENT ON FUNCTION datasync._is_served IS 'Internal: whether a sidecar serves a sync';
 
-CREATE FUNCTION datasync._lease(sync_id integer, sidecar text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._lease(sync_id integer, sidecar text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
@@ -37,7 +37,7 @@ END $$;
 COMMENT ON FUNCTION datasync._lease IS 'Internal: makes this connection''s sidecar the one that serves a sync, unless a live one does';
 
 -- Every version of the sidecar calls this first, so its signature and meaning never change.
-CREATE FUNCTION datasync._greet(sidecar text) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._greet(sidecar text) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     installed text := (SELECT extversion FROM pg_extension WHERE extname = 'datasync');
     library text := datasync._version();

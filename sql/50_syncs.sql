@@ -1,6 +1,6 @@
 -- A sync's life: defining it, starting, stopping and dropping it.
 
-CREATE FUNCTION datasync.set_default_policy(policy text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.set_default_policy(policy text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO datasync.defaults (policy)
@@ -10,7 +10,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.set_default_policy IS 'Sets the policy of syncs that are created without one: approve, widen or fail';
 
-CREATE FUNCTION datasync._wal_limit(size text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._wal_limit(size text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF size IN ('none', '') THEN
         RETURN NULL;
@@ -22,7 +22,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._wal_limit IS 'Internal: max_retained_wal in bytes';
 
-CREATE FUNCTION datasync._set_owner(sync_id integer, owner text) RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._set_owner(sync_id integer, owner text) RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     role oid := (SELECT oid FROM pg_roles WHERE rolname = owner);
 BEGIN
@@ -36,12 +36,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._set_owner IS 'Internal: gives a sync to a role that the caller is a member of';
 
-CREATE FUNCTION datasync._settings(sync text) RETURNS jsonb LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._settings(sync text) RETURNS jsonb LANGUAGE sql STABLE
 RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, created_by, created_at}'::text[]
                || jsonb_build_object('sink', sink_shown) FROM datasync.sync s WHERE name = sync);
 COMMENT ON FUNCTION datasync._settings IS 'Internal: a sync''s settings, for the audit log';
 
-CREATE FUNCTION datasync.alter_sync(
+CREATE OR REPLACE FUNCTION datasync.alter_sync(
     sync text, sink text DEFAULT NULL, policy text DEFAULT NULL, evolve_schema boolean DEFAULT NULL,
     auto_backfill boolean DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL,
     guard boolean DEFAULT NULL, copy_workers integer DEFAULT NULL, copy_rate bigint DEFAULT NULL,
@@ -93,9 +93,10 @@ BEGIN
         max_retained_wal = CASE WHEN max_retained_wal IS NULL THEN s.max_retained_wal ELSE datasync._wal_limit(max_retained_wal) END
     WHERE s.id = old_sync.id;
     IF moves THEN
+        PERFORM datasync._check_unpublished('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
         DELETE FROM datasync.credential WHERE sync_id = old_sync.id;
         INSERT INTO datasync.credential SELECT old_sync.id, sink WHERE sink <> address ->> 'shown';
-        UPDATE datasync.progress SET described_at = NULL WHERE sync_id = old_sync.id;
+        UPDATE datasync.progress SET described_at = NULL, may_share = may_share AND old_sync.sink_shown = address ->> 'shown' WHERE sync_id = old_sync.id;
     END IF;
     IF (address ->> 'has_password')::boolean THEN
         RAISE WARNING 'the sink''s address holds a password, and servers log statements'
@@ -111,7 +112,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.alter_sync IS 'Changes a sync''s settings, running or not. NULL leaves a setting alone';
 
-CREATE FUNCTION datasync.create_sync(
+CREATE OR REPLACE FUNCTION datasync.create_sync(
     sync text, sink text, tables text[], policy text DEFAULT NULL, evolve_schema boolean DEFAULT NULL,
     auto_backfill boolean DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL,
     guard boolean DEFAULT NULL, copy_workers integer DEFAULT NULL, copy_rate bigint DEFAULT NULL,
@@ -142,7 +143,8 @@ BEGIN
             HINT = format('Choose another name, or drop it first: SELECT datasync.drop_sync(%L);', sync);
     END IF;
     INSERT INTO datasync.sync_state (sync_id) VALUES (new_id);
-    INSERT INTO datasync.progress (sync_id) VALUES (new_id);
+    INSERT INTO datasync.progress (sync_id, may_share) VALUES (new_id, false);
+    PERFORM datasync._make_seal();
     PERFORM datasync.alter_sync(sync, sink, policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard,
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
                                 deny_columns, max_retained_wal, owner);
@@ -156,7 +158,7 @@ END $$;
 COMMENT ON FUNCTION datasync.create_sync IS
     'Defines a stopped sync of some tables, or of all of schema.*, to a sink. Run target_ddl at the target, then start';
 
-CREATE FUNCTION datasync._check_slot_free(starting datasync.sync) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check_slot_free(starting datasync.sync) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> starting.slot_name OR database <> current_database())
@@ -172,7 +174,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_slot_free IS 'Internal: refuses a sync that could get no slot, even in place of its own';
 
-CREATE FUNCTION datasync._begin_recording(starting datasync.sync) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._begin_recording(starting datasync.sync) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM datasync._check_slot_free(starting);
@@ -182,12 +184,12 @@ BEGIN
     DELETE FROM datasync.shape s WHERE s.sync_id = starting.id AND (
         NOT EXISTS (SELECT FROM datasync.sync_table t WHERE t.id = s.table_id)
         OR EXISTS (SELECT FROM datasync.shape later WHERE later.table_id = s.table_id AND later.id > s.id));
-    UPDATE datasync.shape SET before = NULL, facts = '{"listed": true}', xid = DEFAULT WHERE sync_id = starting.id;
+    UPDATE datasync.shape SET before = NULL, facts = datasync._listed(), xid = DEFAULT WHERE sync_id = starting.id;
     UPDATE datasync.sync SET recording = true WHERE id = starting.id;
 END $$;
 COMMENT ON FUNCTION datasync._begin_recording IS 'Internal: prepares a sync''s first start';
 
-CREATE FUNCTION datasync.start(sync text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync.start(sync text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
@@ -206,13 +208,14 @@ BEGIN
         PERFORM datasync._refuse(s.id, NULL, '{target, key, barred, width, column, derived}');
         PERFORM datasync._begin_recording(s);
     END IF;
+    DELETE FROM datasync.row_error WHERE sync_id = s.id;
     UPDATE datasync.change SET obstacle = NULL WHERE sync_id = s.id AND open AND obstacle IS NOT NULL;
     UPDATE datasync.sync_state SET state = 'starting', detail = NULL WHERE sync_id = s.id AND state IN ('stopped', 'failed');
     PERFORM datasync._audit(sync, 'start');
 END $$;
 COMMENT ON FUNCTION datasync.start IS 'Starts a stopped or failed sync, which goes on where it left off, and tries again what the target has refused';
 
-CREATE FUNCTION datasync.stop(sync text, release_slot boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync.stop(sync text, release_slot boolean DEFAULT false) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -225,10 +228,9 @@ END $$;
 COMMENT ON FUNCTION datasync.stop IS
     'Stops a sync. It keeps its position and so the source''s WAL, unless release_slot gives both up, after which it takes recover';
 
-CREATE FUNCTION datasync.drop_sync(sync text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync.drop_sync(sync text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    busy regclass;
 BEGIN
     DELETE FROM datasync.sync WHERE id = s.id;
     DELETE FROM datasync.sync_table WHERE sync_id = s.id;
@@ -236,15 +238,12 @@ BEGIN
     DELETE FROM datasync.change WHERE sync_id = s.id;
     DELETE FROM datasync.suspect WHERE sync_id = s.id;
     PERFORM datasync._drop_publication(s);
-    FOR busy IN SELECT datasync._restore_identities() LOOP
-        RAISE WARNING 'table % is busy, so it keeps REPLICA IDENTITY FULL', busy
-            USING HINT = format('ALTER TABLE %s REPLICA IDENTITY DEFAULT;', busy);
-    END LOOP;
+    PERFORM datasync._give_back_identities();
     PERFORM datasync._drop_slot_at_commit(s.slot_name), datasync._wake(s.id), datasync._audit(sync, 'drop_sync');
 END $$;
 COMMENT ON FUNCTION datasync.drop_sync IS 'Drops a sync with its slot and publication, sidecar or not. The target keeps its tables';
 
-CREATE FUNCTION datasync._uninstall(statement text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._uninstall(statement text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM datasync.drop_sync(name) FROM datasync.sync;
 END $$;

@@ -3,14 +3,14 @@
 -- A procedure that commits can have neither its owner's rights nor a search_path of its own. So these name nothing but
 -- the functions that do their work.
 
-CREATE FUNCTION datasync._ticket(sync text) RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION datasync._ticket(sync text) RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT datasync._wake((datasync._sync(sync)).id);
     SELECT nextval('datasync.ticket');
 END;
 COMMENT ON FUNCTION datasync._ticket IS 'Internal: asks the sidecar for proof of delivery, and numbers the request';
 
-CREATE FUNCTION datasync._await(sync text, ticket bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._await(sync text, ticket bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s record;
@@ -20,8 +20,11 @@ BEGIN
     INTO s FROM datasync.sync y JOIN datasync.sync_state t ON t.sync_id = y.id JOIN datasync.progress p USING (sync_id) WHERE y.name = sync;
     IF NOT FOUND THEN
         RAISE 'sync "%" was dropped', sync USING ERRCODE = 'undefined_object', HINT = 'TABLE datasync.syncs;';
-    ELSIF s.state IN ('stopped', 'failed') OR (s.state = 'running' AND s.proved) THEN
+    ELSIF s.state IN ('stopped', 'failed') THEN
         RETURN s.state;
+    ELSIF s.state = 'running' AND s.proved THEN
+        RETURN CASE WHEN EXISTS (SELECT FROM datasync.table_plan p JOIN datasync.sync_table t ON t.id = table_id
+                                 WHERE p.sync_id = s.id AND NOT removed AND body ->> 'state' = 'missing') THEN 'incomplete' ELSE s.state END;
     ELSIF s.state = 'pending_schema_approval' THEN
         IF s.answered OR s.proved OR (s.troubled OR NOT datasync._is_served(s.id))
                                      AND EXISTS (SELECT FROM datasync._verdicts(s.id) WHERE route = 'wait') THEN
@@ -38,7 +41,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._await IS 'Internal: one turn of wait, which gives the state if the wait is over';
 
-CREATE PROCEDURE datasync.wait(sync text, timeout interval DEFAULT '5 min', INOUT state text DEFAULT NULL)
+CREATE OR REPLACE PROCEDURE datasync.wait(sync text, timeout interval DEFAULT '5 min', INOUT state text DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     ticket pg_catalog.int8 := datasync._ticket(sync);
@@ -51,9 +54,9 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON PROCEDURE datasync.wait IS
-    'Gives the state once all that was committed before the call is in the sink, or once the sync needs a person';
+    'Gives the state once all that was committed before the call is in the sink, or once the sync needs a person; incomplete if a table is missing there';
 
-CREATE FUNCTION datasync._await_job(id bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._await_job(id bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     state text := (SELECT j.state FROM datasync.job j WHERE j.id = _await_job.id);
@@ -71,7 +74,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._await_job IS 'Internal: one turn of wait_job, which gives the state if the job has ended';
 
-CREATE PROCEDURE datasync.wait_job(id bigint, timeout interval DEFAULT '5 min', INOUT state text DEFAULT NULL)
+CREATE OR REPLACE PROCEDURE datasync.wait_job(id bigint, timeout interval DEFAULT '5 min', INOUT state text DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     began pg_catalog.timestamptz := pg_catalog.clock_timestamp();

@@ -1,6 +1,6 @@
 -- What a sync would do, from the catalog alone.
 
-CREATE FUNCTION datasync._note_undescribed(sync datasync.sync) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._note_undescribed(sync datasync.sync) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF (SELECT described_at IS NULL FROM datasync.progress WHERE sync_id = sync.id) THEN
@@ -9,7 +9,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._note_undescribed IS 'Internal: says so if a sync''s target is unknown';
 
-CREATE FUNCTION datasync.target_ddl(sync text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.target_ddl(sync text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -20,7 +20,7 @@ END $$;
 COMMENT ON FUNCTION datasync.target_ddl IS
     'Idempotent statements that make the target fit the sync, pending changes included. They destroy nothing';
 
-CREATE FUNCTION datasync.dry_run(sync text, table_name text, sample integer DEFAULT 10) RETURNS SETOF jsonb
+CREATE OR REPLACE FUNCTION datasync.dry_run(sync text, table_name text, sample integer DEFAULT 10) RETURNS SETOF jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -37,7 +37,25 @@ END $$;
 COMMENT ON FUNCTION datasync.dry_run IS
     'Some of a table''s rows as the sink would get them, with _problems where a value would not fit. It writes nothing';
 
-CREATE FUNCTION datasync._source_findings(sync datasync.sync) RETURNS TABLE (severity text, object text, problem text, fix text)
+CREATE OR REPLACE FUNCTION datasync._source_warnings(sync_id integer) RETURNS TABLE (object text, problem text, fix text)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+    SELECT inhparent::regclass::text, format('%s inherits from %s, and its rows are not carried', inhrelid::regclass, inhparent::regclass),
+           CASE WHEN child.relkind = 'r' AND child.relpersistence = 'p'
+                THEN format('SELECT datasync.add_table(%L, %L);', s.name, inhrelid::regclass) END
+    FROM datasync.sync s, pg_inherits JOIN pg_class child ON child.oid = inhrelid
+    WHERE s.id = _source_warnings.sync_id AND NOT child.relispartition AND child.relpersistence <> 't'
+      AND EXISTS (SELECT FROM datasync._members_of(s.id, inhparent) m LEFT JOIN datasync.table_plan p ON p.table_id = m.id
+                  WHERE NOT removed AND p.body ->> 'state' IS DISTINCT FROM 'excluded')
+      -- A child that was removed or rejected is left out by choice.
+      AND NOT EXISTS (SELECT FROM datasync._members_of(s.id, inhrelid))
+    UNION ALL
+    SELECT 'sink', format('Publication %I sends the password in the sink''s address to its subscribers; use a secret instead', publication), NULL
+    FROM datasync.credential c, datasync._publisher('datasync.credential') publication
+    WHERE c.sync_id = _source_warnings.sync_id AND publication IS NOT NULL;
+END;
+COMMENT ON FUNCTION datasync._source_warnings IS 'Internal: what at the source keeps rows from a sync, or gives its password away';
+
+CREATE OR REPLACE FUNCTION datasync._source_findings(sync datasync.sync) RETURNS TABLE (severity text, object text, problem text, fix text)
 LANGUAGE sql BEGIN ATOMIC
     SELECT f.severity, f.object, f.problem, f.fix
     FROM datasync.progress p LEFT JOIN pg_roles r ON rolname = p.sidecar_role,
@@ -62,6 +80,9 @@ LANGUAGE sql BEGIN ATOMIC
              (EXISTS (SELECT FROM pg_event_trigger WHERE evtname IN ('datasync_ddl_start', 'datasync_ddl_end') AND evtenabled <> 'A'),
               'warning', 'event triggers', 'they do not always fire, so some changes are only found after their commit',
               'ALTER EVENT TRIGGER datasync_ddl_start ENABLE ALWAYS; ALTER EVENT TRIGGER datasync_ddl_end ENABLE ALWAYS;'),
+             (datasync._publisher('datasync.sync') IS NOT NULL, 'warning', 'publication ' || quote_ident(datasync._publisher('datasync.sync')),
+              'it includes the tables of datasync, and a subscriber that lacks them stops',
+              'Run this in each database that subscribes to it: CREATE EXTENSION datasync;'),
              (NOT datasync._is_served(sync.id), 'warning', 'sidecar', 'none serves this sync', 'Start one: datasync run --source <conninfo>'),
              (NOT (rolsuper OR rolreplication), 'error', 'sidecar', format('its role %s may not replicate', r.oid::regrole),
               format('ALTER ROLE %s REPLICATION;', r.oid::regrole)),
@@ -75,11 +96,17 @@ LANGUAGE sql BEGIN ATOMIC
     FROM datasync.progress p, LATERAL (VALUES ('the sidecar''s role', p.sidecar_role), ('the sync''s owner', sync.owner)) w (who, name)
          JOIN pg_roles r ON rolname = w.name AND NOT rolsuper JOIN datasync._member m ON m.sync_id = sync.id AND NOT m.removed,
          datasync._unreadable(r.oid, m.relid) fix
-    WHERE p.sync_id = sync.id AND fix IS NOT NULL;
+    WHERE p.sync_id = sync.id AND fix IS NOT NULL
+    UNION ALL
+    SELECT 'warning', object, problem, fix FROM datasync._source_warnings(sync.id)
+    UNION ALL
+    SELECT 'warning', m.name, 'its row-level security is not carried, so whoever may read the target table sees every row',
+           'Give the target table policies of its own, or grant it only to roles that may see all rows.'
+    FROM datasync._member m JOIN pg_class c ON c.oid = m.relid WHERE m.sync_id = sync.id AND NOT m.removed AND relrowsecurity;
 END;
 COMMENT ON FUNCTION datasync._source_findings IS 'Internal: what in the source''s settings and rights would stop a sync';
 
-CREATE FUNCTION datasync.check_sync(sync text) RETURNS TABLE (severity text, object text, problem text, fix text)
+CREATE OR REPLACE FUNCTION datasync.check_sync(sync text) RETURNS TABLE (severity text, object text, problem text, fix text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);

@@ -1,6 +1,6 @@
 -- Deciding changes.
 
-CREATE FUNCTION datasync._choices(id bigint, possible text[], destructive text[], may_reject boolean) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._choices(id bigint, possible text[], destructive text[], may_reject boolean) RETURNS text
 LANGUAGE sql STABLE
 RETURN concat_ws(' ',
     (SELECT string_agg(format('SELECT datasync.approve(%s, action => %L%s);', id, action,
@@ -9,7 +9,7 @@ RETURN concat_ws(' ',
     CASE WHEN may_reject THEN format('SELECT datasync.reject(%s);', id) END);
 COMMENT ON FUNCTION datasync._choices IS 'Internal: every call that would decide a change';
 
-CREATE FUNCTION datasync._undecided(id bigint) RETURNS datasync.change LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._undecided(id bigint) RETURNS datasync.change LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     c datasync.change;
@@ -40,7 +40,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._undecided IS 'Internal: locks a change that may be decided now';
 
-CREATE FUNCTION datasync._decided(c datasync.change) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._decided(c datasync.change) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- The stream brings the sidecar a change of this very transaction, and NOTIFY would rule out PREPARE TRANSACTION.
@@ -57,7 +57,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._decided IS 'Internal: lets a sync know of a decision';
 
-CREATE FUNCTION datasync.approve(
+CREATE OR REPLACE FUNCTION datasync.approve(
     id bigint, action text DEFAULT NULL, target text DEFAULT NULL, backfill boolean DEFAULT NULL,
     confirm boolean DEFAULT false, note text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -115,20 +115,23 @@ END $$;
 COMMENT ON FUNCTION datasync.approve IS
     'Approves a change with an action, by default its first, and says what will happen. A destructive one needs confirm';
 
-CREATE FUNCTION datasync.approve_all(sync text, table_name text DEFAULT NULL, note text DEFAULT NULL) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync.approve_all(sync text, table_name text DEFAULT NULL, note text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     member integer := CASE WHEN table_name IS NOT NULL THEN (datasync._find_member(s, table_name)).id END;
     approved bigint := 0;
     before bigint;
-    change bigint;
+    change record;
 BEGIN
     -- One decision can bring another change to need one.
     LOOP
         before := approved;
-        FOR change IN SELECT v.id FROM datasync._verdicts(s.id, member) v WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
-            PERFORM datasync.approve(change, note => note);
+        FOR change IN SELECT v.id, c.table_id FROM datasync._verdicts(s.id, member) v JOIN datasync.change c USING (id)
+                      WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
+            -- One decision can also settle a later change.
+            CONTINUE WHEN NOT EXISTS (SELECT FROM datasync._verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route <> 'ignore');
+            PERFORM datasync.approve(change.id, note => note);
             approved := approved + 1;
         END LOOP;
         EXIT WHEN approved = before;
@@ -138,7 +141,7 @@ END $$;
 COMMENT ON FUNCTION datasync.approve_all IS
     'Approves each pending change of a sync, or of one table, with its first action, which destroys nothing. Gives their number';
 
-CREATE FUNCTION datasync.reject(id bigint, note text DEFAULT NULL) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.reject(id bigint, note text DEFAULT NULL) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE

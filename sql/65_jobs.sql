@@ -1,7 +1,7 @@
 -- Queueing jobs.
 
 -- The statistics of a table that was never analyzed say nothing, so its live rows are counted too.
-CREATE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAGE sql STABLE BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(c.oid)))
     FROM datasync.table_plan t, jsonb_array_elements(jsonb_path_query_array(body, '$.shape.leaves[*].oid') || (body #> '{shape,oid}')) r,
          LATERAL (SELECT * FROM pg_class WHERE oid = r::text::oid AND relkind = 'r' OFFSET 0) c
@@ -9,14 +9,19 @@ CREATE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAG
 END;
 COMMENT ON FUNCTION datasync._expected_rows IS 'Internal: about how many rows a synced table has';
 
-CREATE FUNCTION datasync._add_job(table_id integer, table_name text, kind text, scope jsonb, asked boolean DEFAULT false) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync._retains(table_id integer) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM datasync.table_plan p WHERE p.table_id = _retains.table_id AND body ->> 'surplus' = 'retained');
+COMMENT ON FUNCTION datasync._retains IS 'Internal: whether a table''s target keeps rows that the source has removed, by a person''s choice';
+
+CREATE OR REPLACE FUNCTION datasync._add_job(table_id integer, table_name text, kind text, scope jsonb, asked boolean DEFAULT false) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     job datasync.job;
 BEGIN
     INSERT INTO datasync.job (sync_id, table_id, table_name, kind, scope, rows_expected, not_before, created_by)
-    SELECT t.sync_id, table_id, table_name, kind, scope, datasync._expected_rows(table_id),
+    SELECT t.sync_id, table_id, table_name, kind, jsonb_build_object('format', datasync._format()) || scope, datasync._expected_rows(table_id),
            CASE WHEN asked THEN pg_current_wal_insert_lsn() ELSE '0/0' END, CASE WHEN asked THEN datasync._role() END
     FROM datasync.sync_table t WHERE t.id = table_id RETURNING * INTO job;
     PERFORM datasync._audit(s.name, kind, jsonb_build_object('job', job.id, 'table_name', table_name, 'where_clause', scope -> 'filter'))
@@ -25,7 +30,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._add_job IS 'Internal: queues a job that a person has asked for, or that a plan needs';
 
-CREATE FUNCTION datasync._queue(sync datasync.sync, member datasync._member, kind text, scope jsonb) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, member datasync._member, kind text, scope jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     state text := (SELECT body ->> 'state' FROM datasync.table_plan WHERE table_id = member.id);
@@ -44,7 +49,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._queue IS 'Internal: queues a job for a table';
 
-CREATE FUNCTION datasync.backfill(sync text, table_name text, columns text[] DEFAULT NULL, where_clause text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION datasync.backfill(sync text, table_name text, columns text[] DEFAULT NULL, where_clause text DEFAULT NULL)
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -76,7 +81,7 @@ END $$;
 COMMENT ON FUNCTION datasync.backfill IS
     'Queues a job that reads a table again, or some of its columns and rows, while the stream flows. It deletes nothing';
 
-CREATE FUNCTION datasync.resync(sync text, table_name text, confirm boolean DEFAULT false) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync.resync(sync text, table_name text, confirm boolean DEFAULT false) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -85,13 +90,16 @@ BEGIN
     IF confirm IS NOT TRUE THEN
         RAISE 'a resync deletes the target''s rows that the source lacks, and needs confirm => true'
             USING ERRCODE = 'invalid_parameter_value',
-            HINT = format('SELECT datasync.resync(%L, %L, confirm => true);', sync, table_name);
+            DETAIL = CASE WHEN datasync._retains(member.id) THEN 'Those include the rows that it retains. A backfill deletes none.'
+                          ELSE 'A backfill deletes none.' END,
+            HINT = format(CASE WHEN datasync._retains(member.id) THEN 'SELECT datasync.backfill(%L, %L);'
+                               ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, sync, table_name);
     END IF;
     RETURN datasync._queue(s, member, 'resync', '{"prune": true}');
 END $$;
 COMMENT ON FUNCTION datasync.resync IS 'Queues a job that makes a target table equal to its source in place, deletes included';
 
-CREATE FUNCTION datasync.verify(sync text, table_name text) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync.verify(sync text, table_name text) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
@@ -100,7 +108,7 @@ END $$;
 COMMENT ON FUNCTION datasync.verify IS
     'Queues a job that compares every carried value of a table while the stream flows, and writes nothing. See the view jobs';
 
-CREATE FUNCTION datasync.cancel_job(id bigint) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync.cancel_job(id bigint) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job datasync.job;
 BEGIN

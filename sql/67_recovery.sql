@@ -5,17 +5,18 @@
 
 -- In a restored dump, every OID and column number in the catalog means something else. So each table keeps only its
 -- plan, matched with the live table by name, and whatever was pending is found again as the difference between the two.
-CREATE FUNCTION datasync._settle_in(restored datasync.sync) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._settle_in(restored datasync.sync) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     m record;
 BEGIN
+    PERFORM datasync._make_seal();
     DELETE FROM datasync.change WHERE sync_id = restored.id AND open;
     DELETE FROM datasync.suspect WHERE sync_id = restored.id;
     FOR m IN SELECT * FROM json_to_recordset(datasync._rematch(restored.id)::json)
                         AS (id integer, shape jsonb, plan jsonb, columns jsonb, selection jsonb, derived jsonb) LOOP
         DELETE FROM datasync.shape WHERE table_id = m.id AND id < (SELECT max(id) FROM datasync.shape WHERE table_id = m.id);
         -- The lowest transaction id is one that every snapshot sees.
-        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = '{"listed": true}', relid = (m.shape ->> 'oid')::oid,
+        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = datasync._listed(), relid = (m.shape ->> 'oid')::oid,
             schema_name = coalesce(m.shape #>> '{name,schema}', schema_name), table_name = coalesce(m.shape #>> '{name,name}', table_name)
         WHERE table_id = m.id;
         UPDATE datasync.table_plan t SET shape_id = s.id, body = m.plan || jsonb_build_object('shape_id', s.id)
@@ -27,7 +28,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._settle_in IS 'Internal: binds a sync that has been restored to this database';
 
-CREATE FUNCTION datasync.recover(sync text, confirm boolean DEFAULT false) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.recover(sync text, confirm boolean DEFAULT false) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -69,7 +70,7 @@ COMMENT ON FUNCTION datasync.recover IS
     'After a lost slot, a failover or a restore: makes a new slot, matches the mappings by name, resyncs every table and starts the sync';
 
 -- Rows that were retained on purpose can't be told from those that were deleted meanwhile, so such a table keeps both.
-CREATE FUNCTION datasync._finish_recovery(sync_id integer) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION datasync._finish_recovery(sync_id integer) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT datasync._add_job(t.table_id, datasync._qualified(body #> '{shape,name}'), CASE j.state WHEN 'done' THEN 'resync' ELSE 'copy' END,
                              jsonb_build_object('prune', body ->> 'surplus' IS DISTINCT FROM 'retained'))

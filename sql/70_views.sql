@@ -1,6 +1,6 @@
 -- What a person reads.
 
-CREATE VIEW datasync.syncs AS
+CREATE OR REPLACE VIEW datasync.syncs AS
 SELECT s.name AS sync, s.sink_shown AS sink,
        ARRAY(SELECT format('%I.*', schema_name) FROM datasync.sync_schema WHERE sync_id = s.id
              UNION ALL SELECT name FROM datasync._member WHERE sync_id = s.id AND NOT followed AND NOT removed
@@ -11,7 +11,7 @@ SELECT s.name AS sync, s.sink_shown AS sink,
 FROM datasync.sync s;
 COMMENT ON VIEW datasync.syncs IS 'Each sync and its settings';
 
-CREATE VIEW datasync._open_change AS
+CREATE OR REPLACE VIEW datasync._open_change AS
 SELECT c.id, s.name AS sync, c.table_name, c.column_name, c.kind, c.class, v.fit,
        c.summary || '. ' || v.detail AS detail, v.action,
        CASE c.status WHEN 'pending' THEN array_remove(v.possible, v.action) ELSE '{}' END AS alternatives,
@@ -21,12 +21,12 @@ FROM datasync.sync s, datasync._verdicts(s.id) v JOIN datasync.change c USING (i
 WHERE c.open;
 COMMENT ON VIEW datasync._open_change IS 'Internal: the changes that the sidecar is not done with, and what will become of them';
 
-CREATE VIEW datasync.pending_approvals AS
+CREATE OR REPLACE VIEW datasync.pending_approvals AS
 SELECT id, sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at
 FROM datasync._open_change WHERE needs_person AND status = 'pending' ORDER BY id;
 COMMENT ON VIEW datasync.pending_approvals IS 'The changes that need a person, and what approving each would do at the target';
 
-CREATE VIEW datasync.changes AS
+CREATE OR REPLACE VIEW datasync.changes AS
 SELECT id, sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at,
        statement, status, decided_by, decided_at, note
 FROM datasync._open_change
@@ -37,26 +37,26 @@ FROM datasync.change c JOIN datasync.sync s ON s.id = c.sync_id WHERE NOT open
 ORDER BY id;
 COMMENT ON VIEW datasync.changes IS 'Every schema change that a sync has seen, with its statement and its decision';
 
-CREATE VIEW datasync._mapping AS
+CREATE OR REPLACE VIEW datasync._mapping AS
 SELECT s.name AS sync, m.id AS table_id, datasync._qualified(m.source) AS table_name,
        datasync._qualified(m.target) AS target_table, m.state, m.columns
 FROM datasync.sync s, json_to_recordset(datasync._mappings(s.id)::json)
      AS m (id integer, source jsonb, target jsonb, state text, columns json);
 COMMENT ON VIEW datasync._mapping IS 'Internal: _mappings as rows';
 
-CREATE FUNCTION datasync._time_left(rows_left numeric, rows_read numeric, since timestamptz) RETURNS interval LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._time_left(rows_left numeric, rows_read numeric, since timestamptz) RETURNS interval LANGUAGE sql STABLE
 RETURN CASE WHEN rows_read > 0 AND rows_left >= 0 THEN
     make_interval(secs => ceil(least(rows_left / rows_read * extract(epoch FROM greatest(now() - since, '0')), 1e9))) END;
 COMMENT ON FUNCTION datasync._time_left IS 'Internal: how long some rows will take at the rate of those before';
 
-CREATE VIEW datasync._job AS
+CREATE OR REPLACE VIEW datasync._job AS
 SELECT j.*, CASE j.state WHEN 'done' THEN 100 ELSE least(99, coalesce(100 * rows_read / nullif(rows_expected, 0), 0)) END::integer AS percent_done,
        CASE WHEN j.state = 'running' AND t.state = 'running' THEN
            datasync._time_left(rows_expected - rows_read, rows_read - rows_before, resumed_at) END AS time_left
 FROM datasync.job j JOIN datasync.sync_state t USING (sync_id);
 COMMENT ON VIEW datasync._job IS 'Internal: each job, with estimates of its progress';
 
-CREATE VIEW datasync.tables AS
+CREATE OR REPLACE VIEW datasync.tables AS
 SELECT sync, m.table_name, target_table,
        CASE WHEN m.state = 'carried' AND j.state IS DISTINCT FROM 'done' THEN 'copying'
             WHEN m.state = 'carried' THEN 'streaming' ELSE m.state END AS state,
@@ -66,33 +66,39 @@ FROM datasync._mapping m
      LEFT JOIN LATERAL (SELECT * FROM datasync._job WHERE table_id = m.table_id AND kind = 'copy' ORDER BY id DESC LIMIT 1) j ON true;
 COMMENT ON VIEW datasync.tables IS 'Each synced table, where it goes, and how far its copy has come';
 
-CREATE VIEW datasync.columns AS
+CREATE OR REPLACE VIEW datasync.columns AS
 SELECT sync, table_name, c.*
 FROM datasync._mapping m, json_to_recordset(m.columns)
      AS c (column_name text, source_type text, target_column text, target_type text, state text, seam boolean,
            expression text);
 COMMENT ON VIEW datasync.columns IS 'Each column of each synced table, where it goes, and whether its older rows differ (a seam)';
 
-CREATE VIEW datasync.jobs AS
+CREATE OR REPLACE VIEW datasync.jobs AS
 SELECT j.id, s.name AS sync, table_name, kind, state, rows_read, rows_differing,
        CASE WHEN findings IS NOT NULL AND detail IS NULL THEN
            format('%s missing, %s extra, %s changed', findings -> 'missing', findings -> 'extra', findings -> 'changed') ELSE detail END AS detail,
        percent_done, time_left,
        (findings -> 'missing')::bigint AS rows_missing, (findings -> 'extra')::bigint AS rows_extra,
-       (findings -> 'changed')::bigint AS rows_changed, j.created_by, j.created_at, ended_at
+       (findings -> 'changed')::bigint AS rows_changed, j.created_by, j.created_at, ended_at,
+       (findings -> 'retained')::bigint AS rows_retained, (findings -> 'quarantined')::bigint AS rows_quarantined
 FROM datasync._job j JOIN datasync.sync s ON s.id = j.sync_id WHERE kind <> 'refetch' OR state = 'failed' ORDER BY j.id;
 COMMENT ON VIEW datasync.jobs IS 'Each copy, backfill, resync and verify, and how far it has come';
 
-CREATE VIEW datasync.differences AS
+CREATE OR REPLACE VIEW datasync.differences AS
 SELECT j.id AS job, s.name AS sync, j.table_name, CASE WHEN datasync._may_see(m.relid) THEN d.key END AS key, d.problem, d.columns
 FROM datasync.job j JOIN datasync.sync s ON s.id = j.sync_id JOIN datasync._member m ON m.id = j.table_id,
      jsonb_to_recordset(findings -> 'listed') AS d (key jsonb, problem text, columns text[]);
 COMMENT ON VIEW datasync.differences IS 'The first 100 rows that each verify has found missing, extra or changed at the target';
 
-CREATE VIEW datasync.quarantine AS
+CREATE OR REPLACE VIEW datasync.quarantine AS
 SELECT s.name AS sync, m.name AS table_name, CASE WHEN seen THEN jsonb_object(key_names, key_values) END AS key, column_name,
        CASE WHEN seen THEN value END AS value, CASE WHEN seen THEN reason END AS reason, quarantined_at
 FROM datasync.bad_value b JOIN datasync.sync s ON s.id = b.sync_id JOIN datasync._member m ON m.id = b.table_id,
      datasync._may_see(m.relid) seen;
 COMMENT ON VIEW datasync.quarantine IS
     'The values that the target could not hold and has NULL for. Each leaves once its cell is written again or its row is deleted';
+
+CREATE OR REPLACE VIEW datasync.errors AS
+SELECT s.name AS sync, m.name AS table_name, CASE WHEN datasync._may_see(m.relid) THEN message END AS message, raised_at
+FROM datasync.row_error e JOIN datasync.sync s ON s.id = e.sync_id LEFT JOIN datasync._member m ON m.id = e.table_id;
+COMMENT ON VIEW datasync.errors IS 'The latest error of each table that quotes keys or values, in full, for a role that may read that table';

@@ -1,7 +1,7 @@
 -- How each sync is doing.
 
 -- Jobs that have ended count for as long as one that was queued before their end is open, so the percentage only rises.
-CREATE VIEW datasync._loading AS
+CREATE OR REPLACE VIEW datasync._loading AS
 SELECT t.sync_id, least(99, coalesce(100 * read / nullif(read + ahead, 0), 0))::integer AS percent,
        CASE WHEN t.state = 'running' AND ahead > 0 THEN datasync._time_left(ahead, lately, began) END AS time_left
 FROM datasync.sync_state t,
@@ -13,8 +13,19 @@ FROM datasync.sync_state t,
               FROM datasync.job WHERE sync_id = t.sync_id AND kind NOT IN ('verify', 'refetch') AND coalesce(ended_at >= queued, true)) wave;
 COMMENT ON VIEW datasync._loading IS 'Internal: how far the copies, backfills and resyncs of each sync that has any have come';
 
+-- A catalog that can't be read is something for status to report.
+CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT hindrance text, OUT error text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT count(*), min(id), (array_agg(v.hindrance ->> 1 ORDER BY id))[1] INTO count, first, hindrance
+    FROM datasync._verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail');
+EXCEPTION WHEN internal_error THEN
+    error := SQLERRM;
+END $$;
+COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, and the first of them';
+
 -- Each finding is a health, a sentence and a command. They come in the order in which a person should see to them.
-CREATE VIEW datasync.status AS
+CREATE OR REPLACE VIEW datasync.status AS
 SELECT s.name AS sync, h.state, f.health, f.detail, f.next_step, t.since,
        CASE WHEN away THEN NULL WHEN t.state = 'running' AND served THEN p.lag
             WHEN p.lag IS NOT NULL THEN p.lag + greatest(now() - least(t.since, p.seen_at), '0') END AS lag,
@@ -31,8 +42,7 @@ FROM datasync.sync s
      LATERAL (SELECT s.home <> datasync._home() AS copied, s.home <> datasync._home() OR pg_is_in_recovery() AS away,
                      CASE WHEN s.home = datasync._home() THEN t.state ELSE 'stopped' END AS state) h,
      LATERAL (SELECT least(r.safe_wal_size, s.max_retained_wal - r.retained) AS headroom) wal,
-     LATERAL (SELECT count(*), min(id) AS first, (array_agg(hindrance ->> 1 ORDER BY id))[1] AS hindrance
-              FROM datasync._verdicts(s.id) WHERE route IN ('wait', 'withhold', 'fail')) pending,
+     datasync._pending(s.id) pending,
      LATERAL (SELECT coalesce(substring(pending.hindrance FROM 'SELECT .*'), 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
      LATERAL (
          SELECT CASE WHEN bool_or(health = 'error') THEN 'error' WHEN bool_or(health = 'warn') THEN 'warn' ELSE 'ok' END AS health,
@@ -42,6 +52,7 @@ FROM datasync.sync s
                                     ELSE 'This server is a standby. Ask the primary.' END, CASE WHEN copied THEN recovery END),
              (2, fault IS NOT NULL AND NOT t.lost, CASE p.released WHEN 'stop' THEN 'warn' ELSE 'error' END,
               format('R%s. To copy the tables again: %s', substr(fault, 2), recovery), recovery),
+             (2, pending.error IS NOT NULL, 'error', format('The sync''s changes cannot be judged, as %s.', pending.error), NULL),
              (3, t.state = 'failed', 'error', t.detail, CASE WHEN t.lost THEN recovery ELSE start END),
              (4, t.state NOT IN ('stopped', 'failed') AND NOT served, 'error',
               'No sidecar serves this sync. Start one: datasync run --source <conninfo>', 'datasync run --source <conninfo>'),
@@ -54,6 +65,8 @@ FROM datasync.sync s
               format('Changes that need a decision: %s; see datasync.pending_approvals.', pending.count), decision),
              (13, p.remark IS NOT NULL, 'ok', p.remark, NULL),
              (14, t.state = 'stopped', 'ok', NULL, start)
+             UNION ALL (SELECT 8.5, true, 'warn', concat(problem, coalesce(': ' || fix, '.')), fix
+                        FROM datasync._source_warnings(s.id) ORDER BY problem LIMIT 10)
              UNION ALL (SELECT 10, true, 'warn', format('Values that the target lacks, as they do not fit: %s; see datasync.quarantine.', count(*)),
                                'TABLE datasync.quarantine;' FROM datasync.bad_value WHERE sync_id = s.id HAVING count(*) > 0)
              UNION ALL (SELECT 11, true, 'warn', format('Job %s of %s is %s.', id, table_name, detail), NULL FROM datasync.job
@@ -61,9 +74,10 @@ FROM datasync.sync s
              UNION ALL (SELECT 12, true, 'warn', CASE state
                                WHEN 'failed' THEN format('Job %s of %s failed: %s.', id, table_name, rtrim(detail, '.'))
                                ELSE format('Job %s found %s rows of %s to differ; see datasync.differences. To mend them: %s',
-                                           id, rows_differing, table_name, resync) END,
-                               CASE state WHEN 'failed' THEN 'TABLE datasync.jobs;' ELSE resync END
-                        FROM datasync.job, format('SELECT datasync.resync(%L, %L, confirm => true);', s.name, table_name) resync
+                                           id, rows_differing, table_name, repair) END,
+                               CASE state WHEN 'failed' THEN 'TABLE datasync.jobs;' ELSE repair END
+                        FROM datasync.job, format(CASE WHEN datasync._retains(table_id) THEN 'SELECT datasync.backfill(%L, %L);'
+                                                       ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, s.name, table_name) repair
                         WHERE sync_id = s.id AND unmended ORDER BY id DESC LIMIT 1)
          ) finding (place, holds, health, sentence, command)
          -- What keeps a sync from running at all makes the rest moot.

@@ -1,86 +1,9 @@
--- Alerts: their tables, and what a person calls and reads. The next two files have what the sidecar calls.
+-- Alerts: what a person calls and reads. The next two files have what the sidecar calls.
 --
 -- A person's transaction only writes alert and alert_address, and adds to alert_message. The sidecar waits for none of
 -- those rows, so an open transaction holds up no message.
 
-CREATE TABLE datasync.alert (
-    id serial PRIMARY KEY,
-    name text NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('schema_drift', 'lag', 'wal_retention', 'failed')),
-    channel text NOT NULL CHECK (channel IN ('slack', 'pagerduty', 'webhook')),
-    -- The URL, or if it is concealed only its origin, with the whole in alert_address. NULL if the secret holds it.
-    destination text,
-    concealed boolean NOT NULL,
-    secret text,
-    sustained interval NOT NULL,
-    sync_id integer,
-    most_lag interval,
-    most_wal bigint,
-    -- The database that it speaks for, and what sets its incidents apart from those of any other.
-    home text NOT NULL,
-    key uuid NOT NULL DEFAULT gen_random_uuid(),
-    -- It stays until the sidecar has resolved what it fired.
-    dropped boolean NOT NULL DEFAULT false,
-    created_by text NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now()
-);
-CREATE UNIQUE INDEX alert_by_name ON datasync.alert (name) WHERE NOT dropped;
-COMMENT ON TABLE datasync.alert IS 'Internal: each alert and its settings; see the view alerts';
-SELECT pg_catalog.pg_extension_config_dump('datasync.alert', 'WHERE NOT dropped');
-SELECT pg_catalog.pg_extension_config_dump('datasync.alert_id_seq', '');
-
-CREATE TABLE datasync.alert_address (
-    alert_id integer PRIMARY KEY REFERENCES datasync.alert ON DELETE CASCADE,
-    url text NOT NULL
-);
-ALTER TABLE datasync.alert_address ENABLE ROW LEVEL SECURITY;
-COMMENT ON TABLE datasync.alert_address IS 'Internal: the URLs that may hold a secret, which no view or dump shows';
-
-CREATE TABLE datasync.alert_episode (
-    alert_id integer REFERENCES datasync.alert ON DELETE CASCADE,
-    sync_id integer,
-    sync text NOT NULL,
-    since timestamptz NOT NULL DEFAULT now(),
-    firing boolean NOT NULL DEFAULT false,
-    -- The changes that its latest message was about.
-    told bigint[] NOT NULL DEFAULT '{}',
-    -- That message was refused, and another is due then.
-    retell_at timestamptz,
-    PRIMARY KEY (alert_id, sync_id)
-);
-COMMENT ON TABLE datasync.alert_episode IS 'Internal: the syncs for which each alert''s condition holds, and since when';
-
-CREATE TABLE datasync.alert_message (
-    place bigserial PRIMARY KEY,
-    id uuid NOT NULL DEFAULT gen_random_uuid(),
-    alert_id integer NOT NULL REFERENCES datasync.alert ON DELETE CASCADE,
-    -- Both are NULL in a test.
-    sync_id integer,
-    sync text,
-    event text NOT NULL CHECK (event IN ('firing', 'resolved', 'test')),
-    body jsonb NOT NULL,
-    queued_at timestamptz NOT NULL DEFAULT now()
-);
-CREATE INDEX alert_message_by_alert ON datasync.alert_message (alert_id, place);
-COMMENT ON TABLE datasync.alert_message IS 'Internal: the outbox, which holds each message until it is delivered or refused';
-
-CREATE TABLE datasync.alert_delivery (
-    alert_id integer PRIMARY KEY REFERENCES datasync.alert ON DELETE CASCADE,
-    -- The attempt that is under way.
-    claim uuid,
-    -- When that claim runs out or, without one, when the next attempt is due.
-    not_before timestamptz NOT NULL DEFAULT '-infinity',
-    -- The latest message at the last attempt. A later test needn't wait for the next.
-    latest bigint NOT NULL DEFAULT 0,
-    failures integer NOT NULL DEFAULT 0,
-    last_delivery_at timestamptz,
-    last_error text,
-    last_error_at timestamptz,
-    last_test text CHECK (last_test IN ('delivered', 'refused'))
-);
-COMMENT ON TABLE datasync.alert_delivery IS 'Internal: how each alert''s deliveries are going';
-
-CREATE VIEW datasync.alerts AS
+CREATE OR REPLACE VIEW datasync.alerts AS
 SELECT a.name AS alert, a.kind, a.channel, a.destination || CASE WHEN a.concealed THEN '/...' ELSE '' END AS destination,
        a.secret, a.sustained, s.name AS sync,
        CASE a.kind WHEN 'lag' THEN a.most_lag::text
@@ -107,7 +30,7 @@ FROM datasync.alert a
 WHERE NOT a.dropped ORDER BY a.name;
 COMMENT ON VIEW datasync.alerts IS 'Each alert, its settings, whether it is firing, and how its deliveries are going';
 
-CREATE FUNCTION datasync._alert(alert text) RETURNS datasync.alert LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._alert(alert text) RETURNS datasync.alert LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     found_alert datasync.alert;
@@ -120,7 +43,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._alert IS 'Internal: finds an alert by name, and locks it';
 
-CREATE FUNCTION datasync._alert_threshold(kind text, threshold text, OUT most_lag interval, OUT most_wal bigint)
+CREATE OR REPLACE FUNCTION datasync._alert_threshold(kind text, threshold text, OUT most_lag interval, OUT most_wal bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF kind NOT IN ('lag', 'wal_retention') AND threshold IS NOT NULL THEN
@@ -152,7 +75,7 @@ END $$;
 COMMENT ON FUNCTION datasync._alert_threshold IS 'Internal: reads a threshold as the interval or the size that its kind takes';
 
 -- Either argument may be a secret in the wrong place, so no message repeats one.
-CREATE FUNCTION datasync._alert_destination(channel text, destination text, secret text, OUT shown text, OUT concealed boolean)
+CREATE OR REPLACE FUNCTION datasync._alert_destination(channel text, destination text, secret text, OUT shown text, OUT concealed boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- The scheme, the user, the host, the port and the rest.
@@ -198,7 +121,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._alert_destination IS 'Internal: checks where an alert goes, and says how much of that may be shown';
 
-CREATE FUNCTION datasync.create_alert(
+CREATE OR REPLACE FUNCTION datasync.create_alert(
     alert text, kind text, channel text, destination text DEFAULT NULL, secret text DEFAULT NULL,
     sustained interval DEFAULT NULL, sync text DEFAULT NULL, threshold text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -232,6 +155,7 @@ BEGIN
         RAISE 'alert "%" already exists', alert USING ERRCODE = 'duplicate_object',
             HINT = format('Choose another name, or drop it first: SELECT datasync.drop_alert(%L);', alert);
     END IF;
+    PERFORM datasync._check_unpublished('datasync.alert_address', 'the alert''s URL') WHERE made.concealed;
     INSERT INTO datasync.alert_address SELECT made.id, destination WHERE made.concealed;
     PERFORM datasync._audit(sync, 'create_alert', jsonb_strip_nulls(jsonb_build_object(
         'alert', alert, 'kind', kind, 'channel', channel, 'destination', made.destination, 'secret', secret,
@@ -241,7 +165,7 @@ END $$;
 COMMENT ON FUNCTION datasync.create_alert IS
     'Has the sidecar tell slack, pagerduty or a webhook of schema_drift, lag, wal_retention or a sync that has failed, for one sync or for all';
 
-CREATE FUNCTION datasync.drop_alert(alert text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.drop_alert(alert text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a datasync.alert := datasync._alert(alert);
@@ -252,7 +176,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.drop_alert IS 'Drops an alert. If it is firing, the sidecar sends a resolve';
 
-CREATE FUNCTION datasync.test_alert(alert text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync.test_alert(alert text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a datasync.alert := datasync._alert(alert);
@@ -273,7 +197,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.test_alert IS 'Has the sidecar send a test message. The result is last_test in the view alerts';
 
-CREATE FUNCTION datasync._drop_alerts() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._drop_alerts() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE datasync.alert SET dropped = true WHERE sync_id = OLD.id;
@@ -281,11 +205,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._drop_alerts IS 'Internal: drops a sync''s own alerts with it';
 
-CREATE TRIGGER drop_alerts AFTER DELETE ON datasync.sync FOR EACH ROW EXECUTE FUNCTION datasync._drop_alerts();
+CREATE OR REPLACE TRIGGER drop_alerts AFTER DELETE ON datasync.sync FOR EACH ROW EXECUTE FUNCTION datasync._drop_alerts();
 ALTER TABLE datasync.sync ENABLE ALWAYS TRIGGER drop_alerts;
 COMMENT ON TRIGGER drop_alerts ON datasync.sync IS 'Drops a sync''s own alerts with it';
 
-CREATE FUNCTION datasync._recover_alerts(sync_id integer) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._recover_alerts(sync_id integer) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moved integer;
@@ -303,6 +227,3 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION datasync._recover_alerts IS 'Internal: binds a sync''s alerts, and those of every sync, to this database';
-
-GRANT SELECT ON datasync.alerts TO datasync_monitor;
-GRANT EXECUTE ON FUNCTION datasync.create_alert, datasync.drop_alert, datasync.test_alert TO datasync_admin;

@@ -5,23 +5,23 @@
 -- locking alert_episode, so each is queued once. The lock lasts for one statement, so a frozen sidecar doesn't hold it.
 -- A look that finds nothing new writes nothing.
 
-CREATE VIEW datasync._live_alert AS
+CREATE OR REPLACE VIEW datasync._live_alert AS
 SELECT id FROM datasync.alert WHERE home = datasync._home() AND (NOT concealed OR id IN (SELECT alert_id FROM datasync.alert_address));
 COMMENT ON VIEW datasync._live_alert IS 'Internal: the alerts that may send from this database';
 
-CREATE FUNCTION datasync._alert_body(a datasync.alert, sync text, since timestamptz, summary text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION datasync._alert_body(a datasync.alert, sync text, since timestamptz, summary text) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN jsonb_build_object('alert', a.name, 'kind', a.kind, 'database', current_database(), 'sync', sync,
                           'since', since, 'summary', summary, 'changes', '[]'::jsonb);
 COMMENT ON FUNCTION datasync._alert_body IS 'Internal: what every message says';
 
-CREATE FUNCTION datasync._note_alert_error(alert_id integer, error text) RETURNS void LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._note_alert_error(alert_id integer, error text) RETURNS void LANGUAGE sql BEGIN ATOMIC
     INSERT INTO datasync.alert_delivery (alert_id, last_error, last_error_at) VALUES (alert_id, left(error, 500), clock_timestamp())
     ON CONFLICT ON CONSTRAINT alert_delivery_pkey DO UPDATE SET last_error = excluded.last_error, last_error_at = excluded.last_error_at;
 END;
 COMMENT ON FUNCTION datasync._note_alert_error IS 'Internal: notes why a message was not delivered';
 
-CREATE FUNCTION datasync._queue_alert(e datasync.alert_episode, event text, body jsonb) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._queue_alert(e datasync.alert_episode, event text, body jsonb) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO datasync.alert_message (alert_id, sync_id, sync, event, body) VALUES (e.alert_id, e.sync_id, e.sync, event, body);
@@ -34,7 +34,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._queue_alert IS 'Internal: adds a message to the outbox, which keeps 20 for each alert and sync';
 
-CREATE FUNCTION datasync._alert_status(seen record) RETURNS jsonb LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._alert_status(seen record) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN jsonb_build_object(
@@ -44,7 +44,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._alert_status IS 'Internal: a row of status, as a message has it';
 
-CREATE FUNCTION datasync._alert_condition(a datasync.alert, seen record) RETURNS text LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._alert_condition(a datasync.alert, seen record) RETURNS text LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE
@@ -61,7 +61,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._alert_condition IS 'Internal: what an alert finds wrong in a row of status, or NULL';
 
-CREATE FUNCTION datasync._advance_alert(a datasync.alert, seen record) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._advance_alert(a datasync.alert, seen record) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     finding text := datasync._alert_condition(a, seen);
@@ -106,7 +106,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._advance_alert IS 'Internal: begins, fires or ends an alert''s episode for the sync in a row of status';
 
-CREATE FUNCTION datasync._look_at_alerts(only_syncs text[]) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._look_at_alerts(only_syncs text[]) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     live integer[];
@@ -149,5 +149,3 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._look_at_alerts IS
     'Internal: holds each alert against the status of these syncs, or of all. Gives false if there is no alert to look at again';
-
-GRANT EXECUTE ON FUNCTION datasync._look_at_alerts TO datasync_sidecar;

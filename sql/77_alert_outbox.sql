@@ -4,7 +4,7 @@
 -- messages go in order and no two sidecars send the same one. A sidecar abandons its attempt before its claim runs out;
 -- after that any other may claim. A message is repeated only if its sender never learnt, or never said, that it arrived.
 
-CREATE FUNCTION datasync._claim_alerts(only_syncs text[], lease_seconds integer, most integer) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION datasync._claim_alerts(only_syncs text[], lease_seconds integer, most integer) RETURNS SETOF text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     due record;
@@ -39,7 +39,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._claim_alerts IS 'Internal: claims the alerts that have a message due for these syncs, or for any, and gives each one''s oldest';
 
-CREATE FUNCTION datasync._give_up_alert(m datasync.alert_message, error text) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._give_up_alert(m datasync.alert_message, error text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM datasync.alert_message WHERE place = m.place;
@@ -52,7 +52,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._give_up_alert IS 'Internal: takes a message that will not be delivered out of the outbox';
 
-CREATE FUNCTION datasync._settle_alert(message uuid, token uuid, outcome text, error text, retry_seconds double precision)
+CREATE OR REPLACE FUNCTION datasync._settle_alert(message uuid, token uuid, outcome text, error text, retry_seconds double precision)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     m datasync.alert_message;
@@ -81,5 +81,3 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._settle_alert IS 'Internal: ends a claim, with its message delivered, refused, or to be tried again';
-
-GRANT EXECUTE ON FUNCTION datasync._claim_alerts, datasync._settle_alert TO datasync_sidecar;

@@ -1,6 +1,6 @@
 -- What the sidecar does to the catalog in more than one statement.
 
-CREATE FUNCTION datasync._create_publication(sync_id integer) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._create_publication(sync_id integer) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     publication text := (SELECT slot_name FROM datasync.sync WHERE id = sync_id FOR KEY SHARE);
@@ -13,7 +13,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._create_publication IS 'Internal: makes a sync''s publication, which must be older than its slot';
 
-CREATE FUNCTION datasync._move(sync_id integer, state text, detail text, lost boolean) RETURNS boolean LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._move(sync_id integer, state text, detail text, lost boolean) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -30,7 +30,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._move IS 'Internal: moves a started sync to a state. Gives false if a person has stopped it';
 
-CREATE FUNCTION datasync._check(sync_id integer, table_id integer DEFAULT NULL) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check(sync_id integer, table_id integer DEFAULT NULL) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
 DECLARE
     suspects text;
@@ -44,16 +44,23 @@ BEGIN
         PERFORM datasync._mend_identity(ARRAY(
             SELECT c.oid FROM datasync.sync s JOIN pg_publication p ON pubname = slot_name
                  JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
-            WHERE s.id = sync_id AND table_id IS NULL AND (relkind = 'p' OR relreplident <> 'f' AND NOT EXISTS (
-                SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
-                   AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))));
+            WHERE s.id = sync_id AND table_id IS NULL AND (relkind = 'p' OR NOT datasync._has_identity(c))));
     EXCEPTION WHEN lock_not_available THEN
         NULL;
     END;
 END $$;
 COMMENT ON FUNCTION datasync._check IS 'Internal: holds a sync''s tables, or one, against the live catalog, to find what no trigger saw';
 
-CREATE FUNCTION datasync._start_job(sync_id integer, id bigint, afresh boolean) RETURNS void LANGUAGE sql
+CREATE OR REPLACE FUNCTION datasync._refill(sync_id integer, table_id integer) RETURNS void LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+    SELECT datasync._add_job(m.id, m.name, 'backfill', '{}') FROM datasync._member m
+    WHERE m.sync_id = _refill.sync_id AND m.id = _refill.table_id AND NOT EXISTS (
+        SELECT FROM datasync.job j WHERE j.table_id = m.id AND state IN ('queued', 'running') AND cursor IS NULL
+           AND (kind = 'copy' OR kind = 'backfill' AND created_by IS NULL AND scope - 'format' = '{}'));
+END;
+COMMENT ON FUNCTION datasync._refill IS 'Internal: has a table read again, as a crash of the target may have emptied it';
+
+CREATE OR REPLACE FUNCTION datasync._start_job(sync_id integer, id bigint, afresh boolean) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     UPDATE datasync.job j SET state = 'running', detail = NULL,
         rows_read = CASE WHEN afresh THEN 0 ELSE rows_read END,
@@ -65,7 +72,7 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._start_job IS 'Internal: marks a job as running. Its counts start over if it does';
 
-CREATE FUNCTION datasync._advance_job(
+CREATE OR REPLACE FUNCTION datasync._advance_job(
     sync_id integer, id bigint, cursor jsonb, read bigint, differing bigint, more jsonb, done boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -74,8 +81,8 @@ DECLARE
 BEGIN
     UPDATE datasync.job j SET cursor = cursor, rows_read = j.rows_read + read, rows_differing = j.rows_differing + differing,
         findings = CASE WHEN more IS NOT NULL THEN
-            (SELECT jsonb_object_agg(n, coalesce((j.findings -> n)::bigint, 0) + (more -> n)::bigint) FROM unnest('{missing, extra, changed}'::text[]) n)
-            || jsonb_build_object('listed', jsonb_path_query_array(coalesce(j.findings -> 'listed', '[]') || (more -> 'listed'), '$[0 to 99]')) END,
+            (SELECT jsonb_object_agg(n, coalesce((j.findings -> n)::bigint, 0) + (more -> n)::bigint) FROM unnest('{missing, extra, changed, retained, quarantined}'::text[]) n)
+            || jsonb_build_object('format', more -> 'format', 'listed', jsonb_path_query_array(coalesce(j.findings -> 'listed', '[]') || (more -> 'listed'), '$[0 to 99]')) END,
         detail = NULL, state = CASE WHEN done THEN 'done' ELSE j.state END, ended_at = CASE WHEN done THEN now() END,
         unmended = done AND j.kind = 'verify' AND j.rows_differing + differing > 0
     WHERE j.sync_id = sync_id AND j.id = id AND j.state = 'running' RETURNING * INTO this;
@@ -86,13 +93,14 @@ BEGIN
     UPDATE datasync.job j SET unmended = false WHERE j.unmended AND j.table_id = this.table_id AND j.id <> id AND CASE
         WHEN this.kind = 'verify' THEN j.kind = 'verify' OR this.rows_differing = 0
         WHEN j.kind <> 'verify' AND j.id > id THEN false
-        WHEN j.kind <> 'verify' AND j.scope = this.scope THEN true
+        WHEN j.kind <> 'verify' AND j.scope - 'format' = this.scope - 'format' THEN true
         ELSE coalesce(this.scope ->> 'columns', this.scope ->> 'filter', this.scope ->> 'leaf', this.scope ->> 'keys') IS NULL
-             AND (this.scope @> '{"prune": true}' OR NOT (j.scope @> '{"prune": true}' OR coalesce(j.findings -> 'extra' <> '0', false))) END;
+             AND (this.scope @> '{"prune": true}' OR j.kind = 'verify' AND datasync._retains(this.table_id)
+                  OR NOT (j.scope @> '{"prune": true}' OR coalesce(j.findings -> 'extra' <> '0', false))) END;
 END $$;
 COMMENT ON FUNCTION datasync._advance_job IS 'Internal: notes a job''s chunk, and at its end forgets the troubles that it has mended';
 
-CREATE FUNCTION datasync._finish_plan(sync_id integer, number bigint, claims jsonb) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._finish_plan(sync_id integer, number bigint, claims jsonb) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -113,6 +121,9 @@ BEGIN
     INSERT INTO datasync.table_plan
     SELECT (t -> 'id')::integer, sync_id, (t -> 'shape_id')::bigint, t FROM jsonb_array_elements(plan -> 'tables') t;
     INSERT INTO datasync.claim SELECT sync_id, c.* FROM jsonb_to_recordset(claims) c (target text, table_id integer, live boolean);
+    PERFORM datasync._remember_names(ARRAY(
+        SELECT s FROM datasync.table_plan t JOIN datasync.shape s ON s.table_id = t.table_id AND s.id < t.shape_id
+        WHERE t.table_id = ANY (changed) AND jsonb_build_object('schema', schema_name, 'name', table_name) <> t.body #> '{shape,name}'));
     DELETE FROM datasync.shape s USING datasync.table_plan t
     WHERE t.table_id = ANY (changed) AND s.table_id = t.table_id AND s.id < t.shape_id;
 

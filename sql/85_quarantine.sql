@@ -1,6 +1,6 @@
 -- The values that a target could not hold.
 
-CREATE FUNCTION datasync._quarantine(sync_id integer, table_id integer, ledger json) RETURNS boolean LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._quarantine(sync_id integer, table_id integer, ledger json) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE

@@ -1,6 +1,6 @@
 -- Capture.
 
-CREATE FUNCTION datasync._record(change jsonb) RETURNS bigint LANGUAGE sql BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._record(change jsonb) RETURNS bigint LANGUAGE sql BEGIN ATOMIC
     INSERT INTO datasync.change SELECT * FROM jsonb_populate_record(NULL::datasync.change, jsonb_build_object(
         'id', CASE WHEN change ->> 'id' IS NULL THEN nextval('datasync.change_id_seq') END,
         'table_name', datasync._qualified(change -> 'relation'), 'kind', change #> '{body,kind}',
@@ -12,7 +12,7 @@ END;
 COMMENT ON FUNCTION datasync._record IS 'Internal: inserts a change, under its old id if it has one';
 
 -- The application comes first: whatever goes wrong here, short of a cancel, its statement goes through.
-CREATE FUNCTION datasync._after_ddl(ddl text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+CREATE OR REPLACE FUNCTION datasync._after_ddl(ddl text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     statement jsonb;

@@ -1,52 +1,64 @@
--- What each role may do. Nobody else keeps a right, whether from PostgreSQL's defaults or from ALTER DEFAULT PRIVILEGES.
+-- What each role may do.
+--
+-- On a new object nobody else has a right, whether from PostgreSQL's defaults or from ALTER DEFAULT PRIVILEGES. An
+-- update leaves the others' rights alone, and repeats no grant, after which pg_dump would take them for the extension's.
 
 DO $$
 DECLARE
-    stranger text;
-    owned record;
+    existing oid[] := current_setting('datasync.existing');
+    dumped text[] := ARRAY(SELECT relname FROM pg_extension, pg_class c WHERE extname = 'datasync' AND c.oid = ANY (extconfig));
+    statement text;
 BEGIN
-    FOR stranger IN
-        SELECT 'PUBLIC' UNION SELECT grantee::regrole::text FROM (
-            SELECT nspacl, nspowner FROM pg_namespace WHERE nspname = 'datasync'
-            UNION SELECT relacl, relowner FROM pg_class WHERE relnamespace = 'datasync'::regnamespace
-            UNION SELECT proacl, proowner FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace) o (acl, owner), aclexplode(acl)
-        WHERE grantee NOT IN (0, owner) AND grantee::regrole::text NOT LIKE 'datasync\_%'
+    FOR statement IN
+        WITH object (oid, kind, name, sql, owner, acl) AS (
+            SELECT oid, 'SCHEMA', nspname, 'datasync', nspowner, nspacl FROM pg_namespace WHERE nspname = 'datasync'
+            UNION ALL SELECT oid, 'TABLE', relname, oid::regclass::text, relowner, relacl FROM pg_class
+                      WHERE relnamespace = 'datasync'::regnamespace AND relkind IN ('r', 'v', 'S') AND relname NOT IN ('checkpoint', 'writers')
+            UNION ALL SELECT oid, 'ROUTINE', proname, format('datasync.%I', proname), proowner, coalesce(proacl, acldefault('f', proowner))
+                      FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace),
+        wanted (role, privileges, kind, names) AS (VALUES
+            -- A view calls its functions with the reader's rights.
+            ('datasync_monitor', '{USAGE}'::text[], 'SCHEMA', '{datasync}'::text[]),
+            ('datasync_monitor', '{SELECT}', 'TABLE',
+             '{status, pending_approvals, changes, tables, columns, jobs, differences, quarantine, errors, syncs, audit, alerts}'),
+            ('datasync_monitor', '{EXECUTE}', 'ROUTINE',
+             '{_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
+               _may_see, _unreadable, _retains}'),
+
+            ('datasync_approver', '{EXECUTE}', 'ROUTINE', '{approve, approve_all, reject, wait, _ticket, _await, wait_job, _await_job}'),
+
+            ('datasync_admin', '{EXECUTE}', 'ROUTINE',
+             '{set_default_policy, create_sync, alter_sync, start, stop, drop_sync, recover, add_table, remove_table, alter_table, take_over,
+               map_column, derive_column, target_ddl, dry_run, check_sync, backfill, resync, verify, cancel_job, create_alert, drop_alert,
+               test_alert}'),
+
+            -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
+            ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, table_plan, claim, _member, _slot, ticket}'),
+            ('datasync_sidecar', '{SELECT, UPDATE}', 'TABLE', '{sync_state, progress}'),
+            ('datasync_sidecar', '{SELECT, INSERT, UPDATE, DELETE}', 'TABLE', '{change, plan, target, job, bad_value, row_error}'),
+            ('datasync_sidecar', '{USAGE}', 'TABLE', '{change_id_seq, job_id_seq}'),
+            ('datasync_sidecar', '{EXECUTE}', 'ROUTINE',
+             '{_greet, _lease, _address, _move, _check, _record, _format, _create_publication, _prepare_identities, _publish, _unpublish_one,
+               _publication_fault, _rights_fault, _timeline, _fork, _free_slot, _enforce_wal_limit, _finish_recovery, _finish_plan, _refill,
+               _start_job, _advance_job, _expected_rows, _derive, _generated, _quarantine, _gather_output, _stand_aside, _writers,
+               _taken_over, _look_at_alerts, _claim_alerts, _settle_alert}'),
+
+            -- What pg_dump reads, and no more.
+            ('pg_database_owner', '{USAGE}', 'SCHEMA', '{datasync}'),
+            ('pg_database_owner', '{SELECT}', 'TABLE', dumped))
+        SELECT format('REVOKE ALL ON %s %s FROM %s', kind, sql, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM object, aclexplode(acl)
+        WHERE oid <> ALL (existing) AND grantee <> owner AND grantee::regrole::text !~ '^(datasync_|pg_database_owner$)'
+        UNION ALL
+        SELECT format('GRANT %s ON %s %s TO %I', privilege, kind, sql, role)
+        FROM wanted JOIN object USING (kind), unnest(privileges) privilege
+        WHERE name = ANY (names) AND (role::regrole, privilege) NOT IN (SELECT grantee, privilege_type FROM aclexplode(acl))
+        UNION ALL
+        SELECT format('COMMENT ON SEQUENCE %s IS %L', oid::regclass, 'Internal: numbers the rows of its table') FROM pg_class
+        WHERE relnamespace = 'datasync'::regnamespace AND relkind = 'S' AND obj_description(oid, 'pg_class') IS NULL
     LOOP
-        EXECUTE format('REVOKE ALL ON SCHEMA datasync FROM %1$s; REVOKE ALL ON ALL ROUTINES IN SCHEMA datasync FROM %1$s;
-                        REVOKE ALL ON ALL TABLES IN SCHEMA datasync FROM %1$s; REVOKE ALL ON ALL SEQUENCES IN SCHEMA datasync FROM %1$s', stranger);
-    END LOOP;
-    FOR owned IN SELECT oid::regclass AS name FROM pg_class
-                 WHERE relnamespace = 'datasync'::regnamespace AND relkind = 'S' AND obj_description(oid, 'pg_class') IS NULL
-    LOOP
-        EXECUTE format('COMMENT ON SEQUENCE %s IS %L', owned.name, 'Internal: numbers the rows of its table');
+        EXECUTE statement;
     END LOOP;
 END $$;
 
--- A view calls its functions with the reader's rights.
-GRANT USAGE ON SCHEMA datasync TO datasync_monitor;
-GRANT SELECT ON datasync.status, datasync.pending_approvals, datasync.changes, datasync.tables, datasync.columns, datasync.jobs,
-    datasync.differences, datasync.quarantine, datasync.syncs, datasync.audit TO datasync_monitor;
-GRANT EXECUTE ON ROUTINE datasync._verdicts, datasync._judge, datasync._mappings, datasync._qualified, datasync._is_served, datasync._home,
-    datasync._slot_fault, datasync._recovery, datasync._time_left, datasync._may_see, datasync._unreadable TO datasync_monitor;
-
-GRANT EXECUTE ON ROUTINE datasync.approve, datasync.approve_all, datasync.reject,
-    datasync.wait, datasync._ticket, datasync._await, datasync.wait_job, datasync._await_job TO datasync_approver;
-
-GRANT EXECUTE ON ROUTINE datasync.set_default_policy, datasync.create_sync, datasync.alter_sync, datasync.start, datasync.stop,
-    datasync.drop_sync, datasync.recover, datasync.add_table, datasync.remove_table, datasync.alter_table, datasync.map_column,
-    datasync.derive_column, datasync.target_ddl, datasync.dry_run, datasync.check_sync, datasync.backfill, datasync.resync,
-    datasync.verify, datasync.cancel_job TO datasync_admin;
-
--- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
-GRANT SELECT ON datasync.sync, datasync.sync_table, datasync.shape, datasync.suspect, datasync._member, datasync._slot, datasync.ticket
-    TO datasync_sidecar;
 GRANT UPDATE (sink_kind) ON datasync.sync TO datasync_sidecar;
-GRANT SELECT, UPDATE ON datasync.sync_state, datasync.progress TO datasync_sidecar;
-GRANT SELECT, INSERT, UPDATE, DELETE ON datasync.change, datasync.plan, datasync.target, datasync.job, datasync.bad_value TO datasync_sidecar;
-GRANT SELECT ON datasync.table_plan TO datasync_sidecar;
-GRANT USAGE ON datasync.change_id_seq, datasync.job_id_seq TO datasync_sidecar;
-GRANT EXECUTE ON ROUTINE datasync._greet, datasync._lease, datasync._address, datasync._move, datasync._check, datasync._record,
-    datasync._create_publication, datasync._publish, datasync._unpublish_one, datasync._publication_fault, datasync._rights_fault,
-    datasync._timeline, datasync._fork, datasync._free_slot, datasync._enforce_wal_limit, datasync._finish_recovery, datasync._finish_plan,
-    datasync._start_job, datasync._advance_job, datasync._expected_rows, datasync._derive, datasync._generated, datasync._quarantine,
-    datasync._gather_output TO datasync_sidecar;

@@ -40,8 +40,12 @@ pub fn as_role<T>(role: u32, work: impl FnOnce() -> T) -> T {
 
 /// Runs `work` with the caller's rights and search path.
 pub fn as_caller<T>(work: impl FnOnce() -> T) -> T {
-    let path = search_path();
-    as_role(role(), || pg::with_settings(&[(c"search_path", &path)], work))
+    as_role(role(), || with_search_path(work))
+}
+
+/// Runs `work` with the caller's search path.
+pub fn with_search_path<T>(work: impl FnOnce() -> T) -> T {
+    pg::with_settings(&[(c"search_path", &search_path())], work)
 }
 
 /// The schemas on the caller's search path, as an array's text.

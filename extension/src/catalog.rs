@@ -43,6 +43,12 @@ impl Latest {
         found
     }
 
+    /// The member that had a name which none of its shapes has any more.
+    pub fn former_holder(&self, sync: i32, name: &Name) -> Option<i32> {
+        let keys = [Key::Int(sync), Key::Text(&name.schema), Key::Text(&name.name)];
+        self.map(c"former_name_pkey", &keys, |row| row.int(c"table_id")).pop()
+    }
+
     pub fn first_shapes(&self, member: i32) -> Vec<ShapeRow> {
         self.map(c"shape_by_table", &[Key::Int(member)], Tuple::parse)
     }

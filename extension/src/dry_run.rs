@@ -20,7 +20,8 @@ pub fn rows(settings: &Settings, member: i32, count: usize) -> Vec<String> {
     let sampled: Vec<&Row> = sampled.iter().collect();
     let answers = layout.derived.iter().map(|derived| {
         const DERIVE: &str = "SELECT datasync._derive($1::jsonb, $2::jsonb)";
-        let answers = spi::read(DERIVE, &[&text::to_json(&derived.expression), &derived.arguments(&sampled)]);
+        let Some(arguments) = derived.arguments(&sampled) else { return Vec::new() };
+        let answers = spi::read(DERIVE, &[&text::to_json(&derived.expression), &arguments]);
         text::from_json(&answers.unwrap_or_default())
     });
     let (rows, layout, dialect) = (layout.complete(&sampled, answers.collect()), layout.output(), settings.dialect());
@@ -40,7 +41,11 @@ fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
     const SIZE: &str =
         "SELECT sum(pg_relation_size(r))::int8 / current_setting('block_size')::int FROM unnest($1::oid[]) r";
     let texts = layout.columns.iter().map(|column| {
-        format!("CASE WHEN num_nulls(t.{0}) = 0 THEN format('%s', t.{0}) END", ident(&column.source_name))
+        let name = ident(&column.source_name);
+        let text = format!("format('%s', t.{name})");
+        // JSON can't hold a stray byte.
+        let bytes = format!("convert_to({text}, '{}')", if text::is_unchecked() { "SQL_ASCII" } else { "UTF8" });
+        format!("CASE WHEN num_nulls(t.{name}) = 0 THEN encode({bytes}, 'hex') END")
     });
     let (texts, only) = (list(texts, ", "), if shape.leaves.is_some() { "" } else { "ONLY" });
     let columns = list(layout.columns.iter().map(|column| format!(", {}", ident(&column.source_name))), "");
@@ -56,7 +61,11 @@ fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
         let rows = read(&format!("TABLESAMPLE SYSTEM ({percent}) ORDER BY random()"));
         if rows.len() < count && percent < 100.0 { read("") } else { rows }
     });
-    rows.iter().map(|row| row.iter().map(|text| Cell::of(text.as_deref())).collect()).collect()
+    let row = |cells: &Vec<Option<String>>| {
+        let cells: Vec<_> = cells.iter().map(|cell| hex::decode(cell.as_ref()?).ok()).collect();
+        cells.iter().map(|cell| cell.as_deref().map_or(Cell::Null, Cell::Text)).collect()
+    };
+    rows.iter().map(row).collect()
 }
 
 fn problems(dialect: &dyn Dialect, layout: &Layout, row: &Row) -> Vec<Problem> {

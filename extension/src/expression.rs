@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, NodeTag};
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
 use crate::pg::{self, spi, text};
-use crate::{caller, identity, live, seal};
+use crate::{caller, drift, identity, live, seal};
 
 const MAX_LENGTH: usize = 1 << 20;
 const LOCK: pg_sys::LOCKMODE = pg_sys::AccessShareLock as _;
@@ -88,6 +88,12 @@ impl Parsed {
         }
     }
 
+    /// The server's printout of the parsed expression.
+    fn tree(&self) -> String {
+        // SAFETY: the node is an expression.
+        unsafe { text::from_c(pg_sys::nodeToString(self.node.cast())) }.unwrap_or_default()
+    }
+
     /// The numbers of the columns that it reads. Zero stands for the whole row, and less for a system column.
     fn numbers(&self) -> Vec<i16> {
         let (mut set, mut member, mut numbers) = (std::ptr::null_mut(), -1, Vec::new());
@@ -116,8 +122,16 @@ impl Parsed {
         let json = pg::with_plain_output(|| spi::read(INPUTS, &[&relid.to_string(), &text::to_json(&numbers)]))?;
         let inputs: Vec<Input> = text::from_json(&json);
         let is_plain = inputs.len() == numbers.len();
-        let mut expression =
-            is_plain.then(|| Expression { sql: self.sql(), inputs, ty, role, owner_of, seal: String::new() })?;
+        let drifts = Some(drift::is_possible(&self.tree()));
+        let mut expression = is_plain.then(|| Expression {
+            sql: self.sql(),
+            inputs,
+            ty,
+            role,
+            owner_of,
+            seal: String::new(),
+            drifts,
+        })?;
         seal::apply(&mut expression);
         Some(expression)
     }
@@ -146,13 +160,10 @@ impl Parsed {
 pub fn condition(relid: u32, clause: &str) -> String {
     let parsed = caller::as_caller(|| CONDITION.parse(relid, clause));
     // SAFETY: the node is an expression.
-    let (is_volatile, tree) = unsafe {
-        (pg_sys::contain_volatile_functions(parsed.node), text::from_c(pg_sys::nodeToString(parsed.node.cast())))
-    };
-    if is_volatile {
+    if unsafe { pg_sys::contain_volatile_functions(parsed.node) } {
         CONDITION.refuse("cannot call a volatile function");
     }
-    spi::read("SELECT datasync._check_condition($1)", &[&tree.unwrap_or_default()]);
+    spi::read("SELECT datasync._check_condition($1)", &[&parsed.tree()]);
     let sql = parsed.sql();
     parsed.close();
     sql
@@ -178,7 +189,16 @@ pub fn derivation(relid: u32, sql: &str) -> (Type, Expression) {
         EXPRESSION.refuse("cannot read a system column or the whole row");
     }
     let columns = live::tables([relid]).into_values().flat_map(|table| table.shape.columns);
-    parsed.expand(columns.filter(|column| column.generated).map(|column| column.number));
+    let inputs: Vec<_> =
+        columns.filter(|column| column.generated && parsed.numbers().contains(&column.number)).collect();
+    if let Some(column) = inputs.iter().find(|it| generated(relid, it.number).is_some_and(|it| it.may_drift())) {
+        // Its expression would stand in for it.
+        EXPRESSION.refuse(&format!(
+            "cannot read generated column {}, whose stored values may differ from what its expression gives now",
+            column.name
+        ));
+    }
+    parsed.expand(inputs.iter().map(|column| column.number));
     let expression = parsed
         .expression((ty, typmod), caller::role(), 0)
         .unwrap_or_else(|| EXPRESSION.refuse("cannot read a system column"));
@@ -212,6 +232,7 @@ pub fn add_all(latest: &Latest, shape: &mut Shape) {
 }
 
 /// Runs a query with one parameter as `role`.
-pub fn evaluate(role: u32, query: &str, parameter: &str) -> Option<String> {
-    caller::as_role(role, || pg::with_stream_output(|| spi::read(query, &[parameter])))
+pub fn evaluate(role: u32, query: &str, parameter: &str, search_path: &str) -> Option<String> {
+    let run = || pg::with_settings(&[(c"search_path", &text::to_c(search_path))], || spi::read(query, &[parameter]));
+    caller::as_role(role, || pg::with_stream_output(run))
 }

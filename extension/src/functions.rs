@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
+use crate::pg::trigger::Trigger;
 use crate::pg::{spelling, text};
-use crate::{commit, expression, identity, live, outlook, seal};
+use crate::{commit, expression, identity, joining, live, outlook, seal};
 
 fn json(value: &impl Serialize) -> Vec<u8> {
     text::to_server(&text::to_json(value))
@@ -64,14 +65,16 @@ fn sink(address: &[u8]) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn shapes(relids: Vec<pg_sys::Oid>) -> Vec<u8> {
-    Latest::with(|latest| {
-        let mut shapes: Vec<_> =
-            live::tables(relids.into_iter().map(u32::from)).into_values().map(|table| table.shape).collect();
-        shapes.sort_by(|a, b| a.name.cmp(&b.name));
-        shapes.iter_mut().for_each(|shape| expression::add_all(latest, shape));
-        json(&shapes)
-    })
+fn newcomers(sync: i32, relids: Vec<pg_sys::Oid>) -> Vec<u8> {
+    of_sync(sync, |latest, settings| joining::newcomers(latest, settings, relids.into_iter().map(u32::from)))
+}
+
+#[pg_extern]
+fn mapping_of(member: i32) -> Vec<u8> {
+    json(&Latest::with(|latest| {
+        let member = latest.member(member)?;
+        Some(joining::legacy(latest, &latest.settings(member.sync_id)?, &member))
+    }))
 }
 
 #[pg_extern]
@@ -126,6 +129,11 @@ fn mend_identity(relids: Vec<pg_sys::Oid>) {
 }
 
 #[pg_extern]
+fn force_identities(relid: pg_sys::Oid, most: i32) -> bool {
+    spelling::kept(|| crate::capture::quietly(|| identity::force_some(relid.into(), most.unsigned_abs() as usize)))
+}
+
+#[pg_extern]
 fn condition(relid: pg_sys::Oid, clause: &[u8]) -> Vec<u8> {
     spelling::kept(|| text::to_server(&expression::condition(relid.into(), &text::from_server(clause))))
 }
@@ -162,9 +170,14 @@ fn rematch(sync: i32) -> Vec<u8> {
 
 #[pg_extern]
 fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8]) -> Option<Vec<u8>> {
+    evaluate_with(role, query, parameter, b"pg_catalog, pg_temp")
+}
+
+#[pg_extern]
+fn evaluate_with(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
     spelling::kept(|| {
-        expression::evaluate(role.into(), &text::from_server(query), &text::from_server(parameter))
-            .map(|it| text::to_server(&it))
+        let [query, parameter, search_path] = [query, parameter, search_path].map(text::from_server);
+        expression::evaluate(role.into(), &query, &parameter, &search_path).map(|it| text::to_server(&it))
     })
 }
 
@@ -190,21 +203,35 @@ fn gather_output() {
     crate::walsender::gather_output();
 }
 
-fn event<'a>(call: pg_sys::FunctionCallInfo) -> &'a pg_sys::EventTriggerData {
-    // SAFETY: the server passes a valid call, whose context is a node or null, and both outlive the trigger.
-    let event = unsafe { crate::pg::downcast((*call).context, pg_sys::NodeTag::T_EventTriggerData) };
-    event.expect("only an event trigger calls this")
+#[pg_extern]
+fn stand_aside() {
+    crate::walsender::stand_aside();
 }
 
 #[pg_extern]
+fn begin_statement() -> bool {
+    crate::capture::begin();
+    crate::home::drops_the_extension(&Trigger::calling())
+}
+
+#[pg_extern]
+fn end_statement() {
+    let trigger = Trigger::calling();
+    spelling::kept(|| crate::capture::end(&trigger));
+}
+
+// The event triggers of a catalog that is still of 0.1.0.
+
+#[pg_extern]
 fn ddl_start(call: pg_sys::FunctionCallInfo) {
-    crate::home::leave_before(event(call));
+    if crate::home::drops_the_extension(&Trigger::of(call)) {
+        crate::capture::call_own_function(c"_uninstall", "");
+    }
     crate::capture::begin();
 }
 
 #[pg_extern]
 fn ddl_end(call: pg_sys::FunctionCallInfo) {
-    spelling::kept(|| {
-        crate::capture::end(event(call));
-    })
+    let trigger = Trigger::of(call);
+    spelling::kept(|| crate::capture::end(&trigger));
 }

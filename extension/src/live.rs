@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use datasync_schema::describe::{self, Description};
-use datasync_schema::{Shape, Type};
+use datasync_schema::{MONEY_DIGITS, Shape, SourceLocale, Type};
 use pgrx::pg_sys;
 
 use crate::pg::{self, report, spi, text};
@@ -12,6 +12,7 @@ pub struct Table {
     pub shape: Shape,
     /// Whether its changes can reach the stream.
     pub logged: bool,
+    pub in_extension: bool,
     /// The partitioned tables above it.
     pub ancestors: Vec<u32>,
 }
@@ -24,7 +25,12 @@ pub fn tables(relids: impl IntoIterator<Item = u32>) -> HashMap<u32, Table> {
             let shape = description.shape(table)?;
             Ok((
                 table.oid,
-                Table { shape, logged: table.logged, ancestors: table.ancestors.iter().map(|(oid, _)| *oid).collect() },
+                Table {
+                    shape,
+                    logged: table.logged,
+                    in_extension: table.in_extension,
+                    ancestors: table.ancestors.iter().map(|(oid, _)| *oid).collect(),
+                },
             ))
         };
         description.tables.iter().map(table).collect::<Result<_, describe::Error>>()
@@ -38,6 +44,11 @@ pub fn ty(oid: u32, typmod: i32) -> Type {
     let described = Description::parse(&read(describe::QUERY, "{}", &describe::oid_array([oid])));
     let ty = described.and_then(|described| described.ty(oid, -1)).unwrap_or_else(|error| report::internal(error));
     ty.modified(typmod, read("SELECT format_type($1::oid, $2::int)", &oid.to_string(), &typmod.to_string()))
+}
+
+pub fn locale() -> SourceLocale {
+    let digits = pg::with_stream_output(|| spi::read(MONEY_DIGITS, &[])).and_then(|digits| digits.parse().ok());
+    SourceLocale::new(text::is_unchecked(), digits.expect("the query gives a small number"))
 }
 
 /// Gives each generated column its expression and each partition its constraint. Reading one takes a lock, so those in

@@ -1,6 +1,6 @@
 //! What will become of a sync's tables and open changes, worked out from the catalog alone.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use datasync_schema::{
     Alter, ChangeRow, ColumnPlan, ColumnState, Finding, Layout, Member, Name, Planner, Reach, Refusal, Route, Settings,
@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::catalog::StoredWorld;
 use crate::pg::scan::Latest;
+use crate::pg::version;
 
 #[derive(Serialize)]
 pub struct Judged {
@@ -81,14 +82,35 @@ fn project(
 
 /// The verdict on each open change of a sync, or of one of its members, by id.
 pub fn verdicts(latest: &Latest, settings: &Settings, member: Option<i32>) -> BTreeMap<i64, Judged> {
-    let changes = latest.open_changes(settings.id, member);
+    let mut changes = latest.open_changes(settings.id, member);
     if changes.is_empty() {
         return BTreeMap::new();
     }
-    let ids: std::collections::BTreeSet<i32> = changes.iter().map(|change| change.table_id).collect();
+    let mut ids: BTreeSet<i32> = changes.iter().map(|change| change.table_id).collect();
+    let own: HashSet<i64> = changes.iter().map(|change| change.id).collect();
+    if member.is_some() {
+        // Tables that have had one name compete for it at the target, so a verdict on one depends on the others.
+        let names: BTreeSet<&Name> = changes.iter().filter_map(|change| change.body.new_name()).collect();
+        let namesakes = names.into_iter().flat_map(|name| latest.concerned(0, Some(name)));
+        let others: Vec<i32> =
+            namesakes.filter(|(sync, id)| *sync == settings.id && ids.insert(*id)).map(|it| it.1).collect();
+        changes.extend(others.into_iter().flat_map(|id| latest.open_changes(settings.id, Some(id))));
+        changes.sort_by_key(|change| change.id);
+    }
     let members = ids.into_iter().filter_map(|id| latest.member(id)).collect();
     let world = StoredWorld::new(latest, settings.id);
-    project(latest, settings, &mut Planner::new(settings, &world, Reach::Settings, 0), members, &changes).verdicts
+    let mut planner = Planner::new(settings, &world, Reach::Settings, 0);
+    let mut verdicts = project(latest, settings, &mut planner, members, &changes).verdicts;
+    verdicts.retain(|id, _| own.contains(id));
+    verdicts
+}
+
+/// A member's plan once its open changes have passed.
+pub fn final_plan(latest: &Latest, settings: &Settings, member: &Member) -> Option<TablePlan> {
+    let world = StoredWorld::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &world, Reach::Nothing, 0);
+    let changes = latest.open_changes(settings.id, Some(member.id));
+    project(latest, settings, &mut planner, vec![member.clone()], &changes).tables.remove(&member.id)?.1
 }
 
 /// What keeps a sync's tables, or one of them, from the target once their open changes have passed.
@@ -121,7 +143,9 @@ pub fn findings(latest: &Latest, settings: &Settings) -> Vec<Finding> {
             planned.and_then(|(member, plan)| Some((member, plan.filter(TablePlan::is_accepted)?, outstanding))),
         );
     }
-    tables.iter().flat_map(|(member, plan, outstanding)| sidecar.check(member, plan, outstanding)).collect()
+    let checked = tables.iter().flat_map(|(member, plan, outstanding)| sidecar.check(member, plan, outstanding));
+    let unstreamed = tables.iter().filter(|_| !version::STREAMS_GENERATED);
+    checked.chain(unstreamed.flat_map(|(_, plan, _)| Planner::check_generated(plan))).collect()
 }
 
 /// A table's present shape, and its layout once its open changes have passed and the target fits.
@@ -138,7 +162,9 @@ pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, L
         plan.columns.retain(|column| change.body.column().is_none_or(|theirs| theirs.number != column.source.number));
     }
     plan.settle(Some(&shape));
-    let layout = Layout::of(&plan, planner.target(&plan.target)?, &shape, |column| plan.column(column.number))?;
+    let layout = Layout::of(&plan, planner.target(&plan.target)?, &shape, crate::live::locale(), |column| {
+        plan.column(column.number)
+    })?;
     Some((shape, layout))
 }
 

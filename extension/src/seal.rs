@@ -11,7 +11,7 @@ use crate::pg::{self, spi, text};
 
 fn of(expression: &Expression) -> String {
     const SQL: &str = "SELECT encode(sha256(textsend(key) || sha256(textsend(key || $1))), 'hex') FROM datasync.seal";
-    let Expression { sql, inputs, ty, role, owner_of, seal: _ } = expression;
+    let Expression { sql, inputs, ty, role, owner_of, seal: _, drifts: _ } = expression;
     let inputs: Vec<_> = inputs.iter().map(|input| (&input.name, input.ty, &input.collation)).collect();
     // `textsend` gives the client's encoding, which differs between sessions.
     let sealed: String = text::to_json(&(sql, inputs, ty, role, owner_of)).escape_default().collect();
@@ -31,8 +31,12 @@ pub fn query(expression: &Expression) -> String {
     expression.query(type_name)
 }
 
-/// A type with its modifier, as SQL. One that has been dropped is read as text.
+/// A type with its modifier, as SQL. One that has been dropped is read as text, and a domain as its base, since stored
+/// values may break a constraint that came later.
 pub fn type_name((oid, typmod): (u32, i32)) -> String {
-    const SQL: &str = "SELECT format_type(oid, $2::int) FROM pg_type WHERE oid = $1::oid";
+    const SQL: &str = "
+        WITH RECURSIVE under (oid, typmod) AS (
+            SELECT $1::oid, $2::int UNION ALL SELECT typbasetype, typtypmod FROM under JOIN pg_type USING (oid) WHERE typtype = 'd')
+        SELECT format_type(oid, typmod) FROM under JOIN pg_type USING (oid) WHERE typtype <> 'd'";
     pg::with_plain_output(|| spi::read(SQL, &[&oid.to_string(), &typmod.to_string()])).unwrap_or_else(|| "text".into())
 }

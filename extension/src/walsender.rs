@@ -1,4 +1,4 @@
-//! Lets the sidecar's own walsender write many messages at once. Left alone it makes a system call for each row, which
+//! Adjusts the sidecar's own walsender: it is no synchronous standby, and it writes many messages at once. Left alone it makes a system call for each row, which
 //! costs it more than decoding does.
 //!
 //! Rows stay in the server's own send buffer, in order. All that changes is that the flush after each is put off, until
@@ -9,6 +9,8 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
+
+use pgrx::pg_sys;
 
 const MOST_BYTES: usize = 64 << 10;
 const LONGEST: Duration = Duration::from_millis(2);
@@ -36,6 +38,19 @@ static METHODS: OnceLock<[Methods; 2]> = OnceLock::new();
 thread_local! {
     /// Since when the flush has been put off, and for how many bytes.
     static HELD: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+}
+
+/// Keeps this walsender out of synchronous replication, in which `*` would match it. It works its priority out from its
+/// own copy of the list of standbys, and one without a priority neither counts as a standby nor releases a commit. The
+/// value outranks the configuration file, so a reload leaves it, and no other process sees it.
+pub fn stand_aside() {
+    let (context, source) = (pg_sys::GucContext::PGC_SIGHUP, pg_sys::GucSource::PGC_S_OVERRIDE);
+    // SAFETY: it sets a setting that every server has, for this process alone.
+    unsafe {
+        if am_walsender {
+            pg_sys::SetConfigOption(c"synchronous_standby_names".as_ptr(), c"".as_ptr(), context, source);
+        }
+    }
 }
 
 /// It lasts for the session, and does nothing in one that isn't a walsender.

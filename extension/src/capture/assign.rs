@@ -22,6 +22,8 @@ pub struct Place {
     pub is_new: bool,
     /// The last shape row is out of date, as the sidecar has learned more from the stream.
     pub stale: bool,
+    /// A person has rejected its table.
+    pub rejected: bool,
 }
 
 impl Place {
@@ -47,10 +49,12 @@ pub fn assign(
 ) -> (Vec<Option<u32>>, Vec<u32>) {
     let removed = || places.iter().filter(|place| place.member.removed);
     let kept_out: HashSet<u32> = removed().filter_map(|place| Some(place.previous.as_ref()?.oid)).collect();
-    let names_kept_out: HashSet<&Name> = removed().map(|place| &place.name).collect();
+    let left_out = places.iter().filter(|place| place.member.removed || (place.rejected && place.before.is_none()));
+    let names_kept_out: HashSet<&Name> = left_out.map(|place| &place.name).collect();
     let is_followed = |table: &Table| {
         let Shape { oid, name, .. } = &table.shape;
         table.logged
+            && !table.in_extension
             && table.ancestors.is_empty()
             && !kept_out.contains(oid)
             && !names_kept_out.contains(name)

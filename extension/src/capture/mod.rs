@@ -23,6 +23,7 @@ pub use self::statement::Statement;
 use self::touched::Reach;
 pub use self::touched::begin;
 use crate::pg::scan::Latest;
+use crate::pg::trigger::Trigger;
 use crate::pg::{lookup, spi, text};
 
 thread_local! {
@@ -30,7 +31,7 @@ thread_local! {
 }
 
 /// Runs DDL of our own without capturing it.
-pub fn quietly(work: impl FnOnce()) {
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -38,11 +39,12 @@ pub fn quietly(work: impl FnOnce()) {
         }
     }
     let _restore = Restore(QUIET.replace(true));
-    work();
+    work()
 }
 
 /// The `ddl_command_end` trigger.
-pub fn end(event: &pg_sys::EventTriggerData) {
+pub fn end(trigger: &Trigger) {
+    let event = trigger.event;
     if QUIET.get() {
         return;
     }
@@ -57,7 +59,7 @@ pub fn end(event: &pg_sys::EventTriggerData) {
         Reach::Details | Reach::Columns => !latest.concerned(relid, None).is_empty(),
     };
     if Latest::with(|latest| relids.iter().any(|&relid| concerns_a_sync(latest, relid))) {
-        call_own_function(c"_after_ddl", &text::to_json(&Statement::read(event, relids, altered)));
+        call_own_function(c"_after_ddl", &text::to_json(&Statement::read(trigger, relids, altered)));
     }
 }
 
@@ -80,6 +82,7 @@ fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<i32>)> {
 
 /// Records what a statement did, and gives what its author should be told.
 pub fn statement(statement: &Statement) -> Vec<Notice> {
+    crate::home::require_own_catalog();
     let recorded: Vec<_> = Latest::with(|latest| {
         let mut syncs: BTreeMap<i32, BTreeSet<i32>> = BTreeMap::new();
         for (sync, member) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {
@@ -127,6 +130,12 @@ pub fn compare(sync: i32, member: Option<i32>, suspects: &[Statement]) {
 
 /// Records a member's shape with the key that a person has named.
 pub fn rekey(member: i32) {
+    // Without a chosen key, the table's own is that of the identity index that it had.
+    Latest::with(|latest| {
+        let chooses = latest.member(member).is_some_and(|member| member.key.is_some());
+        let shape = latest.last_shape(member).and_then(|row| row.after).filter(|_| !chooses);
+        shape.into_iter().for_each(|shape| quietly(|| crate::identity::give_back_index(latest, shape.oid)));
+    });
     Latest::with(|latest| {
         let Some(member) = latest.member(member) else { return };
         let Some(settings) = latest.settings(member.sync_id) else { return };

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use datasync_schema::{Change, Facts, Member, Name, NewChange, Settings, Shape, diff};
+use datasync_schema::{Change, Facts, Member, Name, NewChange, Settings, Shape, TableState, diff};
 use serde_json::{Value, json};
 
 use super::Statement;
 use super::assign::{Place, assign};
 use crate::pg::scan::Latest;
 use crate::pg::{self, lookup, spi, text, version};
-use crate::{identity, live};
+use crate::{identity, joining, live, outlook};
 
 pub struct Recorder<'a> {
     pub latest: &'a Latest,
@@ -69,8 +69,10 @@ impl Recorder<'_> {
             recorded.extend(self.advance(place, shape(holder)));
         }
         for after in arrivals.into_iter().filter_map(|oid| shape(Some(oid))) {
-            const INSERT: &str = "INSERT INTO datasync.sync_table (sync_id, followed) VALUES ($1::int, true) RETURNING to_json(sync_table)";
-            let member = text::from_json(&spi::write(INSERT, &[&self.settings.id.to_string()]).unwrap_or_default());
+            const INSERT: &str = "SELECT to_json(datasync._new_member($1::int, true, $2::jsonb))";
+            let mapping = text::to_json(&joining::inherited(self.latest, self.settings, &after));
+            let member =
+                text::from_json(&spi::write(INSERT, &[&self.settings.id.to_string(), &mapping]).unwrap_or_default());
             let facts = Facts { listed: !self.settings.recording, ..Facts::default() };
             let place = Place {
                 member,
@@ -80,6 +82,7 @@ impl Recorder<'_> {
                 name: after.name.clone(),
                 is_new: true,
                 stale: false,
+                rejected: false,
             };
             recorded.extend(self.advance(place, Some(after)));
         }
@@ -95,6 +98,7 @@ impl Recorder<'_> {
                 .then(|| self.latest.first_shapes(member.id).into_iter().rfind(|row| row.xid != own.xid));
             let is_new = matches!(older, Some(None));
             let name = older.flatten().map_or_else(|| own.name(), |row| row.name());
+            let rejected = own.after.is_none() && member.followed && self.is_rejected(&member);
             return Some(Place {
                 member,
                 name,
@@ -103,6 +107,7 @@ impl Recorder<'_> {
                 facts: own.facts,
                 is_new,
                 stale: false,
+                rejected,
             });
         }
         let last = self.latest.last_shape(member.id)?;
@@ -113,7 +118,13 @@ impl Recorder<'_> {
         let (name, planned) = (last.name(), plan.map(|plan| plan.shape));
         let stale = planned.is_some() && planned != last.after;
         let before = planned.or(last.after);
-        Some(Place { member, name, previous: before.clone(), before, facts: Facts::default(), is_new: false, stale })
+        let rejected = before.is_none() && member.followed && self.is_rejected(&member);
+        let (previous, facts) = (before.clone(), Facts::default());
+        Some(Place { member, name, previous, before, facts, is_new: false, stale, rejected })
+    }
+
+    fn is_rejected(&self, member: &Member) -> bool {
+        outlook::final_plan(self.latest, self.settings, member).is_some_and(|plan| plan.state == TableState::Excluded)
     }
 
     /// Takes a place to its shape `after` the statement.
@@ -124,11 +135,12 @@ impl Recorder<'_> {
             return None;
         }
         if let Some(shape) = &mut after {
-            match (previous.as_ref().or(before.as_ref()).filter(|_| !self.rekeys), &member.key) {
-                (Some(earlier), _) => shape.keep_key(earlier),
-                (None, Some(names)) => shape.choose_key(names, |shape, name| shape.column_named(name)),
-                (None, None) => false,
-            };
+            let earlier = previous.as_ref().or(before.as_ref()).filter(|_| !self.rekeys);
+            earlier.into_iter().for_each(|earlier| shape.keep_key(earlier));
+            let joins = self.rekeys || !self.settings.recording || before.as_ref().is_none_or(|it| it.oid != shape.oid);
+            if joins {
+                joining::give_key(shape, member.key.as_deref().filter(|_| earlier.is_none()));
+            }
             if self.rekeys {
                 identity::require(self.latest, shape);
             }
@@ -140,7 +152,7 @@ impl Recorder<'_> {
         let unchanged = Facts { unseen: self.unseen, ..place.facts.clone() };
         let mut facts = unchanged.clone();
         facts.note(previous.as_ref(), after.as_ref(), &using, live::has_rows);
-        if after == *previous && facts == unchanged && !place.stale {
+        if after == *previous && facts == unchanged && !place.stale && !has_news(previous.as_ref(), after.as_ref()) {
             return None;
         }
         if let Some(shape) = &mut after {
@@ -192,6 +204,15 @@ impl Recorder<'_> {
         }
         fresh
     }
+}
+
+/// Whether a shape that equals the `recorded` one is worth recording even so: for the indexes that a hint may propose as
+/// its key, or to learn which of its expressions can drift.
+fn has_news(recorded: Option<&Shape>, live: Option<&Shape>) -> bool {
+    recorded.zip(live).is_some_and(|(recorded, live)| {
+        let mut expressions = recorded.columns.iter().filter_map(|column| column.expression.0.as_ref());
+        (live.key.is_empty() && recorded.unique.0 != live.unique.0) || expressions.any(|it| it.drifts.is_none())
+    })
 }
 
 pub fn insert_change(row: &Value) -> i64 {

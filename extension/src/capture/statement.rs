@@ -6,7 +6,9 @@ use datasync_schema::Using;
 use pgrx::pg_sys::{self, NodeTag};
 use serde::{Deserialize, Serialize};
 
-use crate::pg::{self, lookup, text, version};
+use crate::caller;
+use crate::pg::trigger::Trigger;
+use crate::pg::{self, lookup, spi, text, version};
 
 /// The most of a statement's text that is kept, in bytes.
 const MAX_TEXT: usize = 16 * 1024;
@@ -28,7 +30,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn read(event: &pg_sys::EventTriggerData, relids: Vec<u32>, altered: Option<(u32, Vec<Using>)>) -> Self {
+    pub fn read(trigger: &Trigger, relids: Vec<u32>, altered: Option<(u32, Vec<Using>)>) -> Self {
         let (mut tables, using) = altered.map(|(relid, using)| (vec![relid], using)).unwrap_or_default();
         let mut next = 0;
         while let Some(&table) = tables.get(next) {
@@ -39,10 +41,10 @@ impl Statement {
         let (role, tag) = unsafe {
             (
                 text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetOuterUserId(), true)),
-                text::from_c(pg_sys::GetCommandTagName(event.tag)),
+                text::from_c(pg_sys::GetCommandTagName(trigger.event.tag)),
             )
         };
-        let mut text = own_text(event.parsetree).or(tag).unwrap_or_default().trim().to_owned();
+        let mut text = own_text(trigger).or(tag).unwrap_or_default().trim().to_owned();
         text.truncate(text.floor_char_boundary(MAX_TEXT));
         let relids = relids.into_iter().chain(tables.iter().copied()).collect();
         Self { relids, altered: tables, using, text, role: role.unwrap_or_default(), ..Self::default() }
@@ -68,22 +70,26 @@ pub fn altered_table(event: &pg_sys::EventTriggerData) -> Option<(u32, Vec<Using
         if using.is_empty() {
             return None;
         }
-        let missing_ok = pg_sys::RVROption::RVR_MISSING_OK;
-        let relid = pg_sys::RangeVarGetRelidExtended(
-            alter.relation,
-            pg_sys::NoLock as _,
-            missing_ok,
-            None,
-            std::ptr::null_mut(),
-        );
-        (relid != pg_sys::InvalidOid).then(|| (relid.into(), using))
+        let name = text::from_c(alter.relation.as_ref()?.relname)?;
+        Some((object_of(Some(&name))?, using))
     }
+}
+
+/// The OID of the type that the statement has altered, or of the `table` of that name. The trigger has rights and a
+/// search path of its own, under which the statement's names could mean something else.
+pub fn object_of(table: Option<&str>) -> Option<u32> {
+    const TYPE: &str = "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_type'::regclass";
+    const TABLE: &str = "
+        SELECT objid FROM pg_event_trigger_ddl_commands() JOIN pg_class c ON c.oid = objid
+        WHERE classid = 'pg_class'::regclass AND relname = $1::name";
+    let read = || table.map_or_else(|| spi::read(TYPE, &[]), |name| spi::read(TABLE, &[name]));
+    pg::with_snapshot(|| pg::with_plain_output(read))?.parse().ok()
 }
 
 /// # Safety
 /// `clause` must be null or a raw expression that the server has just accepted.
 unsafe fn using(column: String, clause: *mut pg_sys::Node) -> Option<Using> {
-    // SAFETY: each cast checks a tag, a column reference's fields are nodes, and the type exists as it was just used.
+    // SAFETY: each cast checks a tag, a column reference's fields are nodes, and an unknown type gives null.
     unsafe {
         let is_column = |node| {
             let reference = pg::downcast::<pg_sys::ColumnRef>(node, NodeTag::T_ColumnRef);
@@ -95,25 +101,29 @@ unsafe fn using(column: String, clause: *mut pg_sys::Node) -> Option<Using> {
         }
         let cast = pg::downcast::<pg_sys::TypeCast>(clause, NodeTag::T_TypeCast)
             .filter(|cast| is_column(cast.arg))
-            .map(|cast| {
-                let (mut oid, mut typmod) = (pg_sys::InvalidOid, -1);
-                pg_sys::typenameTypeIdAndMod(std::ptr::null_mut(), cast.typeName, &mut oid, &mut typmod);
-                (oid.into(), typmod)
+            .and_then(|cast| {
+                let mut typmod = -1;
+                let find = || pg_sys::LookupTypeName(std::ptr::null_mut(), cast.typeName, &raw mut typmod, true);
+                let found = std::ptr::NonNull::new(caller::with_search_path(find))?.as_ptr();
+                let oid = pg_sys::typeTypeId(found);
+                pg_sys::ReleaseSysCache(found);
+                Some((oid.into(), typmod))
             });
         Some(Using { column, cast, recomputes: false })
     }
 }
 
 /// The text of the DDL alone: its neighbours in the same query string may hold data.
-fn own_text(tree: *mut pg_sys::Node) -> Option<String> {
+fn own_text(trigger: &Trigger) -> Option<String> {
+    let tree = trigger.event.parsetree;
     // SAFETY: these are the backend's own globals, valid for as long as its statement runs. The error context is cut
     // down to its innermost entry only while that is read, and an error in between resets it anyway.
     unsafe {
         let slice = |query: &[u8], start: i32, length: i32| {
             let rest = query.get(usize::try_from(start).unwrap_or(0)..)?;
-            Some(text::from_server(if length > 0 { rest.get(..length as usize)? } else { rest }))
+            Some(text::readable(if length > 0 { rest.get(..length as usize)? } else { rest }))
         };
-        let (stack, outer) = (pg_sys::error_context_stack, pg::spelling::callers_context());
+        let (stack, outer) = (pg_sys::error_context_stack, trigger.context);
         if outer.is_null() {
             let portal = pg_sys::ActivePortal.as_ref()?;
             let planned = pg::pointers::<pg_sys::PlannedStmt>(portal.stmts).first()?.as_ref()?;
@@ -126,7 +136,7 @@ fn own_text(tree: *mut pg_sys::Node) -> Option<String> {
         pg_sys::error_context_stack = &raw mut innermost;
         let context = pg_sys::GetErrorContextStack();
         pg_sys::error_context_stack = stack;
-        let context = text::from_c(context)?;
+        let context = text::readable(CStr::from_ptr(context.as_ref()?).to_bytes());
         let query = text::to_c(context.strip_prefix("SQL statement \"")?.strip_suffix('"')?);
         let parsed = pg::pointers::<pg_sys::RawStmt>(pg_sys::raw_parser(
             query.as_ptr(),

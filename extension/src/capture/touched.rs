@@ -113,12 +113,8 @@ fn quiet_dependents(statement: *const pg_sys::Node) -> Vec<Dependent> {
             let schema = text::from_c(rename.newname).and_then(|name| lookup::schema_named(&name));
             return schema.map(|schema| lookup::dependents(pg_sys::NamespaceRelationId, schema)).unwrap_or_default();
         }
-        let of_enum =
-            pg::downcast::<pg_sys::AlterEnumStmt>(statement, NodeTag::T_AlterEnumStmt).map(|alter| alter.typeName);
-        let of_domain =
-            pg::downcast::<pg_sys::AlterDomainStmt>(statement, NodeTag::T_AlterDomainStmt).map(|alter| alter.typeName);
-        let oid = |name| pg_sys::LookupTypeNameOid(std::ptr::null_mut(), pg_sys::makeTypeNameFromNameList(name), true);
-        of_enum.or(of_domain).map(|name| Dependent::Type(oid(name).into())).into_iter().collect()
+        let alters_type = matches!((*statement).type_, NodeTag::T_AlterEnumStmt | NodeTag::T_AlterDomainStmt);
+        alters_type.then(|| super::statement::object_of(None)).flatten().map(Dependent::Type).into_iter().collect()
     }
 }
 
@@ -127,7 +123,11 @@ fn quiet_dependents(statement: *const pg_sys::Node) -> Vec<Dependent> {
 pub fn relations(event: &pg_sys::EventTriggerData, altered: Option<u32>, reach: Reach) -> Vec<u32> {
     let invalidated = TOUCHED.with_borrow_mut(|touched| std::mem::take(&mut touched.relids));
     // SAFETY: the parse tree outlives the trigger.
-    if unsafe { pg::downcast::<pg_sys::Node>(event.parsetree, NodeTag::T_AlterPublicationStmt) }.is_some() {
+    let publication = unsafe {
+        let alter = pg::downcast::<pg_sys::AlterPublicationStmt>(event.parsetree, NodeTag::T_AlterPublicationStmt);
+        alter.and_then(|alter| text::from_c(alter.pubname))
+    };
+    if publication.is_some_and(|name| name.starts_with("datasync_")) {
         // It invalidates tables and alters none, and the sidecar runs one for each table that it copies.
         return Vec::new();
     }
@@ -142,6 +142,10 @@ pub fn relations(event: &pg_sys::EventTriggerData, altered: Option<u32>, reach: 
             Dependent::Relation(relid) if seen.insert((false, relid)) => match lookup::relation(relid) {
                 None => tables.push(relid),
                 Some(relation) if relation.temporary => {}
+                // Attaching an index can make a partitioned table's key valid, and invalidates the index alone.
+                Some(relation) if relation.kind == pg_sys::RELKIND_PARTITIONED_INDEX => {
+                    queue.extend(lookup::table_of_index(relid).map(Dependent::Relation));
+                }
                 Some(relation) => {
                     if relation.is_partition && relation.row_type != 0 {
                         queue.extend(lookup::parents(relid).into_iter().map(Dependent::Relation));

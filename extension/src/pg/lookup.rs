@@ -32,6 +32,11 @@ pub fn relation(relid: u32) -> Option<Relation> {
     }
 }
 
+pub fn table_of_index(index: u32) -> Option<u32> {
+    // SAFETY: it gives zero for an unknown OID.
+    Some(unsafe { pg_sys::IndexGetRelation(index.into(), true) }.into()).filter(|&oid| oid != 0)
+}
+
 pub fn name_of(relid: u32) -> Option<Name> {
     // SAFETY: both give null for an unknown OID, and otherwise a string.
     unsafe {

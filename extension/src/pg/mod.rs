@@ -9,6 +9,7 @@ pub mod scan;
 pub mod spelling;
 pub mod spi;
 pub mod text;
+pub mod trigger;
 pub mod version;
 
 use std::ffi::CStr;

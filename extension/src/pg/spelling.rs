@@ -14,9 +14,6 @@ unsafe extern "C-unwind" {
     fn errhint(format: *const c_char, ...) -> c_int;
 }
 
-/// Its address marks our entries on the server's stack of error contexts.
-static MARK: u8 = 0;
-
 thread_local! {
     /// The message, detail and hint of the last error.
     static NOTED: Cell<[Option<CString>; 3]> = const { Cell::new([None, None, None]) };
@@ -32,24 +29,11 @@ pub fn kept<T>(work: impl FnOnce() -> T) -> T {
         }
         let previous = pg_sys::error_context_stack;
         let entry = pg_sys::palloc(size_of::<pg_sys::ErrorContextCallback>()).cast::<pg_sys::ErrorContextCallback>();
-        entry.write(pg_sys::ErrorContextCallback { previous, callback: Some(respell), arg: mark() });
+        entry.write(pg_sys::ErrorContextCallback { previous, callback: Some(respell), arg: std::ptr::null_mut() });
         pg_sys::error_context_stack = entry;
         let result = work();
         pg_sys::error_context_stack = previous;
         result
-    }
-}
-
-fn mark() -> *mut c_void {
-    (&raw const MARK).cast_mut().cast()
-}
-
-/// The innermost error context that isn't [`kept`]'s, or null.
-pub fn callers_context() -> *mut pg_sys::ErrorContextCallback {
-    // SAFETY: the stack is the backend's own, and its entries are valid for as long as they are on it.
-    unsafe {
-        let innermost = pg_sys::error_context_stack;
-        innermost.as_ref().filter(|entry| entry.arg == mark()).map_or(innermost, |ours| ours.previous)
     }
 }
 

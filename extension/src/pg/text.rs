@@ -24,6 +24,17 @@ pub fn from_server(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&convert(bytes, pg_sys::pg_server_to_any)).into_owned()
 }
 
+/// Whether the database is in SQL_ASCII, and so stores any bytes.
+pub fn is_unchecked() -> bool {
+    // SAFETY: it only reads the backend's own state.
+    unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_SQL_ASCII as c_int }
+}
+
+/// For text that is only shown to people, in which a stray byte mustn't raise.
+pub fn readable(bytes: &[u8]) -> String {
+    if is_unchecked() { String::from_utf8_lossy(bytes).into_owned() } else { from_server(bytes) }
+}
+
 pub fn to_server(text: &str) -> Vec<u8> {
     convert(text.as_bytes(), pg_sys::pg_any_to_server)
 }

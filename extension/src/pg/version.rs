@@ -6,6 +6,9 @@ use pgrx::pg_sys::{self, NodeTag};
 
 use super::{downcast, text};
 
+/// Whether a publication can send stored generated columns.
+pub const STREAMS_GENERATED: bool = cfg!(feature = "pg18");
+
 /// The text of a `String` node.
 ///
 /// # Safety

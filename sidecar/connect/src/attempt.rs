@@ -14,7 +14,7 @@ use crate::options::Options;
 use crate::session::Session;
 use crate::socket::Endpoint;
 use crate::wire::Wire;
-use crate::{Environment, Error, auth, tls};
+use crate::{Environment, Error, auth, pooler, tls};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
@@ -120,8 +120,25 @@ impl Search<'_> {
         }
     }
 
-    /// One socket, from start to finish. Turns `route.encrypted` off if the server has no TLS.
+    /// One socket, from start to finish.
     async fn attempt(&self, route: &mut Route, wanted: &str) -> Result<Session, (Error, Next)> {
+        let then = |next| move |error| (error, next);
+        let mut session = self.log_in(route).await?;
+        if let Some(problem) = session.mismatch(wanted).await.map_err(then(Next::OtherAddress))? {
+            session.wire.terminate().await;
+            return Err((Error::new(problem), Next::OtherAddress));
+        }
+        // No pooler shares a walsender.
+        if !session.configure(self.settings, self.purpose == Purpose::Replication).await.map_err(then(Next::Nothing))? {
+            let other = self.log_in(route).await?;
+            pooler::require_own_session(&mut session, other).await.map_err(then(Next::Nothing))?;
+            session.configure(self.settings, true).await.map_err(then(Next::Nothing))?;
+        }
+        Ok(session)
+    }
+
+    /// Turns `route.encrypted` off if the server has no TLS.
+    async fn log_in(&self, route: &mut Route) -> Result<Session, (Error, Next)> {
         let (options, host) = (&*self.options, &route.endpoint.host);
         let then = |next| move |error| (error, next);
         let mut socket = route.endpoint.dial(options).await.map_err(then(Next::OtherAddress))?;
@@ -146,13 +163,7 @@ impl Search<'_> {
             None => (error, Next::Nothing),
         })?;
 
-        let mut session = Session::start(wire).await.map_err(then(Next::Nothing))?;
-        if let Some(problem) = session.mismatch(wanted).await.map_err(then(Next::OtherAddress))? {
-            session.wire.terminate().await;
-            return Err((Error::new(problem), Next::OtherAddress));
-        }
-        session.configure(self.settings).await.map_err(then(Next::Nothing))?;
-        Ok(session)
+        Session::start(wire).await.map_err(then(Next::Nothing))
     }
 
     fn parameters(&self) -> Vec<(&str, &str)> {

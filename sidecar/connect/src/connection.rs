@@ -30,6 +30,7 @@ pub struct Connection {
     lender: Lender,
     canceller: Canceller,
     major_version: u32,
+    encoding: String,
     charset: Option<Charset>,
     notifications: Option<mpsc::UnboundedReceiver<Notification>>,
     listening: Arc<AtomicBool>,
@@ -68,6 +69,7 @@ pub async fn connect_in(
         lender,
         canceller,
         major_version,
+        encoding,
         charset,
         notifications: Some(receiver),
         listening,
@@ -103,6 +105,11 @@ impl Connection {
 
     pub fn major_version(&self) -> u32 {
         self.major_version
+    }
+
+    /// The database's encoding, by PostgreSQL's name for it.
+    pub fn encoding(&self) -> &str {
+        &self.encoding
     }
 
     /// The characters that the database can hold, if it is in a single-byte encoding.

@@ -13,6 +13,7 @@ enum Kind {
     Driver(tokio_postgres::Error),
     Server(Report),
     Other(String),
+    Pooled,
     /// Each address that was tried, and what went wrong there.
     Attempts(Vec<(String, Error)>),
 }
@@ -31,7 +32,7 @@ impl Error {
         match &*self.0 {
             Kind::Driver(error) => error.code(),
             Kind::Server(report) => Some(&report.code),
-            Kind::Other(_) => None,
+            Kind::Other(_) | Kind::Pooled => None,
             Kind::Attempts(attempts) => attempts.iter().rev().find_map(|(_, error)| error.code()),
         }
     }
@@ -42,6 +43,27 @@ impl Error {
             Kind::Driver(error) => error.as_db_error(),
             _ => None,
         }
+    }
+
+    /// Whether the address is that of a pooler that shares its sessions, which no further try will mend.
+    pub fn is_pooled(&self) -> bool {
+        match &*self.0 {
+            Kind::Attempts(attempts) => attempts.last().is_some_and(|(_, error)| error.is_pooled()),
+            kind => matches!(kind, Kind::Pooled),
+        }
+    }
+
+    /// What can be said of it to anyone, if it came of a statement on rows and its own words may quote them.
+    pub fn without_values(&self) -> Option<String> {
+        match &*self.0 {
+            Kind::Driver(error) => error.as_db_error().map(Report::from)?.without_values(),
+            Kind::Server(report) => report.without_values(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn pooled() -> Self {
+        Self(Box::new(Kind::Pooled))
     }
 
     pub(crate) fn new(message: impl Into<String>) -> Self {
@@ -69,6 +91,11 @@ impl fmt::Display for Error {
             },
             Kind::Server(report) => with_detail(&report.message, report.detail.as_deref()),
             Kind::Other(message) => message.clone(),
+            Kind::Pooled => {
+                "it is a connection pooler in transaction mode, such as PgBouncer, which would hand our settings \
+                             to its other clients; connect to the server itself, or to a pool in session mode"
+                    .into()
+            }
             Kind::Attempts(attempts) => {
                 let each = attempts.iter().map(|(address, error)| format!("could not connect to {address}: {error}"));
                 each.collect::<Vec<_>>().join("; ")
@@ -115,12 +142,37 @@ pub(crate) struct Report {
     is_warning: bool,
     message: String,
     detail: Option<String>,
+    /// The function of the server that raised it.
+    routine: String,
+    column: Option<String>,
+    constraint: Option<String>,
+}
+
+impl From<&DbError> for Report {
+    fn from(error: &DbError) -> Self {
+        Self {
+            code: error.code().clone(),
+            is_warning: false,
+            message: error.message().into(),
+            detail: error.detail().map(Into::into),
+            routine: error.routine().unwrap_or_default().into(),
+            column: error.column().map(Into::into),
+            constraint: error.constraint().map(Into::into),
+        }
+    }
 }
 
 impl Report {
     pub(crate) fn parse(mut fields: ErrorFields<'_>) -> io::Result<Self> {
-        let mut report =
-            Self { code: SqlState::INTERNAL_ERROR, is_warning: false, message: String::new(), detail: None };
+        let mut report = Self {
+            code: SqlState::INTERNAL_ERROR,
+            is_warning: false,
+            message: String::new(),
+            detail: None,
+            routine: String::new(),
+            column: None,
+            constraint: None,
+        };
         while let Some(field) = fields.next()? {
             // Before the login is complete, messages come in the server's own encoding.
             let value = String::from_utf8_lossy(field.value_bytes());
@@ -129,10 +181,41 @@ impl Report {
                 b'V' => report.is_warning = value == "WARNING",
                 b'M' => report.message = value.into_owned(),
                 b'D' => report.detail = Some(value.into_owned()),
+                b'R' => report.routine = value.into_owned(),
+                b'c' => report.column = Some(value.into_owned()),
+                b'n' => report.constraint = Some(value.into_owned()),
                 _ => {}
             }
         }
         Ok(report)
+    }
+
+    fn without_values(&self) -> Option<String> {
+        // Connections, transactions, rights, names, resources and locks.
+        const OF_NO_ROW: [&str; 19] = [
+            "08", "0A", "25", "26", "28", "2B", "3D", "3F", "40", "425", "426", "42703", "4271", "428", "42P", "53",
+            "54", "55", "57",
+        ];
+        let code = self.code.code();
+        // A person's function may raise any code, and the input of `regclass` and its kin names the value.
+        let is_foreign = self.routine.starts_with("exec_stmt_")
+            || self.routine.starts_with("PLy")
+            || self.routine.starts_with("reg");
+        let said = match code {
+            _ if is_foreign => "",
+            _ if OF_NO_ROW.iter().any(|start| code.starts_with(start)) => return None,
+            // The server keeps a row that breaks a constraint to the detail.
+            _ if code.starts_with("23") => return self.detail.as_ref().map(|_| self.message.clone()),
+            // It quotes a value, or puts it after a colon.
+            _ if code.starts_with("22") => {
+                self.message.split(|c: char| !c.is_alphabetic() && !" _/".contains(c)).next().unwrap_or_default().trim()
+            }
+            _ => "",
+        };
+        let column = self.column.iter().map(|name| format!(", in column {name}"));
+        let names: String =
+            column.chain(self.constraint.iter().map(|name| format!(", by constraint {name}"))).collect();
+        Some(format!("{} (SQLSTATE {code}{names})", if said.is_empty() { "an error was raised" } else { said }))
     }
 
     pub(crate) fn log(&self) {

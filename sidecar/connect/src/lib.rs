@@ -18,6 +18,7 @@ mod options;
 mod outbox;
 mod passfile;
 mod pipeline;
+mod pooler;
 mod replication;
 mod service;
 mod session;

@@ -1,7 +1,6 @@
 //! From a login to a session that is fit for use: the right kind of server, with our settings.
 
-use std::fmt::Write;
-
+use datasync_schema::list;
 use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::backend::Message;
 
@@ -9,7 +8,7 @@ use crate::Error;
 use crate::wire::Wire;
 
 /// Settings that could change a value's text, hide rows, or end a session that is doing its job.
-const PINNED: [(&str, &str); 18] = [
+const PINNED: [(&str, &str); 19] = [
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, MDY"),
     ("IntervalStyle", "postgres"),
@@ -22,6 +21,7 @@ const PINNED: [(&str, &str); 18] = [
     ("standard_conforming_strings", "on"),
     ("search_path", ""),
     ("row_security", "off"),
+    ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
     ("default_transaction_isolation", "read committed"),
@@ -78,17 +78,22 @@ impl Session {
         Ok((self.wire.query(sql).await? != [[Some(expected.to_owned())]]).then_some(problem))
     }
 
-    /// Sets the pinned settings and then `settings`, in one round trip.
+    /// Sets the pinned settings and then `settings`, in one round trip, and says whether it did. Unless the session
+    /// `is_ours`, it does so only if the server's process is the one that greeted us, which behind a pooler it isn't.
     ///
     /// They aren't start-up parameters because poolers refuse those that they don't know.
-    pub async fn configure(&mut self, settings: &[(&str, &str)]) -> Result<(), Error> {
-        // The defaults are still in force: a timeout could cancel this, and a standby refuses SERIALIZABLE.
-        let mut sql = String::from("BEGIN ISOLATION LEVEL READ COMMITTED; SET statement_timeout = 0; ");
+    pub async fn configure(&mut self, settings: &[(&str, &str)], is_ours: bool) -> Result<bool, Error> {
         let newer = PINNED_SINCE.iter().filter(|(since, _)| self.major_version >= *since).map(|(_, setting)| setting);
-        for (name, value) in PINNED.iter().chain(newer).chain(settings) {
-            let (name, value) = (escape_literal(name), escape_literal(value));
-            write!(sql, "SELECT pg_catalog.set_config({name}, {value}, false); ").expect("a String accepts any text");
-        }
-        self.wire.query(&(sql + "COMMIT")).await.map(drop)
+        let calls = PINNED.iter().chain(newer).chain(settings).map(|(name, value)| {
+            format!("pg_catalog.set_config({}, {}, false)", escape_literal(name), escape_literal(value))
+        });
+        // The defaults are still in force: a timeout could cancel this, and a standby refuses SERIALIZABLE.
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; \
+             SELECT {} WHERE {is_ours} OR pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) {}; COMMIT",
+            list(calls, ", "),
+            self.process_id
+        );
+        Ok(!self.wire.query(&sql).await?.is_empty())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn};
+use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn, UNSTREAMED};
 use datasync_sink::{Layout, Op};
 use datasync_source::pgoutput::Relation;
 use foldhash::HashMap;
@@ -11,8 +11,8 @@ use foldhash::HashMap;
 pub struct Binding {
     pub table_id: i32,
     pub layout: Arc<Layout>,
-    /// The streamed cell for each of the layout's, unless they are the same.
-    picks: Option<Vec<usize>>,
+    /// The streamed cell for each of the layout's, unless they are the same. A generated column may have none.
+    picks: Option<Vec<Option<usize>>>,
     /// For each of the layout's cells, whether an old row has it.
     identity: Vec<bool>,
 }
@@ -32,17 +32,19 @@ impl Binding {
     pub fn new(table_id: i32, layout: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
         let places: HashMap<i16, usize> =
             columns.iter().enumerate().map(|(place, column)| (column.number, place)).collect();
-        let picks: Vec<usize> = layout.columns.iter().map(|column| places[&column.number]).collect();
-        let identity = picks.iter().map(|&place| relation.columns[place].identity).collect();
-        let is_plain = picks.iter().copied().eq(0..columns.len());
+        let picks: Vec<_> = layout.columns.iter().map(|column| places.get(&column.number).copied()).collect();
+        let identity = picks.iter().map(|place| place.is_some_and(|place| relation.columns[place].identity)).collect();
+        let is_plain = picks.iter().copied().eq((0..columns.len()).map(Some));
         Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity }
     }
 
     fn arrange(&self, row: Row) -> Row {
-        match &self.picks {
-            Some(picks) => row.pick(picks),
-            None => row,
-        }
+        let Some(picks) = &self.picks else { return row };
+        let cells: Vec<_> = row.cells().collect();
+        picks
+            .iter()
+            .map(|place| place.map_or(UNSTREAMED, |place| cells.get(place).copied().unwrap_or(Cell::Null)))
+            .collect()
     }
 
     pub fn insert(&self, new: Row) -> Op {

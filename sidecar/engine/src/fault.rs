@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use datasync_schema::Name;
 use datasync_sink::Next;
 use tokio_postgres::error::SqlState;
 
@@ -20,6 +21,10 @@ pub enum Fault {
     /// A person must mend it, and start the sync again.
     #[error("{0}")]
     Fail(String),
+    /// The same for rows that were refused, in words that may have more to them for those who may read the table.
+    /// One that is [`Next::Doubtful`] is tried a few times first.
+    #[error("{0}")]
+    Refused(datasync_sink::Error),
     /// Changes are missing, so it takes `recover`.
     #[error("{0}")]
     Lost(String),
@@ -35,6 +40,14 @@ impl Fault {
     fn at_source(code: Option<&SqlState>, error: impl Display) -> Self {
         let message = format!("at the source: {error}");
         if datasync_connect::may_pass(code) { Self::Retry(message) } else { Self::Fail(message) }
+    }
+
+    /// The same for a statement that reads the rows which go to the target table `table`.
+    pub fn reading(table: &Name, error: &datasync_source::Error) -> Self {
+        let Some(shown) = error.without_values() else { return error.clone().into() };
+        let next = if datasync_connect::may_pass(error.code()) { Next::Doubtful } else { Next::Fail };
+        let message = |cause: &dyn Display| format!("could not read the rows for {table} at the source: {cause}");
+        Self::Refused(datasync_sink::Error::new(next, message(&shown)).quoting(Some(table), message(error)))
     }
 }
 
@@ -67,7 +80,8 @@ impl From<datasync_sink::Error> for Fault {
         match error.next {
             Next::Retry | Next::Describe => Self::Retry(error.message),
             Next::Smaller => Self::Smaller(error.message),
-            Next::Replan(_) | Next::Fail => Self::Fail(error.message),
+            Next::Replan(_) => Self::Fail(error.message),
+            Next::Doubtful | Next::Fail => Self::Refused(error),
         }
     }
 }

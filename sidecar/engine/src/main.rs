@@ -26,6 +26,7 @@ mod survey;
 mod tables;
 mod text;
 mod worker;
+mod writers;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};

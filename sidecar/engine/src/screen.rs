@@ -1,7 +1,7 @@
 //! Keeps values that the target can't hold away from the sink: each stops the sync, or is set aside in the quarantine.
 
 use datasync_schema::{Alter, Bounds, Cell, OnBadValue, Problem, Row, Settings, Shape, ident, literal, raised};
-use datasync_sink::{Layout, Op, net};
+use datasync_sink::{Error, Layout, Next, Op, net};
 use serde::Serialize;
 
 use crate::fault::{Fault, Result};
@@ -137,14 +137,18 @@ impl<'a> Screen<'a> {
                  SELECT datasync.alter_sync({sync}, on_bad_value => 'quarantine');"
             )
         };
-        Fault::Fail(format!(
-            "the value of {}.{} in the row {} can't go to target column {} ({}), as {reason}. {advice}",
-            self.table.name,
-            ident(&self.layout.columns[*place].source_name),
-            self.layout.text_of(row, &self.identity()),
-            theirs.name,
-            theirs.ty.sql
-        ))
+        let column = format!("{}.{}", self.table.name, ident(&self.layout.columns[*place].source_name));
+        let message = |row: &str, reason: &str| {
+            format!(
+                "the value of {column} in {row} can't go to target column {} ({}), as {reason}. {advice}",
+                theirs.name, theirs.ty.sql
+            )
+        };
+        // What an expression raises may quote its inputs.
+        let is_raised = row.cells().nth(*place).and_then(raised).is_some();
+        let shown = message("a row", if is_raised { "its expression raises" } else { reason });
+        let full = message(&format!("the row {}", self.layout.text_of(row, &self.identity())), reason);
+        Fault::Refused(Error::new(Next::Fail, shown).quoting(Some(&self.layout.table.name), full))
     }
 
     /// `row` with NULL for what doesn't fit. `None` if its key doesn't.

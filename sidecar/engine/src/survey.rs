@@ -3,17 +3,25 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use datasync_schema::{Name, TableState, World, warnings};
+use datasync_schema::{Finding, Name, Severity, TableState, World, warnings};
 use datasync_sink::Sink;
 use tokio::time::Instant;
 
 use crate::catalog::{Catalog, Config};
 use crate::fault::Result;
 use crate::tables::Tables;
+use crate::writers::Writers;
 use crate::{Options, sinks};
 
 /// Describes the target tables that the members `only`, or all members, have or may come to have.
-pub async fn describe(catalog: &Catalog, sink: &mut dyn Sink, tables: &mut Tables, only: Option<&[i32]>) -> Result<()> {
+pub async fn describe(
+    catalog: &Catalog,
+    sink: &mut dyn Sink,
+    writers: &mut Writers,
+    tables: &mut Tables,
+    only: Option<&[i32]>,
+) -> Result<()> {
+    writers.read(catalog, sink).await?;
     let dialect = sink.kind().dialect("");
     let at_target = |source: &Name| if source.is_flat() { source.clone() } else { dialect.table_name(source) };
     let mut names = catalog.wanted_names(only).await?;
@@ -22,12 +30,23 @@ pub async fn describe(catalog: &Catalog, sink: &mut dyn Sink, tables: &mut Table
     let names: Vec<Name> = names.iter().map(at_target).collect();
     let mut found = sink.describe(&names.iter().collect::<Vec<_>>()).await?;
     for (name, table) in &mut found.tables {
+        let table = std::sync::Arc::make_mut(table);
+        table.rival = writers.rival(table, tables);
+        if table.money_digits.is_some_and(|digits| !tables.locale.agrees_on_money(digits)) {
+            table.findings.push(Finding {
+                severity: Severity::Error,
+                object: format!("target table {name}"),
+                problem: "money reads as another amount, since lc_monetary puts the point elsewhere than at the source"
+                    .into(),
+                fix: "Give the target's database the lc_monetary of the source's.".into(),
+            });
+        }
         // It matters only for a table that the sync may start to write.
         let claimant = tables.claim(name).and_then(|claim| tables.plan(claim.table_id));
         if claimant.is_none_or(|plan| plan.state == TableState::Missing && plan.target == *name)
             && sink.has_rows(name).await?
         {
-            std::sync::Arc::make_mut(table).has_rows.0 = true;
+            table.has_rows.0 = true;
         }
     }
 
@@ -65,7 +84,7 @@ pub async fn warn(catalog: &Catalog, config: &Config, tables: &Tables, refusal: 
 /// Describes the target of a sync that has no session, and gives its sink's shortest pause between two looks.
 pub async fn once(options: &Options, catalog: &Catalog) -> Result<Duration> {
     let mut sink = sinks::open(options, catalog, &mut catalog.config().await?).await?;
-    let mut tables = Tables::new(catalog.table_plans().await?);
-    describe(catalog, &mut *sink, &mut tables, None).await?;
+    let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
+    describe(catalog, &mut *sink, &mut Writers::default(), &mut tables, None).await?;
     Ok(sink.limits().look)
 }

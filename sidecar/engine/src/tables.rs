@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Claim, Column, ColumnPlan, ColumnState, Name, Shape, TablePlan, TableState, Target, TargetTable, Type, World,
+    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TablePlan, TableState, Target, TargetTable,
+    Type, World,
 };
 use datasync_sink::Layout;
 use foldhash::HashMap;
@@ -21,11 +22,12 @@ pub struct Tables {
     claims: HashMap<Name, Claim>,
     layouts: HashMap<i32, Arc<Layout>>,
     incomplete: bool,
+    pub locale: SourceLocale,
 }
 
 impl Tables {
-    pub fn new(plans: Vec<TablePlan>) -> Self {
-        let mut tables = Self::default();
+    pub fn new(plans: Vec<TablePlan>, locale: SourceLocale) -> Self {
+        let mut tables = Self { locale, ..Self::default() };
         tables.install(&plans, &[]);
         tables
     }
@@ -36,6 +38,17 @@ impl Tables {
 
     pub fn plans(&self) -> impl Iterator<Item = &TablePlan> + Send {
         self.plans.values().map(|plan| &**plan)
+    }
+
+    /// The plans as they will be with these `changed` and those `removed`.
+    pub fn plans_after<'p>(
+        &'p self,
+        changed: &'p [TablePlan],
+        removed: &[i32],
+    ) -> impl Iterator<Item = &'p TablePlan> + Send {
+        let replaced: foldhash::HashSet<i32> =
+            changed.iter().map(|plan| plan.id).chain(removed.iter().copied()).collect();
+        self.plans().filter(move |plan| !replaced.contains(&plan.id)).chain(changed)
     }
 
     /// The table that a relation's rows belong to.
@@ -144,7 +157,9 @@ impl Tables {
         entry: impl Fn(&Column) -> Option<&'p ColumnPlan>,
     ) -> Result<Layout> {
         let altered = || Fault::Retry(format!("target table {} has been altered", plan.target));
-        self.table(&plan.target).and_then(|table| Layout::of(plan, table, shape, entry)).ok_or_else(altered)
+        self.table(&plan.target)
+            .and_then(|table| Layout::of(plan, table, shape, self.locale, entry))
+            .ok_or_else(altered)
     }
 }
 

@@ -23,6 +23,15 @@ pub fn printable_json(json: &str) -> String {
     spell_commands(json, |c| format!("\\u{:04x}", c as u32))
 }
 
+/// The same JSON in ASCII.
+pub fn ascii_json(json: &str) -> String {
+    let escaped = |unit| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    if json.is_ascii() { json.into() } else { json.encode_utf16().map(escaped).collect() }
+}
+
 /// Joins whole `pieces` into at most `most` bytes, ending in an ellipsis if some are left out. However a service
 /// counts characters, there are no more of them than bytes.
 pub fn fit(pieces: impl IntoIterator<Item = String>, most: usize) -> String {

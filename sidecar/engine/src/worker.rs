@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use datasync_schema::literal;
+use datasync_sink::Next;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::catalog::{self, Catalog, Identity, Poll};
 use crate::fault::{self, Fault, Result};
+use crate::session::Setbacks;
 use crate::{Options, session, survey};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -22,7 +24,10 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How often the target of a sync that isn't started is tried, while it can't be described.
 const IDLE_SURVEY: Duration = Duration::from_secs(3);
 /// A session that has lasted this long starts the backoff afresh.
-const STEADY: Duration = Duration::from_secs(15);
+pub const STEADY: Duration = Duration::from_secs(15);
+
+/// How often in a row an error is tried again that DDL at the target may have caused as well as a row.
+const MOST_DOUBTS: u32 = 5;
 
 /// By then any sink's commits are of single rows.
 const MOST_HALVINGS: u32 = 20;
@@ -116,8 +121,11 @@ async fn watch_catalog(
             catalog.heartbeat().await?;
             beaten = Some(Instant::now());
         }
-        let heard =
-            timeout(POLL, notifications.recv()).await.ok().flatten().is_some_and(|heard| heard.payload() == payload);
+        let heard = timeout(POLL, notifications.recv())
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(|heard| [&payload, ""].contains(&heard.payload()));
         let now = catalog.poll().await?;
         if now.as_ref().is_some_and(|now| now.overflows)
             && let Some(bytes) = catalog.enforce_wal_limit().await?
@@ -144,25 +152,40 @@ async fn watch_catalog(
 
 /// Ends when the sync has failed or been stopped.
 async fn run_sessions(options: &Arc<Options>, catalog: &Arc<Catalog>, wakes: &mut Wakes) -> Result<()> {
-    let (mut backoff, mut last, mut tried, mut halvings) = (fault::backoff(), String::new(), 0, 0);
+    let (mut backoff, mut last, mut tried, mut doubts) = (fault::backoff(), String::new(), 0, 0);
+    let mut setbacks = Setbacks::default();
     loop {
         let began = Instant::now();
-        let Err(fault) = session::run(options, catalog, wakes, &mut halvings).await;
+        let Err(fault) = session::run(options, catalog, wakes, &mut setbacks).await;
         if began.elapsed() > STEADY {
             (backoff, last) = (fault::backoff(), String::new());
         }
+        if !setbacks.is_troubled {
+            doubts = 0;
+        }
+        let fault = match fault {
+            Fault::Refused(error) if error.next == Next::Doubtful && doubts < MOST_DOUBTS => {
+                doubts += 1;
+                Fault::Retry(error.message)
+            }
+            Fault::Refused(error) => Fault::Fail(catalog.note_refusal(error).await?),
+            fault => fault,
+        };
         match fault {
             Fault::Stopped => return Ok(()),
             Fault::Resume => drop(catalog.move_to("starting", None).await?),
             Fault::Fail(_) if finds_a_cause(catalog, &mut tried).await => {}
-            Fault::Smaller(message) if halvings < MOST_HALVINGS => {
+            Fault::Smaller(message) if setbacks.halvings < MOST_HALVINGS => {
                 tracing::warn!("{message}; trying again with smaller commits");
-                halvings += 1;
+                setbacks.halvings += 1;
             }
-            Fault::Fail(message) | Fault::Smaller(message) => return fail(catalog, &message, false).await,
+            Fault::Fail(_) | Fault::Smaller(_) | Fault::Refused(_) => {
+                return fail(catalog, &fault.to_string(), false).await;
+            }
             Fault::Lost(message) => return fail(catalog, &message, true).await,
             Fault::Retry(message) => {
                 catalog.reconnecting(&format!("Trying again after: {message}.")).await?;
+                setbacks.is_troubled = true;
                 if message != last {
                     tracing::warn!("{message}; trying again");
                     last = message;

@@ -164,6 +164,11 @@ impl Change {
         }
     }
 
+    /// The name for which the table needs a target table from here on, if it needs a new one.
+    pub fn new_name(&self) -> Option<&Name> {
+        if let Self::RenameTable { to, .. } = self { Some(to) } else { self.new_lineage().map(|shape| &shape.name) }
+    }
+
     /// Where it comes among one transaction's changes to its table.
     pub fn rank(&self) -> u8 {
         match self {

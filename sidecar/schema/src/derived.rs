@@ -1,4 +1,7 @@
-//! Columns that are computed from the others: generated ones, which the stream lacks, and those that a person derives.
+//! Columns that are computed from the others: generated ones, which the stream may lack, and those that a person derives.
+//!
+//! A generated column's stored value is the truth, and is used wherever it is at hand: in all that a job reads, and in
+//! the stream from PostgreSQL 18 on. Elsewhere it is computed, and if that can give another value, the row is read again.
 //!
 //! The source computes them, for many rows at a time, so they mean just what PostgreSQL takes them to. This module
 //! words the questions and reads the answers; the sidecar and `dry_run` each put them to `datasync._derive`.
@@ -22,6 +25,9 @@ pub struct Expression {
     pub owner_of: u32,
     /// The source's mark on all of the above but the inputs' numbers. It computes nothing without one.
     pub seal: String,
+    /// Whether it may give another value now than when the row was written, or in another session. `None` if nobody has looked.
+    #[serde(default)]
+    pub drifts: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +62,10 @@ impl Expression {
         )
     }
 
+    pub fn may_drift(&self) -> bool {
+        self.drifts != Some(false)
+    }
+
     pub fn reads(&self, number: i16) -> bool {
         self.inputs.iter().any(|input| input.number == number)
     }
@@ -79,6 +89,10 @@ pub struct Derived {
     pub inputs: Vec<usize>,
     /// It reads a column that isn't carried, whose values an error's message could quote.
     pub is_private: bool,
+    /// The place of a generated column's stored value, or of [`UNSTREAMED`].
+    pub stored: Option<usize>,
+    /// What is computed only stands in until the row has been read again.
+    pub is_provisional: bool,
 }
 
 /// What the source makes of one row.
@@ -99,6 +113,9 @@ impl Answer {
 /// Starts a cell that holds why its expression raised. No value's text has this byte.
 const RAISED: u8 = 0;
 
+/// Stands for the stored value of a generated column that the stream doesn't have.
+pub const UNSTREAMED: Cell = Cell::Text(&[RAISED]);
+
 /// Why the cell couldn't be computed, if it couldn't.
 pub fn raised(cell: Cell) -> Option<String> {
     let Cell::Text([RAISED, reason @ ..]) = cell else { return None };
@@ -106,22 +123,37 @@ pub fn raised(cell: Cell) -> Option<String> {
 }
 
 impl Derived {
-    /// The inputs of each row that has them all, as JSON.
-    pub fn arguments(&self, rows: &[&Row]) -> String {
-        let inputs = rows.iter().map(|row| row.pick(&self.inputs)).filter(Row::is_whole);
-        inputs.map(|row| row.to_json()).collect::<serde_json::Value>().to_string()
+    fn stored_in<'r>(&self, row: &'r Row) -> Option<Cell<'r>> {
+        row.cells().nth(self.stored?).filter(|cell| *cell != UNSTREAMED)
     }
 
-    /// Whether the row may have changed an input while it lacks another, so that it must be read again.
+    /// The row's inputs, if it needs computing and has them all. The error says that one isn't text that the source takes.
+    fn inputs_in(&self, row: &Row) -> Option<Result<Row, Answer>> {
+        let inputs =
+            Some(row.pick(&self.inputs)).filter(|inputs| inputs.is_whole() && self.stored_in(row).is_none())?;
+        let raised = || Answer::Raised { state: "22021".into(), message: "an input is not UTF-8".into() };
+        Some(if inputs.cells().all(Cell::is_utf8) { Ok(inputs) } else { Err(raised()) })
+    }
+
+    /// The inputs of each row that the source is to compute, as JSON. `None` if there is no such row.
+    pub fn arguments(&self, rows: &[&Row]) -> Option<String> {
+        let inputs: Vec<_> = rows.iter().filter_map(|row| Some(self.inputs_in(row)?.ok()?.to_json())).collect();
+        (!inputs.is_empty()).then(|| serde_json::Value::from(inputs).to_string())
+    }
+
+    /// Whether only the source has the row's true value, so that it must be read again: what is computed may differ
+    /// from it, or the row may have changed an input while it lacks another.
     pub fn is_stale_in(&self, row: &Row) -> bool {
         let inputs = row.pick(&self.inputs);
-        !inputs.is_whole() && inputs.cells().any(|cell| cell != Cell::Keep)
+        let is_partial = !inputs.is_whole() && inputs.cells().any(|cell| cell != Cell::Keep);
+        self.stored_in(row).is_none() && (self.is_provisional || is_partial)
     }
 
-    fn text(&self, answer: Answer) -> Option<String> {
+    fn text(&self, answer: Answer, takes_null: bool) -> Option<String> {
         let marker = char::from(RAISED);
         match answer {
             Answer::Value(value) => value,
+            Answer::Raised { .. } if self.is_provisional && takes_null => None,
             Answer::Raised { state, .. } if self.is_private => {
                 Some(format!("{marker}its expression raises SQLSTATE {state}"))
             }
@@ -150,10 +182,14 @@ impl Layout {
         answers.resize_with(self.derived.len(), Default::default);
         let complete = |row: &&Row| {
             let answer = |(derived, answers): (&Derived, &mut std::vec::IntoIter<Answer>)| {
-                Some(derived.text(row.pick(&derived.inputs).is_whole().then(|| answers.next())??))
+                let answer = derived.inputs_in(row)?.map_or_else(Some, |_| answers.next())?;
+                Some(derived.text(answer, !self.table.columns[derived.column.target].not_null))
             };
             let texts: Vec<_> = self.derived.iter().zip(&mut answers).map(answer).collect();
-            let computed = texts.iter().map(|text| text.as_ref().map_or(Cell::Keep, |text| Cell::of(text.as_deref())));
+            let computed = self.derived.iter().zip(&texts).map(|(derived, text)| match text {
+                Some(text) => Cell::of(text.as_deref()),
+                None => derived.stored_in(row).unwrap_or(Cell::Keep),
+            });
             row.pick(&shown).cells().chain(computed).collect()
         };
         rows.iter().map(complete).collect()

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
+use crate::format::FormatNumber;
 use crate::name::{Name, list};
 use crate::shape::{Aside, Column, Leaf, Shape};
 use crate::target::{Identity, TargetColumn, TargetTable};
@@ -49,6 +50,7 @@ struct RawType {
     part: Option<TypeId>,
     labels: Vec<Label>,
     standalone: bool,
+    own_order: bool,
     fields: Vec<(i16, String, TypeId)>,
 }
 
@@ -71,6 +73,8 @@ struct RawColumn {
 struct RawIndex {
     primary: bool,
     identity: bool,
+    /// It is valid, and tells values apart as their columns do.
+    plain: bool,
     columns: Vec<i16>,
 }
 
@@ -80,6 +84,8 @@ pub struct Table {
     pub oid: u32,
     pub name: Name,
     pub logged: bool,
+    /// An extension has made it.
+    pub in_extension: bool,
     /// The partitioned tables above it.
     pub ancestors: Vec<(u32, Name)>,
     partitioned: bool,
@@ -100,6 +106,14 @@ impl Table {
         let streams = |index: &&RawIndex| index.columns.iter().all(|&n| self.column(n).is_some_and(|c| !c.generated));
         let index = identity.filter(streams).or(self.indexes.iter().find(|index| index.primary).filter(streams));
         index.map(|index| index.columns.clone()).unwrap_or_default()
+    }
+
+    /// The columns of each index that could be the key.
+    fn unique(&self) -> Vec<Vec<i16>> {
+        let is_filled =
+            |&number: &i16| self.column(number).is_some_and(|it| it.not_null && !it.unchecked && !it.generated);
+        let proofs = self.indexes.iter().filter(|index| index.plain && index.columns.iter().all(is_filled));
+        proofs.map(|index| index.columns.clone()).collect()
     }
 }
 
@@ -150,7 +164,7 @@ impl Description {
             (_, None) => raw.extension.clone().map_or(Form::Base, Form::Extension),
         };
         let (sql, bare, schema) = (raw.sql.clone(), raw.bare.clone(), raw.schema.clone());
-        Ok(Type { oid: raw.oid, typmod: raw.typmod, sql, bare, schema, form })
+        Ok(Type { oid: raw.oid, typmod: raw.typmod, sql, bare, schema, form, own_order: Aside(raw.own_order) })
     }
 
     /// `table` as a source.
@@ -168,11 +182,14 @@ impl Description {
             })
         };
         Ok(Shape {
+            format: FormatNumber,
             oid: table.oid,
             name: table.name.clone(),
             columns: table.columns.iter().map(column).collect::<Result<_, Error>>()?,
             key: table.key(),
             chosen: false,
+            indexed: false,
+            unique: Aside(table.unique()),
             leaves: table.partitioned.then(|| table.leaves.clone()),
         })
     }
@@ -198,10 +215,7 @@ impl Description {
             unique: table.indexes.iter().filter_map(names).collect(),
             partitioned: table.partitioned,
             ancestors: table.ancestors.iter().map(|(_, name)| name.clone()).collect(),
-            parents: Vec::new(),
-            findings: Vec::new(),
-            charset: None,
-            has_rows: Aside(false),
+            ..TargetTable::default()
         })
     }
 }

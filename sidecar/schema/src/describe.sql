@@ -31,6 +31,8 @@ SELECT json_build_object(
                 WHEN 'm' THEN (SELECT ARRAY[rngtypid::int8, -1] FROM pg_range WHERE rngmultitypid = t.oid) END,
             'labels', ARRAY(SELECT json_build_object('oid', oid::int8, 'name', enumlabel) FROM pg_enum
                             WHERE enumtypid = t.oid ORDER BY enumsortorder),
+            'own_order', typtype = 'r' AND EXISTS (SELECT FROM pg_range WHERE rngtypid = t.oid AND (
+                rngcollation <> 0 OR NOT (SELECT opcdefault FROM pg_opclass WHERE oid = rngsubopc))),
             'standalone', EXISTS (SELECT FROM pg_class WHERE oid = typrelid AND relkind = 'c' OFFSET 0),
             'fields', ARRAY(SELECT json_build_array(attnum, attname, ARRAY[atttypid::int8, atttypmod])
                             FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
@@ -40,6 +42,7 @@ SELECT json_build_object(
         SELECT json_build_object(
             'oid', c.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname),
             'partitioned', relkind = 'p', 'logged', relpersistence = 'p', 'identity', relreplident,
+            'in_extension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e' OFFSET 0),
             'ancestors', ARRAY(
                 WITH RECURSIVE up (oid) AS (
                     SELECT c.oid WHERE c.relispartition
@@ -60,7 +63,11 @@ SELECT json_build_object(
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'indexes', ARRAY(
                 SELECT json_build_object('primary', indisprimary, 'identity', indisreplident,
-                                         'columns', (indkey::int2[])[0:indnkeyatts - 1])
+                                         'columns', (indkey::int2[])[0:indnkeyatts - 1],
+                                         'plain', indisprimary OR indisvalid AND NOT EXISTS (
+                                             SELECT FROM generate_series(0, indnkeyatts - 1) n
+                                             WHERE NOT (SELECT opcdefault FROM pg_opclass WHERE oid = indclass[n])
+                                                OR indcollation[n] <> (SELECT attcollation FROM pg_attribute WHERE attrelid = c.oid AND attnum = indkey[n])))
                 FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate AND indpred IS NULL
                   AND (indisvalid OR indisreplident AND indislive) ORDER BY indexrelid),
             'leaves', ARRAY(

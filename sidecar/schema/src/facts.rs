@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::FormatNumber;
 use crate::shape::{Column, Shape};
 use crate::types::{Drift, oid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
+    pub format: FormatNumber,
     /// A person put the table in the sync, so its arrival is no change.
     pub listed: bool,
     /// No trigger saw the statements.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use crate::derived::{Derived, raised};
 use crate::dialect::Bounds;
+use crate::money;
 use crate::name::{ident, list};
 use crate::native::{self, Native, Value};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan};
 use crate::row::{Cell, Row};
 use crate::shape::{Column, Shape};
 use crate::target::{TargetColumn, TargetTable};
-use crate::types::Type;
+use crate::types::{Type, oid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -22,6 +23,28 @@ pub struct Layout {
     pub retained: Vec<String>,
     /// The columns that have yet to be computed. A sink gets the [`output`](Self::output), which has none.
     pub derived: Vec<Derived>,
+    pub locale: SourceLocale,
+}
+
+/// What the source database's settings mean for the text of its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SourceLocale {
+    /// Its text can have bytes that are no character, which arrive as they are.
+    pub has_stray_bytes: bool,
+    /// The digits of `money` after the point, if they aren't the usual two.
+    pub money_digits: Option<u8>,
+}
+
+impl SourceLocale {
+    /// `money_digits` is the answer to [`MONEY_DIGITS`](crate::MONEY_DIGITS).
+    pub fn new(has_stray_bytes: bool, money_digits: u8) -> Self {
+        Self { has_stray_bytes, money_digits: Some(money_digits).filter(|&digits| digits != money::USUAL_DIGITS) }
+    }
+
+    /// Whether an amount reads the same at a target that gives `money` so many `digits`.
+    pub fn agrees_on_money(self, digits: u8) -> bool {
+        self.money_digits.unwrap_or(money::USUAL_DIGITS) == digits
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +58,7 @@ pub struct LayoutColumn {
     pub target: usize,
     /// The target's older rows may differ from the source here.
     pub seam: bool,
-    /// It is only an input of a computed column, and its `target` means nothing.
+    /// It is only an input or the stored value of a computed column, and its `target` means nothing.
     pub hidden: bool,
 }
 
@@ -62,6 +85,7 @@ impl Layout {
         plan: &'p TablePlan,
         table: Arc<TargetTable>,
         shape: &Shape,
+        locale: SourceLocale,
         entry: impl Fn(&Column) -> Option<&'p ColumnPlan>,
     ) -> Option<Self> {
         let cell = |column: &Column, entry: Option<&ColumnPlan>| {
@@ -91,21 +115,30 @@ impl Layout {
             }
         }
         let place = |number| columns.iter().position(|column: &LayoutColumn| column.number == number);
-        let mut derived = Vec::new();
+        let key = plan.shape.key.iter().map(|&number| place(number).filter(|&at| !columns[at].hidden));
+        let key: Vec<usize> = key.collect::<Option<_>>()?;
+        let (mut derived, mut stored_values) = (Vec::new(), Vec::new());
         for (entry, expression) in computed {
             let inputs: Vec<usize> =
                 expression.inputs.iter().map(|input| place(input.number)).collect::<Option<_>>()?;
             let is_private = inputs.iter().any(|&input| columns[input].hidden);
-            derived.push(Derived { column: cell(&entry.source, Some(entry))?, expression, inputs, is_private });
+            let generated = shape.column(entry.source.number).filter(|it| it.generated && it.ty.is(&entry.source.ty));
+            let stored = generated.map(|_| columns.len() + stored_values.len());
+            stored_values.extend(generated.and_then(|column| cell(column, None)));
+            let drifts = !entry.source.is_derived() && expression.may_drift();
+            let mut column = cell(&entry.source, Some(entry))?;
+            // The target may have the stored value where the stream has a computed one, so it can't find a keyless row.
+            column.seam |= drifts;
+            let is_provisional = drifts && !key.is_empty();
+            derived.push(Derived { column, expression, inputs, is_private, stored, is_provisional });
         }
-        let key = plan.shape.key.iter().map(|&number| place(number).filter(|&at| !columns[at].hidden));
-        let key = key.collect::<Option<_>>()?;
+        columns.extend(stored_values);
         let written = || columns.iter().filter(|column| !column.hidden).chain(derived.iter().map(|it| &it.column));
         let is_unwritten =
             |name: &&String| written().all(|it| !table.name.same_column(&table.columns[it.target].name, name));
         let retained = plan.columns_in(ColumnState::Retained).map(|column| &column.target).filter(is_unwritten);
         let retained = retained.cloned().collect();
-        Some(Self { table, columns, key, retained, derived })
+        Some(Self { table, columns, key, retained, derived, locale })
     }
 
     /// The target column of the cell at `place`.
@@ -122,12 +155,7 @@ impl Layout {
         if self.key.is_empty() { row.clone() } else { row.pick(&self.key) }
     }
 
-    /// The key of `row` in words, as in `(id)=(7)`.
-    pub fn key_text(&self, row: &Row) -> String {
-        self.text_of(row, &self.key)
-    }
-
-    /// The same for the cells at `places`. A long value is cut short.
+    /// The cells at `places` in words, as in `(id)=(7)`. A long value is cut short.
     pub fn text_of(&self, row: &Row, places: &[usize]) -> String {
         let shown = |cell| match cell {
             Cell::Text(text) if text.len() > 100 => {
@@ -149,6 +177,7 @@ impl Layout {
             table: self.table.clone(),
             retained: self.retained.clone(),
             derived: Vec::new(),
+            locale: self.locale,
         }
     }
 
@@ -161,13 +190,18 @@ impl Layout {
         // A keyless row is found by all its other columns.
         let is_shown = |place: &usize| is_named(place) || self.key.is_empty() || self.key.contains(place);
         let derived = || self.derived.iter().filter(|it| self.key.is_empty() || is_written(it));
-        let is_input = |place: &usize| derived().any(|it| it.inputs.contains(place));
+        let is_input = |place: &usize| derived().any(|it| it.inputs.contains(place) || it.stored == Some(*place));
         let places: Vec<usize> = self.places().filter(|place| is_shown(place) || is_input(place)).collect();
 
         let mut layout = self.narrowed(&places);
         layout.columns.iter_mut().zip(&places).for_each(|(column, place)| column.hidden |= !is_shown(place));
-        let moved = |inputs: &[usize]| inputs.iter().filter_map(|input| places.binary_search(input).ok()).collect();
-        layout.derived = derived().map(|it| Derived { inputs: moved(&it.inputs), ..it.clone() }).collect();
+        let moved = |place: &usize| places.binary_search(place).ok();
+        let rebased = |it: &Derived| Derived {
+            inputs: it.inputs.iter().filter_map(moved).collect(),
+            stored: it.stored.as_ref().and_then(moved),
+            ..it.clone()
+        };
+        layout.derived = derived().map(rebased).collect();
         for column in layout.columns.iter_mut().chain(layout.derived.iter_mut().map(|it| &mut it.column)) {
             column.seam |= named.contains(&column.number);
         }
@@ -183,12 +217,28 @@ impl Layout {
     pub fn encode<'a>(&self, place: usize, cell: Cell<'a>) -> Result<Value<'a>, String> {
         let Cell::Text(text) = cell else { return Ok(Value::Null) };
         let text = str::from_utf8(text).map_err(|_| "it is not UTF-8")?;
-        native::encode(self.native(place), &self.columns[place].source_type, Some(text))
+        let (native, ours) = (self.native(place), &self.columns[place].source_type);
+        match self.locale.money_digits.filter(|_| ours.scalar().oid == oid::MONEY) {
+            Some(digits) => native::encode(native, ours, Some(&money::rescaled(text, digits))).map(Value::into_owned),
+            None => native::encode(native, ours, Some(text)),
+        }
+    }
+
+    /// Whether the cells at `place` have `money` that would read as another amount at the target.
+    fn misplaces_point(&self, place: usize) -> bool {
+        let (ours, theirs) = (&self.columns[place].source_type, &self.target(place).ty);
+        let is_rescaled = theirs.native().is_some() && ours.scalar().oid == oid::MONEY;
+        self.locale.money_digits.is_some() && ours.has_money() && !theirs.has_money() && !is_rescaled
     }
 
     /// A row of such a sink's values, one for each of the layout's columns, as the source would print it.
     pub fn decode(&self, values: &[Value]) -> Row {
-        let text = |(place, value)| native::decode(self.native(place), &self.columns[place].source_type, value);
+        let text = |(place, value): (usize, _)| {
+            let ours = &self.columns[place].source_type;
+            let text = native::decode(self.native(place), ours, value)?;
+            let is_rescaled = self.locale.money_digits.is_some() && ours.base().oid == oid::MONEY;
+            Some(if is_rescaled { money::as_printed(&text) } else { text })
+        };
         let texts: Vec<_> = self.places().zip(values).map(text).collect();
         texts.iter().map(|text| Cell::of(text.as_deref())).collect()
     }
@@ -197,7 +247,9 @@ impl Layout {
     pub fn needs_screening(&self) -> bool {
         self.table.name.is_flat()
             || self.table.charset.is_some()
+            || self.locale.has_stray_bytes
             || !self.derived.is_empty()
+            || self.places().any(|place| self.misplaces_point(place))
             || self.key.iter().any(|&place| self.columns[place].nullable)
     }
 
@@ -208,6 +260,12 @@ impl Layout {
             let reason = match (cell, self.target(place).ty.native()) {
                 (Cell::Null, _) if self.key.contains(&place) => Some("a key can't be NULL".into()),
                 _ if raised(cell).is_some() => raised(cell),
+                _ if self.locale.has_stray_bytes && !cell.is_utf8() => {
+                    Some("it has a byte that is no character".into())
+                }
+                (Cell::Text(_), _) if self.misplaces_point(place) => {
+                    Some("its money has no cents, and would read as if it had".into())
+                }
                 (Cell::Text(text), None) => self.table.charset.as_ref().and_then(|charset| charset.objection(text)),
                 (Cell::Keep, _) | (_, None) => None,
                 (Cell::Null, _) if self.target(place).not_null => Some("it is NULL, and the column is NOT NULL".into()),

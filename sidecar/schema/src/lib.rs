@@ -13,9 +13,12 @@ pub mod describe;
 pub mod dialect;
 mod diff;
 mod facts;
+mod format;
+mod inheritance;
 mod keyset;
 mod layout;
 mod member;
+mod money;
 mod name;
 pub mod native;
 mod plan;
@@ -30,22 +33,26 @@ mod unseen;
 
 pub use change::{Change, Class};
 pub use charset::Charset;
-pub use derived::{Answer, Derived, Expression, Input, raised};
+pub use derived::{Answer, Derived, Expression, Input, UNSTREAMED, raised};
 pub use dialect::{Bounds, Dialect, SinkKind};
 pub use diff::diff;
 pub use facts::{Facts, Using};
+pub use format::{FormatNumber, Numbered};
 pub use keyset::Keyset;
-pub use layout::{Layout, LayoutColumn, Problem};
+pub use layout::{Layout, LayoutColumn, Problem, SourceLocale};
 pub use member::{Derivation, Member};
+pub use money::MONEY_DIGITS;
 pub use name::{Name, ident, list, literal};
 pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, TablePlan, TableState};
-pub use planner::{Claim, Finding, Fit, Misfit, Planner, Reach, Refusal, Route, Verdict, Warnings, World, warnings};
+pub use planner::{
+    Claim, Finding, Fit, Misfit, Planner, Reach, Refusal, Route, Severity, Verdict, Warnings, World, warnings,
+};
 pub use records::{
     Action, ChangeRow, Decision, NewChange, NewColumns, OnBadValue, OnTruncate, Policy, Settings, ShapeRow, Status,
 };
 pub use rematch::Rematch;
 pub use row::{Cell, Row};
 pub use shape::{Aside, Column, Leaf, Shape};
-pub use target::{Alter, Identity, Target, TargetColumn, TargetTable};
+pub use target::{Alter, Identity, Rival, Target, TargetColumn, TargetTable};
 pub use types::{Drift, Field, Form, Label, Type, oid};
 pub use unseen::{Streamed, StreamedColumn};

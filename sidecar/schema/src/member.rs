@@ -6,13 +6,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::derived::Expression;
+use crate::format::FormatNumber;
 use crate::name::Name;
 use crate::records::{NewColumns, OnTruncate};
 use crate::shape::Column;
 use crate::types::Type;
 
 /// A row of `datasync.sync_table`: a place in a sync, held by one relation at a time.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub id: i32,
     pub sync_id: i32,
@@ -28,17 +29,29 @@ pub struct Member {
     pub new_columns: Option<NewColumns>,
     pub on_truncate: Option<OnTruncate>,
     pub auto_create_table: Option<bool>,
+    /// The rows that its target has before the first copy were retained for an earlier table.
+    #[serde(default)]
+    pub retains: bool,
+    /// A person has made this sync its target's writer, and the target's record doesn't say so yet.
+    #[serde(default)]
+    pub takes_over: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Named {
+    #[serde(default)]
+    pub format: FormatNumber,
     pub relid: u32,
     pub number: i16,
     pub name: String,
 }
 
 impl Named {
-    fn is(&self, relid: u32, column: &Column) -> bool {
+    pub fn new(relid: u32, column: &Column) -> Self {
+        Self { format: FormatNumber, relid, number: column.number, name: column.name.clone() }
+    }
+
+    pub(crate) fn is(&self, relid: u32, column: &Column) -> bool {
         if self.relid == relid { self.number == column.number } else { self.name == column.name }
     }
 }
@@ -55,6 +68,7 @@ pub struct ColumnRule {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Selection {
+    pub format: FormatNumber,
     pub version: i64,
     /// Empty for all columns.
     pub include: Vec<Named>,
@@ -64,6 +78,8 @@ pub struct Selection {
 /// What `derive_column` said. Each call gives it a new version.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Derivation {
+    #[serde(default)]
+    pub format: FormatNumber,
     pub version: i64,
     pub relid: u32,
     pub name: String,

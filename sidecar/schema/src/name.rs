@@ -39,6 +39,13 @@ pub fn literal(text: &str) -> String {
     if text.contains('\\') { format!("E'{}'", quoted.replace('\\', "\\\\")) } else { format!("'{quoted}'") }
 }
 
+/// Whether SQL that the server has printed may use the column `name`.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let (name, is_word) = (ident(name), |c: char| c.is_alphanumeric() || c == '_');
+    sql.match_indices(&*name)
+        .any(|(at, _)| !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word))
+}
+
 /// The items, with `separator` between them.
 pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::name::{Name, ident};
+use crate::format::FormatNumber;
+use crate::name::{Name, ident, mentions};
 use crate::shape::{Column, Shape};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TablePlan {
+    #[serde(default)]
+    pub format: FormatNumber,
     /// The [`Member`](crate::Member) that it is for.
     pub id: i32,
     /// The latest shape row that it takes into account.
@@ -127,6 +130,7 @@ impl TablePlan {
     /// The plan of a table that the sync hasn't taken in yet.
     pub fn blank(id: i32, shape: &Shape) -> Self {
         Self {
+            format: FormatNumber,
             id,
             shape_id: 0,
             shape: shape.clone(),
@@ -247,6 +251,7 @@ impl std::fmt::Display for JobKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scope {
+    pub format: FormatNumber,
     /// The numbers of the columns to write into existing rows. `None` writes whole rows.
     pub columns: Option<Vec<i16>>,
     /// An SQL condition on the source's columns.
@@ -268,14 +273,8 @@ impl Scope {
     /// The error names a column that it needs and that is gone.
     pub fn condition(&self, shape: &Shape) -> Result<Option<String>, String> {
         let Some(filter) = &self.filter else { return Ok(None) };
-        let is_word = |c: char| c.is_alphanumeric() || c == '_';
-        let mentions = |name: &str| {
-            filter
-                .match_indices(name)
-                .any(|(at, _)| !filter[..at].ends_with(is_word) && !filter[at + name.len()..].starts_with(is_word))
-        };
         let mut aliases = Vec::new();
-        for (number, name) in self.names.iter().filter(|(_, name)| mentions(&ident(name))) {
+        for (number, name) in self.names.iter().filter(|(_, name)| mentions(filter, name)) {
             let now = shape
                 .column(*number)
                 .ok_or_else(|| format!("its condition needs column {}, which is gone", ident(name)))?;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::change::Change;
 use crate::dialect::{Dialect, SinkKind};
 use crate::facts::Facts;
+use crate::format::Numbered;
 use crate::member::Member;
 use crate::name::Name;
 use crate::shape::Shape;
@@ -170,6 +171,7 @@ pub struct ChangeRow {
     /// The stream has passed it, and its column is withheld.
     pub held: bool,
     pub summary: String,
+    #[serde(deserialize_with = "Numbered::read")]
     pub body: Change,
     #[serde(flatten)]
     pub decision: Decision,
@@ -185,7 +187,7 @@ pub struct NewChange<'a> {
     pub column_name: Option<&'a str>,
     pub class: crate::change::Class,
     pub summary: String,
-    pub body: &'a Change,
+    pub body: Numbered<&'a Change>,
     pub unseen: bool,
     pub reached: bool,
     pub held: bool,
@@ -202,7 +204,7 @@ impl<'a> NewChange<'a> {
             column_name: body.column().map(|column| column.name.as_str()),
             class: body.class(),
             summary: format!("{}{note}", body.summary(relation)),
-            body,
+            body: Numbered::new(body),
             unseen,
             reached: false,
             held: false,

@@ -58,6 +58,7 @@ impl Rematch<'_> {
         shape.oid = self.relid(relid);
         shape.columns.iter_mut().for_each(|column| self.column(relid, column));
         shape.key.iter_mut().for_each(|number| *number = self.number(relid, *number));
+        shape.unique.0.iter_mut().flatten().for_each(|number| *number = self.number(relid, *number));
         let live_leaf = |old: &Leaf| {
             let (last, live) = self.pair_for(relid)?;
             live.leaves().iter().find(|leaf| Some(&leaf.name) == last.leaf(old.oid).map(|leaf| &leaf.name))

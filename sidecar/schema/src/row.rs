@@ -18,8 +18,15 @@ impl<'a> Cell<'a> {
         text.map_or(Self::Null, |text| Self::Text(text.as_bytes()))
     }
 
+    pub fn is_utf8(self) -> bool {
+        !matches!(self, Self::Text(text) if str::from_utf8(text).is_err())
+    }
+
+    /// Its text. A byte that isn't UTF-8, which only a source that checks none can have, is written as in `\xe9`.
     pub fn text(self) -> Option<std::borrow::Cow<'a, str>> {
-        if let Self::Text(text) = self { Some(String::from_utf8_lossy(text)) } else { None }
+        let Self::Text(text) = self else { return None };
+        let escaped = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+        Some(str::from_utf8(text).map_or_else(|_| text.utf8_chunks().map(escaped).collect(), Into::into))
     }
 }
 

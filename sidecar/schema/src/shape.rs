@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::derived::Expression;
-use crate::name::{Name, ident, list};
+use crate::format::FormatNumber;
+use crate::name::{Name, ident, list, mentions};
 use crate::types::Type;
 
 /// Columns that a person derives are numbered from here, past any `attnum`.
@@ -22,8 +23,10 @@ impl<T> PartialEq for Aside<T> {
 
 impl<T> Eq for Aside<T> {}
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
+    #[serde(default)]
+    pub format: FormatNumber,
     pub oid: u32,
     pub name: Name,
     pub columns: Vec<Column>,
@@ -31,6 +34,12 @@ pub struct Shape {
     pub key: Vec<i16>,
     /// A person named the key, so it needn't be unique by any index, nor NOT NULL.
     pub chosen: bool,
+    /// The table had no key of its own when it joined, and this is that of a unique index.
+    #[serde(default)]
+    pub indexed: bool,
+    /// The columns of each index that proves rows to differ in them: unique, and with none that can be NULL.
+    #[serde(default)]
+    pub unique: Aside<Vec<Vec<i16>>>,
     /// The partitions that hold rows, by OID. `None` unless the table is partitioned.
     pub leaves: Option<Vec<Leaf>>,
 }
@@ -93,22 +102,47 @@ impl Shape {
         self.key.iter().filter_map(|&number| self.column(number))
     }
 
-    /// Makes the columns that `find` gives for `wanted` the key, if the table has them all and they stream.
-    pub fn choose_key<T>(&mut self, wanted: &[T], find: impl for<'s> Fn(&'s Self, &T) -> Option<&'s Column>) -> bool {
-        let number = |wanted| Some(find(self, wanted).filter(|column| !column.generated)?.number);
-        let Some(key) = wanted.iter().map(number).collect() else { return false };
-        (self.key, self.chosen) = (key, true);
-        true
+    /// Makes the columns of these names the key, if the table has them all and they stream.
+    pub fn choose_key(&mut self, names: &[String]) {
+        let number = |name: &String| Some(self.column_named(name).filter(|column| !column.generated)?.number);
+        if let Some(key) = names.iter().map(number).collect() {
+            (self.key, self.chosen) = (key, true);
+        }
     }
 
-    /// Keeps the key that a person chose for `earlier`: by number in the same table, and by name in its replacement.
-    pub fn keep_key(&mut self, earlier: &Self) -> bool {
-        let same = self.oid == earlier.oid;
-        earlier.chosen
-            && self.choose_key(&earlier.key, |shape, &number| match same {
-                true => shape.column(number),
-                false => shape.column_named(&earlier.column(number)?.name),
-            })
+    /// Makes the narrowest unique index the key of a table that has none.
+    pub fn take_index_as_key(&mut self) {
+        if let Some(index) = self.unique.0.iter().min_by_key(|index| index.len()).filter(|_| self.key.is_empty()) {
+            (self.key, self.indexed) = (index.clone(), true);
+        }
+    }
+
+    /// Whether an index keeps two rows from having the same values in `columns`.
+    pub fn proves(&self, columns: &[i16]) -> bool {
+        self.unique.0.iter().any(|index| index.iter().all(|number| columns.contains(number)))
+    }
+
+    /// Keeps the key that was chosen for `earlier`: by number in the same table, and by name in its replacement. That
+    /// of a unique index stays for as long as an index proves it and the table has none of its own.
+    pub fn keep_key(&mut self, earlier: &Self) {
+        let successor = |&number: &i16| {
+            let column = match self.oid == earlier.oid {
+                true => self.column(number),
+                false => self.column_named(&earlier.column(number)?.name),
+            };
+            Some(column.filter(|column| !column.generated)?.number)
+        };
+        let Some(key) = earlier.key.iter().map(successor).collect::<Option<Vec<i16>>>() else { return };
+        if earlier.chosen {
+            (self.key, self.chosen) = (key, true);
+        } else if earlier.indexed && self.key.is_empty() && self.proves(&key) {
+            (self.key, self.indexed) = (key, true);
+        }
+    }
+
+    /// Whether `sql`, a condition on the table's rows, can be told from their keys alone.
+    pub fn is_on_key(&self, sql: &str) -> bool {
+        self.columns.iter().all(|column| self.key.contains(&column.number) || !mentions(sql, &column.name))
     }
 
     /// Whether the same columns identify a row in both, in any order.
@@ -174,6 +208,7 @@ impl Shape {
         let name = pick(&self.name, &before.name, &after.name);
         let (key, chosen) =
             (pick(&self.key, &before.key, &after.key), pick(&self.chosen, &before.chosen, &after.chosen));
-        Self { oid: after.oid, name, columns, key, chosen, leaves }
+        let (indexed, unique) = (pick(&self.indexed, &before.indexed, &after.indexed), after.unique.clone());
+        Self { format: FormatNumber, oid: after.oid, name, columns, key, chosen, indexed, unique, leaves }
     }
 }

@@ -32,6 +32,24 @@ pub struct TargetTable {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charset: Option<Charset>,
     pub has_rows: Aside<bool>,
+    /// Another sync that bears on whether this one may write it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rival: Option<Rival>,
+    /// How many digits its database gives `money` after the point.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub money_digits: Option<u8>,
+}
+
+/// Each holds that other sync, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rival {
+    /// It is the table's writer.
+    Writer(String),
+    /// It carries the table's rows to where this sync reads them, so they would go round for ever.
+    Ring(String),
+    /// Both wrote the table before writers were recorded, and both go on.
+    Sharer(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +92,15 @@ impl TargetTable {
         self.columns.iter().find(|column| self.name.same_column(&column.name, name))
     }
 
+    /// Why this sync must not write it.
+    pub fn objection(&self) -> Option<String> {
+        match self.rival.as_ref()? {
+            Rival::Writer(other) => Some(format!("{other} writes it")),
+            Rival::Ring(other) => Some(format!("{other} carries its rows to this source, and they would loop")),
+            Rival::Sharer(_) => None,
+        }
+    }
+
     /// Whether the table itself refuses two rows with the same values in `key`.
     pub fn enforces(&self, key: &[&str]) -> bool {
         let is_in_key = |column: &String| key.iter().any(|name| self.name.same_column(name, column));
@@ -85,7 +112,7 @@ impl TargetTable {
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub tables: BTreeMap<Name, Arc<TargetTable>>,
-    /// The types that aren't built in, by their bare name.
+    /// The types that aren't built in, by their bare name, and an extension's also by its [name there](Type::name_in_extension).
     pub types: BTreeMap<String, Type>,
 }
 

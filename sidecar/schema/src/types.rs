@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::name::ident;
 use crate::native::Native;
+use crate::shape::Aside;
 
 /// The OIDs of built-in types, which are the same on every server.
 pub mod oid {
@@ -18,12 +19,14 @@ pub mod oid {
     pub const BOX: u32 = 603;
     pub const FLOAT4: u32 = 700;
     pub const FLOAT8: u32 = 701;
+    pub const MONEY: u32 = 790;
     pub const BPCHAR: u32 = 1042;
     pub const VARCHAR: u32 = 1043;
     pub const DATE: u32 = 1082;
     pub const TIME: u32 = 1083;
     pub const TIMESTAMP: u32 = 1114;
     pub const TIMESTAMPTZ: u32 = 1184;
+    pub const INTERVAL: u32 = 1186;
     pub const TIMETZ: u32 = 1266;
     pub const VARBIT: u32 = 1562;
     pub const NUMERIC: u32 = 1700;
@@ -41,6 +44,13 @@ pub struct Type {
     pub bare: String,
     pub schema: String,
     pub form: Form,
+    /// It is a range whose bounds are ordered by a collation or an operator class, which another server may lack.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub own_order: Aside<bool>,
+}
+
+fn is_unset(flag: &Aside<bool>) -> bool {
+    !flag.0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +101,15 @@ pub enum Drift {
 impl Type {
     /// A type of `pg_catalog` that has no parts.
     pub fn builtin(oid: u32, bare: &str, typmod: i32) -> Self {
-        Self { oid, typmod, sql: bare.into(), bare: bare.into(), schema: "pg_catalog".into(), form: Form::Base }
+        Self {
+            oid,
+            typmod,
+            sql: bare.into(),
+            bare: bare.into(),
+            schema: "pg_catalog".into(),
+            form: Form::Base,
+            own_order: Aside(false),
+        }
     }
 
     pub fn text() -> Self {
@@ -108,7 +126,7 @@ impl Type {
     }
 
     pub fn is_builtin(&self) -> bool {
-        self.schema == "pg_catalog"
+        self.schema == "pg_catalog" && !matches!(self.form, Form::Extension(_))
     }
 
     pub fn native(&self) -> Option<&Native> {
@@ -165,6 +183,34 @@ impl Type {
         }
     }
 
+    /// Whether it is `money`, or has that among its parts.
+    pub fn has_money(&self) -> bool {
+        self.oid == oid::MONEY || self.parts().into_iter().any(Self::has_money)
+    }
+
+    /// Whether two values can be equal and yet print differently, as 1.0 and 1.00 do, or text in some collations.
+    pub fn has_spellings(&self) -> bool {
+        match self.form {
+            Form::Extension(_) => true,
+            Form::Base => {
+                use oid::{FLOAT4, FLOAT8, INTERVAL, JSONB, NUMERIC, TEXT, VARCHAR};
+                matches!(self.oid, TEXT | VARCHAR | NUMERIC | INTERVAL | FLOAT4 | FLOAT8 | JSONB | oid::BPCHAR)
+            }
+            _ => self.parts().into_iter().any(Self::has_spellings),
+        }
+    }
+
+    /// Whether it is a target's type that stores any value's text as it is.
+    pub fn is_text(&self) -> bool {
+        matches!(self.base().oid, oid::TEXT | oid::VARCHAR) || matches!(self.native(), Some(Native::String(_)))
+    }
+
+    /// For an extension's type, a name that is the same whichever schema the extension is in.
+    pub fn name_in_extension(&self) -> Option<String> {
+        let Form::Extension(extension) = &self.form else { return None };
+        Some(format!("{extension}:{}", self.bare.trim_start_matches(&format!("{}.", ident(&self.schema)))))
+    }
+
     /// The most characters of a `varchar` or `char`; `None` if unbounded.
     pub fn length(&self) -> Option<i32> {
         (self.typmod >= 4).then(|| self.typmod - 4)
@@ -211,13 +257,11 @@ impl Type {
         }
     }
 
-    /// SQL that compares two values of this type with `operator`, with nothing on the search path.
+    /// SQL that compares two values of this type with `operator`, whatever is on the search path.
     pub fn compare(&self, left: &str, operator: &str, right: &str) -> String {
         let (left, right) = (self.operand(left), self.operand(right));
-        match self.base().form {
-            Form::Extension(_) => format!("{left} OPERATOR({}.{operator}) {right}", ident(&self.base().schema)),
-            _ => format!("{left} {operator} {right}"),
-        }
+        let schema = if matches!(self.base().form, Form::Extension(_)) { &self.base().schema } else { "pg_catalog" };
+        format!("{left} OPERATOR({}.{operator}) {right}", ident(schema))
     }
 
     /// `value` as operators want it: a domain over an enum has none of its own.

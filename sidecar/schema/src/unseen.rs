@@ -65,7 +65,7 @@ impl Streamed<'_> {
             live
         });
         if let Some(live) = rekeyed.filter(|live| self.columns_in(live).is_some()) {
-            return Shape { columns: live.columns, key: live.key, chosen: live.chosen, ..known.clone() };
+            return Shape { oid: known.oid, name: known.name.clone(), leaves: known.leaves.clone(), ..live };
         }
         let mut spare = known.columns.iter().map(|column| column.number).min().unwrap_or(0).min(0);
         let mut columns = Vec::new();
@@ -101,10 +101,10 @@ impl Streamed<'_> {
         columns.extend(known.columns.iter().filter(still_generated).cloned());
         let mut shape = Shape { columns, ..known.clone() };
         if shape.key_columns().count() != shape.key.len() {
-            (shape.key, shape.chosen) = (Vec::new(), false);
+            (shape.key, shape.chosen, shape.indexed) = (Vec::new(), false, false);
         }
         if !self.identifies(&shape) {
-            shape.chosen = false;
+            (shape.chosen, shape.indexed) = (false, false);
             shape.key = self.identity().filter_map(|name| Some(shape.column_named(name)?.number)).collect();
         }
         shape

@@ -6,11 +6,12 @@ use bytes::{Bytes, BytesMut};
 use datasync_connect::Connection;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::describe::{self, Description};
-use datasync_schema::{Keyset, Name, Row, Shape, ident, list, literal};
-use futures_util::TryStreamExt;
+use datasync_schema::{Keyset, Leaf, Row, Shape, ident, list, literal, oid};
+use futures_util::{TryFutureExt, TryStreamExt};
 use tokio_postgres::CopyOutStream;
 use tokio_postgres::types::Type;
 
+use crate::partitions::{self, Group};
 use crate::{Error, Snapshot, Spool};
 
 /// Rows are spooled in blocks of about this many bytes, each of whole rows.
@@ -26,6 +27,9 @@ pub const SETTINGS: [(&str, &str); 4] = [
     ("max_parallel_workers_per_gather", "0"),
 ];
 
+/// Matches the text of a SQL_ASCII database, byte by byte, if it is UTF-8.
+const UTF8: &str = r"^([\x01-\x7f]|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf])*$";
+
 /// Which rows to read.
 #[derive(Default)]
 pub struct Selection<'a> {
@@ -35,20 +39,29 @@ pub struct Selection<'a> {
     pub keys: Option<&'a [Vec<String>]>,
 }
 
+/// What to read of each row, and where to put it.
+pub struct Output<'a> {
+    pub columns: &'a [&'a str],
+    pub format: Format,
+    pub spool: &'a mut Spool,
+}
+
 /// A read-only transaction in which a table is locked, and has the shape that was expected.
 pub struct Reading<'a> {
     source: &'a Connection,
     shape: &'a Shape,
     from: String,
+    /// The bounds of the partitions that `from` is narrowed to, if it is.
+    bounds: Option<String>,
     pub snapshot: Snapshot,
 }
 
 impl<'a> Reading<'a> {
-    /// Begins to read the table, or its partition `leaf`. `None`, with the transaction ended, if its shape differs.
-    /// After an error, the connection is of no more use.
-    pub async fn begin(source: &'a Connection, shape: &'a Shape, leaf: Option<&Name>) -> Result<Option<Self>, Error> {
-        let only = if shape.leaves.is_some() && leaf.is_none() { "" } else { "ONLY " };
-        let table = format!("{only}{}", leaf.unwrap_or(&shape.name));
+    /// Begins to read the table. One of [many partitions](partitions::are_many) must be [narrowed](Self::narrow) next.
+    /// `None`, with the transaction ended, if its shape differs. After an error, the connection is of no more use.
+    pub async fn begin(source: &'a Connection, shape: &'a Shape) -> Result<Option<Self>, Error> {
+        let only = if shape.leaves.is_some() && !partitions::are_many(shape) { "" } else { "ONLY " };
+        let table = format!("{only}{}", shape.name);
         // The lock comes before the snapshot: one that is older than a rewrite would find the table empty.
         let lock = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {table} IN ACCESS SHARE MODE");
         let relids = describe::oid_array([shape.oid]);
@@ -64,9 +77,29 @@ impl<'a> Reading<'a> {
             live
         });
         match Snapshot::parse(snapshot.get(0)).filter(|_| live.as_ref() == Some(shape)) {
-            Some(snapshot) => Ok(Some(Self { source, shape, from: format!("{table} t"), snapshot })),
+            Some(snapshot) => Ok(Some(Self { source, shape, from: format!("{table} t"), bounds: None, snapshot })),
             None => Ok(source.batch_execute("ROLLBACK").await.map(|()| None)?),
         }
+    }
+
+    /// Reads only these partitions from now on, and lets go of any earlier ones. Gives false, with the transaction
+    /// ended, if one has been rewritten or dropped since it began.
+    pub async fn narrow(&mut self, leaves: &[Leaf]) -> Result<bool, Error> {
+        let savepoint = if self.bounds.is_some() { "ROLLBACK TO narrow" } else { "SAVEPOINT narrow" };
+        let ((), group) = futures_util::try_join!(
+            self.source.batch_execute(savepoint).map_err(Error::from),
+            Group::lock(self.source, self.shape, leaves)
+        )?;
+        let Some(Group { rows, bounds }) = group else {
+            return Ok(self.source.batch_execute("ROLLBACK").await.map(|()| false)?);
+        };
+        (self.from, self.bounds) = (format!("{rows} t"), Some(bounds));
+        Ok(true)
+    }
+
+    /// Whether the database stores any bytes as text, which are then read as they are.
+    fn is_unchecked(&self) -> bool {
+        self.source.encoding() == "SQL_ASCII"
     }
 
     fn keyset(&self) -> Keyset<'_> {
@@ -112,8 +145,15 @@ impl<'a> Reading<'a> {
     /// The key of the `rows`th row after the key `after`, if there are that many.
     pub async fn bound(&self, after: Option<&[String]>, rows: u64) -> Result<Option<Vec<String>>, Error> {
         let (keyset, from) = (self.keyset(), &self.from);
-        let filter = self.has_null().map(|nulls| format!("NOT {nulls}"));
-        let selection = Selection { filter: filter.as_deref(), after, ..Selection::default() };
+        // A bound is sent back as text, so it is never a key with a stray byte.
+        let is_text = self
+            .is_unchecked()
+            .then(|| format!("concat_ws(' ', {}) COLLATE \"C\" ~ {}", keyset.order(), literal(UTF8)));
+        let filter = list(
+            self.has_null().map(|nulls| format!("NOT {nulls}")).into_iter().chain(is_text).chain(["true".into()]),
+            " AND ",
+        );
+        let selection = Selection { filter: Some(&filter), after, ..Selection::default() };
         let (order, condition) = (keyset.order(), self.condition(&selection));
         let last =
             format!("SELECT {order} FROM {from} WHERE {condition} ORDER BY {order} OFFSET {} LIMIT 1", rows.max(1) - 1);
@@ -121,49 +161,63 @@ impl<'a> Reading<'a> {
         Ok(row.map(|row| row.get(0)))
     }
 
-    /// Reads rows into `spool`, ends the transaction, and gives their number. `pace` is told of each block's rows, and
-    /// may take its time: the server lets the table go as soon as it has sent the last.
+    /// Reads rows into `spool`, and gives their number. `pace` is told of each block's rows. If this `ends` the
+    /// transaction, it may take its time: the server lets the table go as soon as it has sent the last.
     pub async fn copy<Pace: Future<Output = ()>>(
-        self,
-        columns: &[&str],
+        &self,
         selection: &Selection<'_>,
-        format: Format,
-        spool: &mut Spool,
+        output: Output<'_>,
+        ends: bool,
         pace: impl Fn(u64) -> Pace,
-    ) -> Result<(u64, Snapshot), Error> {
+    ) -> Result<u64, Error> {
+        let Output { columns, format, spool } = output;
         let columns = list(columns.iter().map(|column| format!("t.{}", ident(column))), ", ");
         let query = format!("SELECT {columns} FROM {} WHERE {}", self.from, self.condition(selection));
-        let messages = self.source.copy_out(&format!("COPY ({query}) TO STDOUT {}", format.option())).await?;
-        futures_util::try_join!(receive(messages, format, spool, pace), self.end())
+        let options =
+            if self.is_unchecked() && format == Format::Text { "(ENCODING 'SQL_ASCII')" } else { format.option() };
+        let messages = self.source.copy_out(&format!("COPY ({query}) TO STDOUT {options}")).await?;
+        let end = async { if ends { self.end().await } else { Ok(()) } };
+        Ok(futures_util::try_join!(receive(messages, format, spool, pace), end)?.0)
     }
 
-    /// Those of `keys` that the table has no row for, and that meet `filter`, a condition on the key's columns.
-    pub async fn absent(&self, keys: &[Row], filter: Option<&str>) -> Result<Vec<Row>, Error> {
+    /// Those of `keys` that no row has, and that meet `filter`, a condition on the key's columns. In the key's columns
+    /// whose indexes are in `spelled`, a value that is equal and printed otherwise doesn't count.
+    pub async fn absent(&self, keys: Vec<Row>, filter: Option<&str>, spelled: &[usize]) -> Result<Vec<Row>, Error> {
         // A key that the database's encoding can't hold is in no table, and meets no condition.
-        let (keys, foreign): (Vec<&Row>, Vec<&Row>) =
-            keys.iter().partition(|key| key.texts().iter().all(|text| self.source.holds(text)));
-        let texts: Vec<_> = keys.iter().map(|key| key.texts()).collect();
-        let typed = self
-            .shape
-            .key_columns()
-            .enumerate()
-            .map(|(n, column)| format!("k.k{n}::{} AS {}", column.ty.base().bare, ident(&column.name)));
-        let query = format!(
-            "SELECT ARRAY(SELECT k.place FROM {} WHERE NOT EXISTS (SELECT FROM {} WHERE {}) AND (SELECT {} FROM (SELECT {}) t))",
-            self.listed(&texts),
+        let (keys, foreign): (Vec<Row>, Vec<Row>) =
+            keys.into_iter().partition(|key| key.texts().iter().all(|text| self.source.holds(text)));
+        let (texts, is_unfiltered): (Vec<_>, _) = (keys.iter().map(Row::texts).collect(), filter.is_none());
+        let columns = || self.shape.key_columns().enumerate();
+        let typed =
+            list(columns().map(|(n, it)| format!("k.k{n}::{} AS {}", it.ty.base().bare, ident(&it.name))), ", ");
+        let meets = |condition: &str| format!("(SELECT {condition} FROM (SELECT {typed}) t)");
+        let same_spelling = columns().filter(|(n, _)| spelled.contains(n)).map(|(n, column)| {
+            // The padding of a `char` doesn't reach a column of text.
+            let trim = if column.ty.base().oid == oid::BPCHAR { "rtrim" } else { "" };
+            format!(" AND {trim}(format('%s', t.{})) COLLATE \"C\" = {trim}(k.k{n})", ident(&column.name))
+        });
+        let mut is_absent = format!(
+            "NOT EXISTS (SELECT FROM {} WHERE {}{})",
             self.from,
             self.keyset().equals("k"),
-            filter.unwrap_or("true"),
-            list(typed, ", "),
+            list(same_spelling, "")
         );
+        // Most keys can't be in these partitions, and looking would take a probe of each.
+        let is_plain = |sql: &&String| {
+            !sql.is_empty() && self.shape.is_on_key(sql) && self.shape.key_columns().all(|it| it.collation == 0)
+        };
+        if let Some(bounds) = self.bounds.as_ref().filter(is_plain) {
+            is_absent = format!("CASE WHEN {} IS FALSE THEN true ELSE {is_absent} END", meets(bounds));
+        }
+        let (listed, filter) = (self.listed(&texts), meets(filter.unwrap_or("true")));
+        let query = format!("SELECT ARRAY(SELECT k.place FROM {listed} WHERE {is_absent} AND {filter})");
         let places: Vec<i64> = self.source.query_typed_one(&query, &[]).await?.get(0);
-        let absent = places.into_iter().filter_map(|place| keys.get(place as usize - 1).copied());
-        Ok(absent.chain(foreign.into_iter().filter(|_| filter.is_none())).cloned().collect())
+        let absent = places.into_iter().filter_map(|place| keys.get(place as usize - 1).cloned());
+        Ok(absent.chain(foreign.into_iter().filter(|_| is_unfiltered)).collect())
     }
 
-    pub async fn end(self) -> Result<Snapshot, Error> {
-        self.source.batch_execute("COMMIT").await?;
-        Ok(self.snapshot)
+    pub async fn end(&self) -> Result<(), Error> {
+        Ok(self.source.batch_execute("COMMIT").await?)
     }
 }
 

@@ -23,6 +23,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// See [`datasync_connect::Error::without_values`].
+    pub fn without_values(&self) -> Option<String> {
+        if let Self::Connection(error) = self { error.without_values() } else { None }
+    }
+
     /// The SQLSTATE, if the server sent one.
     pub fn code(&self) -> Option<&SqlState> {
         match self {

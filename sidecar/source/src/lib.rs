@@ -5,6 +5,7 @@ pub mod chunk;
 mod error;
 mod feedback;
 mod lsn;
+pub mod partitions;
 pub mod pgoutput;
 mod protocol;
 mod pump;

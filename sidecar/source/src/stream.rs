@@ -34,6 +34,8 @@ pub struct StreamOptions {
     pub spool_dir: Arc<Path>,
     /// SQL for the walsender to run before it streams.
     pub prelude: &'static str,
+    /// The database is in SQL_ASCII. Its bytes are taken unchecked, as the server would stop for good at a stray one.
+    pub is_unchecked: bool,
 }
 
 #[derive(Debug)]
@@ -169,7 +171,8 @@ fn spawn_alone(task: impl Future<Output = ()> + Send + 'static) -> io::Result<on
 }
 
 async fn open(conninfo: &Conninfo, options: &StreamOptions) -> Result<(Walsender, CopyReader, CopyWriter), Error> {
-    let mut connection = Replication::connect(conninfo, &[]).await?;
+    let unchecked = options.is_unchecked.then_some(("client_encoding", "SQL_ASCII"));
+    let mut connection = Replication::connect(conninfo, unchecked.as_slice()).await?;
     let walsender = describe(&mut connection, conninfo, &options.slot).await?;
     if !options.prelude.is_empty() {
         connection.query(options.prelude).await?;

@@ -1,6 +1,6 @@
 //! Jobs and their progress.
 
-use datasync_schema::{JobKind, Row, Scope};
+use datasync_schema::{FormatNumber, JobKind, Row, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,6 +13,8 @@ pub struct Job {
     pub table_id: i32,
     pub kind: JobKind,
     pub scope: Scope,
+    /// A person has queued it.
+    pub is_asked_for: bool,
     pub not_before: u64,
     pub cursor: Option<Cursor>,
 }
@@ -27,6 +29,8 @@ impl Job {
 /// How far a job has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
+    #[serde(default)]
+    pub format: FormatNumber,
     /// The plan under which it began.
     pub since: i64,
     /// What the order of keys depends on. If that changes, the job starts over.
@@ -38,13 +42,19 @@ pub struct Cursor {
     pub compared: bool,
     /// The last key that is done.
     pub after: Option<Vec<String>>,
+    /// In a table of many partitions, the OIDs of those that `after` is about. All with lower ones are done.
+    #[serde(default)]
+    pub partitions: Option<std::ops::RangeInclusive<u32>>,
+    /// The last key that was done in all partitions before the job took them in groups.
+    #[serde(default)]
+    pub floor: Option<Vec<String>>,
 }
 
 impl Catalog {
     pub async fn open_jobs(&self) -> Result<Vec<Job>> {
         const SQL: &str = "
             SELECT json_build_object('id', id, 'table_id', table_id, 'kind', kind, 'scope', scope, 'cursor', cursor,
-                                     'not_before', not_before - '0/0')::text
+                                     'is_asked_for', created_by IS NOT NULL, 'not_before', not_before - '0/0')::text
             FROM datasync.job WHERE sync_id = $1 AND state IN ('queued', 'running') ORDER BY id";
         self.parsed(SQL, &[]).await
     }
@@ -77,6 +87,11 @@ impl Catalog {
         .await
     }
 
+    /// Has a table read again that a crash of the target may have emptied, unless a job is about to anyway.
+    pub async fn refill(&self, table_id: i32) -> Result<()> {
+        self.execute("SELECT datasync._refill($1, $2)", &[&table_id]).await
+    }
+
     pub async fn fail_job(&self, id: i64, detail: &str) -> Result<()> {
         const SQL: &str = "
             UPDATE datasync.job SET state = 'failed', detail = $3, ended_at = now(), unmended = true
@@ -91,7 +106,7 @@ impl Catalog {
                 UPDATE datasync.job SET scope = jsonb_set(scope, '{keys}', (scope -> 'keys') || $3::jsonb)
                 WHERE id = $4 AND jsonb_array_length(scope -> 'keys') + jsonb_array_length($3::jsonb) <= $5::int8 RETURNING 1)
             INSERT INTO datasync.job (sync_id, table_id, table_name, kind, scope)
-            SELECT $1, id, name, 'refetch', jsonb_build_object('keys', $3) FROM datasync._member
+            SELECT $1, id, name, 'refetch', jsonb_build_object('format', datasync._format(), 'keys', $3) FROM datasync._member
             WHERE id = $2 AND NOT EXISTS (SELECT FROM joined)";
         let keys: serde_json::Value = keys.iter().map(Row::texts).collect();
         self.execute(SQL, &[&table_id, &keys, &waiting, &(most as i64)]).await

@@ -7,6 +7,7 @@ mod jobs;
 mod plans;
 mod quarantine;
 mod slot;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -14,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use datasync_connect::{Connection, Storable, connect};
 use datasync_conninfo::Conninfo;
-use datasync_schema::{Member, Settings, SinkKind, Warnings};
+use datasync_schema::{MONEY_DIGITS, Member, Settings, SinkKind, SourceLocale, Warnings};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -24,6 +25,7 @@ use tokio_postgres::{Notification, Row, Statement};
 
 pub use self::jobs::{Cursor, Job};
 pub use self::slot::{Origin, Slot};
+pub use self::writers::Standing;
 use crate::fault::{Fault, Result};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -202,6 +204,23 @@ impl Catalog {
                 'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text
             FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";
         self.parsed(SQL, &[]).await?.pop().ok_or(Fault::Stopped)
+    }
+
+    pub async fn locale(&self) -> Result<SourceLocale> {
+        let digits: i32 = self.one(MONEY_DIGITS, &[]).await?.get(0);
+        Ok(SourceLocale::new(self.source.encoding() == "SQL_ASCII", digits as u8))
+    }
+
+    /// Stores what an error quotes for those who may read its table, and gives the words that anyone may see.
+    pub async fn note_refusal(&self, error: datasync_sink::Error) -> Result<String> {
+        const SQL: &str = "
+            INSERT INTO datasync.row_error (sync_id, table_id, message)
+            VALUES ($1, coalesce((SELECT min(table_id) FROM datasync.claim WHERE sync_id = $1 AND target = $2 AND live), 0), left($3, 10000))
+            ON CONFLICT (sync_id, table_id) DO UPDATE SET message = excluded.message, raised_at = now()";
+        let Some(quote) = error.quote else { return Ok(error.message) };
+        self.execute(SQL, &[&quote.table.map(|table| table.key()), &quote.text]).await?;
+        let stop = if error.message.ends_with(['.', ';']) { "" } else { "." };
+        Ok(format!("{}{stop} The values are in datasync.errors.", error.message))
     }
 
     /// Notes what the sink at `address` has turned out to be.

@@ -1,6 +1,6 @@
 //! Plans, and the description of the target.
 
-use datasync_schema::{Name, TablePlan, Target};
+use datasync_schema::{Name, Numbered, TablePlan, Target};
 use serde_json::json;
 
 use super::Catalog;
@@ -64,9 +64,12 @@ impl Catalog {
                             WHERE f.body IS DISTINCT FROM (SELECT body FROM datasync.target WHERE (sync_id, kind, name) = ($1, f.kind, f.name))
                             ON CONFLICT (sync_id, kind, name) DO UPDATE SET body = excluded.body)
             UPDATE datasync.progress SET described_at = now() WHERE sync_id = $1";
-        let tables =
-            found.tables.iter().map(|(name, table)| json!({"kind": "table", "name": name.key(), "body": table}));
-        let types = found.types.iter().map(|(name, ty)| json!({"kind": "type", "name": name, "body": ty}));
+        let tables = found
+            .tables
+            .iter()
+            .map(|(name, table)| json!({"kind": "table", "name": name.key(), "body": Numbered::new(table)}));
+        let types =
+            found.types.iter().map(|(name, ty)| json!({"kind": "type", "name": name, "body": Numbered::new(ty)}));
         let gone: Vec<String> = gone.iter().map(Name::key).collect();
         self.execute(SQL, &[&tables.chain(types).collect::<serde_json::Value>(), &gone, &whole]).await
     }

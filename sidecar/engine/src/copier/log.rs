@@ -3,8 +3,8 @@
 use std::io;
 
 use bytes::BytesMut;
-use datasync_schema::Row;
 use datasync_schema::copy::{self, Format};
+use datasync_schema::{Row, UNSTREAMED};
 use datasync_sink::{Effect, Layout, Op, net};
 use datasync_source::chunk::BLOCK;
 use datasync_source::{Snapshot, Spool};
@@ -70,7 +70,8 @@ impl Log {
                 *rows = recount(rows, &effects, places.len(), whole, out)?
             }
             Body::Rows { rows, format } => {
-                let narrow = layout.narrowed(places);
+                let (narrow, is_provisional) =
+                    (layout.narrowed(places), layout.derived.iter().any(|it| it.is_provisional));
                 let key: Vec<_> =
                     narrow.key.iter().map(|&place| (place, narrow.columns[place].source_type.oid)).collect();
                 let fates: HashMap<&Row, Option<&Row>> = effects
@@ -85,6 +86,9 @@ impl Log {
                     };
                     // The stream has written a row that is whole, and deleted one that is gone.
                     match (fate.map(|image| image.pick(places)).filter(|image| !image.is_whole()), text) {
+                        (Some(image), _) if is_provisional && image.cells().any(|cell| cell == UNSTREAMED) => {
+                            refetch.push(narrow.key_of(&image));
+                        }
                         (Some(image), Some(text)) => return out.put(|block| copy::put_text(&image.over(&text), block)),
                         (Some(image), None) => refetch.push(narrow.key_of(&image)),
                         (None, _) => {}
@@ -105,8 +109,16 @@ fn recount(rows: &Rows, effects: &[Effect], width: usize, whole: bool, mut out: 
     for (row, count) in effects.iter().flat_map(|effect| [(&effect.origin, -1), (&effect.image, 1)]) {
         row.iter().for_each(|row| more.entry(row).or_insert((0, whole)).0 += count);
     }
+    // A row that was read has the stored values of generated columns, which a streamed one may lack.
+    let streamed = more.keys().next().copied();
+    let as_streamed = |read: Row| match streamed {
+        Some(like) => {
+            read.cells().zip(like.cells()).map(|(cell, like)| if like == UNSTREAMED { like } else { cell }).collect()
+        }
+        None => read,
+    };
     each_row(rows, Format::Text, |row| {
-        if let Some((count, is_read)) = more.get_mut(&copy::parse_text(row, width)) {
+        if let Some((count, is_read)) = more.get_mut(&as_streamed(copy::parse_text(row, width))) {
             *is_read = true;
             if *count < 0 {
                 *count += 1;

@@ -13,6 +13,7 @@
 //! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it.
 
 mod log;
+mod query;
 mod reader;
 mod report;
 mod throttle;
@@ -23,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use datasync_schema::{JobKind, Row, Settings, TablePlan};
+use datasync_schema::{JobKind, Row, Settings, Surplus, TablePlan};
 use datasync_sink::{Layout, Limits, Op};
 use datasync_source::Lsn;
 use tokio::sync::mpsc;
@@ -203,6 +204,7 @@ impl Copier {
         binary: bool,
         number: i64,
     ) -> Result<()> {
+        spare_retained_rows(&mut job, &plan)?;
         job.scope.filter = job.scope.condition(&plan.shape).map_err(Fault::Fail)?;
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.catalog.snapshot().await?, share);
@@ -273,4 +275,25 @@ impl Copier {
             self.suspend();
         }
     }
+}
+
+/// Keeps a prune that nobody asked for from deleting rows which have been retained since it was queued.
+fn spare_retained_rows(job: &mut Job, plan: &TablePlan) -> Result<()> {
+    // A keyless table's copy replaces only what it has written itself.
+    let is_first_copy = job.kind == JobKind::Copy && plan.shape.key.is_empty();
+    if plan.surplus != Some(Surplus::Retained)
+        || !job.scope.prune
+        || job.scope.filter.is_some()
+        || job.is_asked_for
+        || is_first_copy
+    {
+        return Ok(());
+    } else if job.scope.prune_only {
+        return Err(Fault::Fail(
+            "the rows that it was to delete can't be told from those that have been retained since".into(),
+        ));
+    }
+    job.scope.prune = false;
+    job.cursor.take_if(|cursor| !cursor.pruned);
+    Ok(())
 }

@@ -8,13 +8,13 @@ use datasync_connect::{Connection, connect};
 use datasync_schema::copy::{self, Format};
 use datasync_schema::{JobKind, Row, TablePlan, list};
 use datasync_sink::{Layout, Limits};
-use datasync_source::chunk::{self, Reading, Selection};
-use datasync_source::{Snapshot, Spool};
+use datasync_source::{Spool, chunk, partitions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::error::SqlState;
 
-use super::report::{Body, Chunk, Report, Rows};
+use super::query::{Query, Read};
+use super::report::{Body, Chunk, Report};
 use super::throttle::Throttle;
 use crate::Options;
 use crate::catalog::{Catalog, Cursor, Job};
@@ -56,7 +56,7 @@ pub struct Reader {
 
 /// What came of one try at a chunk.
 enum Attempt {
-    Read(Body, u64, Option<Vec<String>>, Snapshot),
+    Read(Read),
     /// With what the job is waiting for.
     Later(&'static str),
 }
@@ -143,15 +143,24 @@ impl Reader {
         Ok(())
     }
 
+    async fn publish(&self, source: &Connection) -> std::result::Result<(), tokio_postgres::Error> {
+        let (sync, shape) = (self.shared.catalog.sync.id, &self.plan.shape);
+        let call =
+            |function| format!("SELECT datasync.{function}({sync}, oid) FROM pg_class WHERE oid = {}", shape.oid);
+        let prepare = call("_prepare_identities");
+        while partitions::are_many(shape) && source.query_typed_opt(&prepare, &[]).await?.is_some_and(|row| row.get(0))
+        {
+        }
+        source.batch_execute(&call("_publish")).await
+    }
+
     /// Publishes the table, and waits out the transactions whose rows might reach neither the stream nor a snapshot.
     async fn prepare(&self) -> Result<()> {
         let (catalog, shape, since) = (&self.shared.catalog, &self.plan.shape, Instant::now());
         let relations: Vec<u32> = shape.relations().collect();
         catalog.start_job(self.job.id, self.job.cursor.as_ref() != Some(&self.cursor)).await?;
         let source = self.connection().await?;
-        let publish =
-            format!("SELECT datasync._publish({}, oid) FROM pg_class WHERE oid = {}", catalog.sync.id, shape.oid);
-        while let Err(error) = source.0.batch_execute(&publish).await {
+        while let Err(error) = self.publish(&source.0).await {
             // An earlier reader's statement can outlive it, and get there first.
             let is_race = matches!(error.code(), Some(&SqlState::DUPLICATE_OBJECT | &SqlState::UNIQUE_VIOLATION));
             if !is_race && !is_passing(error.code()) {
@@ -176,21 +185,21 @@ impl Reader {
         self.prepare().await?;
         let (shared, reports, mut since) = (self.shared.clone(), self.reports.clone(), Instant::now());
         loop {
+            self.begin_groups();
             let keys = if self.cursor.pruned { None } else { Some(self.target_keys().await?) };
             // At most one chunk waits here, besides the one that the session has.
             let Ok(permit) = reports.reserve().await else { return Ok(()) };
             self.reading.store(true, Ordering::Relaxed);
-            let (body, count, after, snapshot) = match self.attempt(keys.as_deref()).await? {
-                Attempt::Read(body, count, after, snapshot) => (body, count, after, snapshot),
+            let Read { body, count, through, snapshot } = match self.attempt(keys.as_deref()).await? {
+                Attempt::Read(read) => read,
                 Attempt::Later(reason) => {
                     self.reading.store(false, Ordering::Relaxed);
                     self.wait(since, reason).await?;
                     continue;
                 }
             };
-            let last = after.is_none() && (self.cursor.pruned || self.job.scope.prune_only || self.cursor.compared);
-            self.cursor.pruned |= after.is_none();
-            let after = std::mem::replace(&mut self.cursor.after, after);
+            let after = self.cursor.after.clone();
+            let last = self.advance(through);
             if let Body::Rows { rows, .. } = &body {
                 // They grow by steps, so that the sink has one to write while the next is read.
                 self.rows = (shared.limits.chunk_bytes * count / (rows.0.size() as u64).max(1))
@@ -249,15 +258,15 @@ impl Reader {
             }
         };
         match read {
-            Ok(Some(attempt)) => {
+            Ok(Some(read)) => {
                 self.keep(source);
-                return Ok(attempt);
+                return Ok(Attempt::Read(read));
             }
             Ok(None) => self.keep(source),
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 return Ok(Attempt::Later("waiting for a lock on the table"));
             }
-            Err(error) if !is_passing(error.code()) => return Err(error.into()),
+            Err(error) if !is_passing(error.code()) => return Err(Fault::reading(&self.layout.table.name, &error)),
             Err(_) => {}
         }
         // If no trigger saw the change, this sends it down the stream.
@@ -265,36 +274,55 @@ impl Reader {
         Ok(Attempt::Later("waiting for the stream to reach a change to the table"))
     }
 
+    fn query(&self) -> Query<'_> {
+        let Self { shared, job, plan, layout, format, cursor, .. } = self;
+        let rows = self.rows.min(shared.throttle.chunk_rows());
+        Query {
+            shape: &plan.shape,
+            scope: &job.scope,
+            layout,
+            format: *format,
+            cursor,
+            rows,
+            throttle: &shared.throttle,
+        }
+    }
+
     /// `None` if the table is no longer as the plan has it.
     async fn read(
         &self,
         source: &Connection,
         keys: Option<&[Row]>,
-    ) -> std::result::Result<Option<Attempt>, datasync_source::Error> {
-        let (scope, shape) = (&self.job.scope, &self.plan.shape);
-        let leaf = scope.leaf.map(|oid| shape.leaf(oid).map(|leaf| &leaf.name));
-        let Some(reading) = Reading::begin(source, shape, leaf.flatten()).await? else { return Ok(None) };
-        let filter = if leaf == Some(None) { Some("false") } else { scope.filter.as_deref() };
-        if let Some(keys) = keys {
-            let absent = Body::Absent { keys: reading.absent(keys, filter).await?, lost: Vec::new() };
-            return Ok(Some(Attempt::Read(absent, 0, keys.last().map(Row::texts), reading.end().await?)));
-        }
-
-        let (after, in_one) =
-            (self.cursor.after.as_deref(), shape.key.is_empty() || scope.keys.is_some() || leaf == Some(None));
-        let through =
-            if in_one { None } else { reading.bound(after, self.rows.min(self.shared.throttle.chunk_rows())).await? };
-        let selection = Selection { filter, after, through: through.as_deref(), keys: scope.keys.as_deref() };
-        let columns: Vec<&str> = self.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
-        let mut spool = Spool::new(self.shared.options.spool_dir.clone(), self.spool_limit);
-        // A read in one piece is paced as it goes, and any other between its chunks, where it holds no snapshot.
-        let pace = |rows| async move {
-            if shape.key.is_empty() {
-                self.shared.throttle.pay(rows).await
+    ) -> std::result::Result<Option<Read>, datasync_source::Error> {
+        match keys {
+            Some(keys) => self.query().absent(source, keys).await,
+            None => {
+                self.query().rows(source, Spool::new(self.shared.options.spool_dir.clone(), self.spool_limit)).await
             }
-        };
-        let (count, snapshot) = reading.copy(&columns, &selection, self.format, &mut spool, pace).await?;
-        Ok(Some(Attempt::Read(Body::Rows { rows: Rows(spool), format: self.format }, count, through, snapshot)))
+        }
+    }
+
+    /// Takes the cursor to the first group of partitions, if the rows are to be read in such.
+    fn begin_groups(&mut self) {
+        let (shape, scope) = (&self.plan.shape, &self.job.scope);
+        let is_ranged = !shape.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
+        if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && partitions::are_many(shape) {
+            self.cursor.floor = self.cursor.after.clone();
+            self.cursor.partitions = partitions::next_group(shape, 0);
+        }
+    }
+
+    /// Takes the cursor past a chunk that went `through` a key, or to the end. Says whether that was the job's last.
+    fn advance(&mut self, through: Option<Vec<String>>) -> bool {
+        let group = self.cursor.partitions.as_ref().filter(|_| self.cursor.pruned && through.is_none());
+        if let Some(next) = group.and_then(|group| partitions::next_group(&self.plan.shape, *group.end())) {
+            (self.cursor.partitions, self.cursor.after) = (Some(next), self.cursor.floor.clone());
+            return false;
+        }
+        let is_last = through.is_none() && (self.cursor.pruned || self.job.scope.prune_only || self.cursor.compared);
+        self.cursor.pruned |= through.is_none();
+        self.cursor.after = through;
+        is_last
     }
 }
 

@@ -10,8 +10,8 @@ mod passage;
 use std::collections::{BTreeMap, BTreeSet};
 
 use datasync_schema::{
-    Action, Alter, Change, ChangeRow, Class, ColumnState, Fit, JobKind, Member, NewChange, NewJob, Planner, Policy,
-    Reach, Route, Scope, Status, TablePlan, TableState, Verdict,
+    Action, Alter, Change, ChangeRow, Class, ColumnState, Fit, FormatNumber, JobKind, Member, NewChange, NewJob,
+    Planner, Policy, Reach, Route, Scope, Status, TablePlan, TableState, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ use crate::tables::Tables;
 /// All that changes from one plan to the next. It is stored before any of it is done, and never altered.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
+    #[serde(default)]
+    pub format: FormatNumber,
     pub number: i64,
     /// The transaction whose rows commit with it.
     pub xid: Option<u64>,

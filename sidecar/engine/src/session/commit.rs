@@ -167,8 +167,10 @@ impl Session<'_> {
             }
         }
         // The keys are durable before the rows that they make up for. If those never commit, a job is wasted.
-        let refetch = std::mem::take(&mut self.batch.refetch);
-        for (table_id, keys) in &refetch {
+        let mut refetch = std::mem::take(&mut self.batch.refetch);
+        for (table_id, keys) in &mut refetch {
+            keys.sort_unstable();
+            keys.dedup();
             for keys in keys.chunks(REFETCH) {
                 self.catalog.refetch(*table_id, keys, self.copier.waiting_refetch(*table_id), REFETCH).await?;
             }

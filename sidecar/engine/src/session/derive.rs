@@ -39,7 +39,10 @@ pub async fn compute(catalog: &Catalog, layout: &Layout, mut rows: &[&Row]) -> R
         let (piece, rest) = rows.split_at(rows.iter().take(ROWS).take_while(fits).count());
         let mut answers = Vec::new();
         for derived in &layout.derived {
-            answers.push(ask(catalog, derived, &derived.arguments(piece)).await?);
+            answers.push(match derived.arguments(piece) {
+                Some(arguments) => ask(catalog, derived, &arguments).await?,
+                None => Vec::new(),
+            });
         }
         computed.extend(layout.complete(piece, answers));
         rows = rest;
@@ -54,13 +57,14 @@ impl Session<'_> {
         }
         let (mut images, mut origins) = (Vec::new(), Vec::new());
         for op in ops.iter_mut() {
+            if let Op::Insert(new) | Op::Update { new, .. } = op
+                && layout.derived.iter().any(|derived| derived.is_stale_in(new))
+            {
+                self.batch.refetch.entry(table_id).or_default().push(layout.key_of(new));
+            }
             match op {
                 Op::Insert(new) => images.push(new),
                 Op::Update { old, new } => {
-                    // Its cell is kept for now, as an input is a large value that the stream left out.
-                    if layout.derived.iter().any(|derived| derived.is_stale_in(new)) {
-                        self.batch.refetch.entry(table_id).or_default().push(layout.key_of(new));
-                    }
                     images.push(new);
                     origins.extend(old);
                 }

@@ -1,7 +1,7 @@
 //! The session's part in jobs: it writes their chunks, each when the stream has reached it.
 
-use datasync_schema::{JobKind, TablePlan};
-use datasync_sink::{Load, Op};
+use datasync_schema::{JobKind, TablePlan, TableState};
+use datasync_sink::{Load, Next, Op};
 
 use super::Session;
 use crate::catalog::{Cursor, Job};
@@ -29,6 +29,16 @@ impl Session<'_> {
 
     pub(super) async fn reload_jobs(&mut self) -> Result<()> {
         self.copier.set_jobs(self.catalog.open_jobs().await?, &self.config.settings);
+        Ok(())
+    }
+
+    /// Queues a job for each table that a crash of the target may have emptied. It must come before any row is written.
+    pub(super) async fn refill_emptied(&mut self) -> Result<()> {
+        let carried = || self.tables.plans().filter(|plan| plan.state == TableState::Carried);
+        let emptied = self.sink.emptied(&carried().map(|plan| &plan.target).collect::<Vec<_>>()).await?;
+        for plan in carried().filter(|plan| emptied.contains(&plan.target)) {
+            self.catalog.refill(plan.id).await?;
+        }
         Ok(())
     }
 
@@ -84,14 +94,15 @@ impl Session<'_> {
     /// A job that needs a person ends alone, unless it is a copy, without which the table is of no use.
     async fn job_failed(&mut self, job: &Job, fault: Fault) -> Result<()> {
         let is_carried = self.tables.layout(job.table_id)?.is_some();
-        match fault {
-            Fault::Fail(message) if job.kind != JobKind::Copy || !is_carried => {
-                tracing::error!("job {} failed: {message}", job.id);
-                self.catalog.fail_job(job.id, &message).await?;
-                self.reload_jobs().await
-            }
-            fault => Err(fault),
-        }
+        let message = match fault {
+            fault if job.kind == JobKind::Copy && is_carried => return Err(fault),
+            Fault::Fail(message) => message,
+            Fault::Refused(error) if error.next == Next::Fail => self.catalog.note_refusal(error).await?,
+            fault => return Err(fault),
+        };
+        tracing::error!("job {} failed: {message}", job.id);
+        self.catalog.fail_job(job.id, &message).await?;
+        self.reload_jobs().await
     }
 
     async fn write_chunk(&mut self, Ready { job, layout, chunk, refetch, .. }: Ready) -> Result<()> {
@@ -123,7 +134,7 @@ impl Session<'_> {
                 }
                 self.commit().await.map_err(|fault| match fault {
                     // The sink's transaction is beyond saving.
-                    Fault::Fail(message) => Fault::Retry(message),
+                    Fault::Refused(error) => Fault::Refused(datasync_sink::Error { next: Next::Doubtful, ..error }),
                     fault => fault,
                 })?;
                 keys.len() as u64

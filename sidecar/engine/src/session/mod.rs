@@ -32,7 +32,8 @@ use crate::copier::Copier;
 use crate::fault::Result;
 use crate::gate::{self, Passage, Plan};
 use crate::tables::Tables;
-use crate::worker::Wakes;
+use crate::worker::{STEADY, Wakes};
+use crate::writers::Writers;
 use crate::{Options, survey};
 
 /// The longest that rows wait for more to join their commit while the stream keeps coming.
@@ -52,6 +53,8 @@ struct Session<'a> {
     wakes: &'a mut Wakes,
     config: Config,
     tables: Tables,
+    writers: Writers,
+    setbacks: &'a mut Setbacks,
     sink: Box<dyn Sink>,
     limits: Limits,
     /// `None` once the sync is parked.
@@ -87,20 +90,34 @@ struct Session<'a> {
     checked_at: Instant,
 }
 
-/// The sink's capacity is halved `halvings` times, until the backlog that there is now has been delivered.
+/// What earlier sessions have run into. It lasts until one has got past that.
+#[derive(Default)]
+pub struct Setbacks {
+    /// How often the sink's capacity is halved.
+    pub halvings: u32,
+    /// The status shows an error that is being tried again.
+    pub is_troubled: bool,
+}
+
 pub async fn run(
     options: &Arc<Options>,
     catalog: &Arc<Catalog>,
     wakes: &mut Wakes,
-    halvings: &mut u32,
+    setbacks: &mut Setbacks,
 ) -> Result<Infallible> {
-    let mut session = Session::open(options, catalog, wakes, *halvings).await?;
-    let backlog = session.unsettled.unwrap_or_default();
+    let mut session = Session::open(options, catalog, wakes, setbacks).await?;
+    let (backlog, began) = (session.unsettled.unwrap_or_default(), Instant::now());
     session.pass_early_shapes().await?;
     loop {
         session.turn().await?;
-        if *halvings > 0 && session.position >= backlog && !session.batch.is_open() {
-            (session.limits, *halvings) = (session.sink.limits(), 0);
+        let has_caught_up = session.position >= backlog && !session.batch.is_open();
+        if session.setbacks.halvings > 0 && has_caught_up {
+            (session.limits, session.setbacks.halvings) = (session.sink.limits(), 0);
+        }
+        // Until then, the rows that caused the error may be yet to come.
+        let is_done = has_caught_up && !session.batch.shown && session.copier.is_idle();
+        if session.setbacks.is_troubled && (is_done || session.stored_at > began + STEADY) {
+            session.end_trouble().await?;
         }
     }
 }
@@ -108,6 +125,10 @@ pub async fn run(
 impl Session<'_> {
     fn stream(&mut self) -> &mut Stream {
         self.stream.as_mut().expect("a session ends once it has parked")
+    }
+
+    async fn end_trouble(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.setbacks.is_troubled) { self.catalog.set_trouble(None).await } else { Ok(()) }
     }
 
     async fn turn(&mut self) -> Result<()> {
@@ -238,6 +259,7 @@ impl Session<'_> {
         }
         if let Some((ticket, _)) = self.last_refetch.take_if(|(_, last)| self.copier.refetches().all(|id| id > *last)) {
             self.catalog.pulse().lag.get_or_insert_default();
+            self.end_trouble().await?;
             self.catalog.answer(0, ticket).await?;
             return Box::pin(self.prove()).await;
         }

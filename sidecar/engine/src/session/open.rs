@@ -9,7 +9,7 @@ use datasync_source::{Lsn, Stream, StreamOptions, format_lsn};
 use tokio::join;
 use tokio::time::Instant;
 
-use super::Session;
+use super::{Session, Setbacks};
 use crate::catalog::{Catalog, Slot};
 use crate::copier::Copier;
 use crate::fault::{Fault, Result};
@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
         options: &'a Arc<Options>,
         catalog: &'a Arc<Catalog>,
         wakes: &'a mut Wakes,
-        halvings: u32,
+        setbacks: &'a mut Setbacks,
     ) -> Result<Self> {
         let mut config = catalog.started_config().await?;
         // Before all else, so that a copy of the server, which lacks the slot, never touches the original's target.
@@ -69,13 +69,14 @@ impl<'a> Session<'a> {
         let mut sink = sinks::open(options, catalog, &mut config).await?;
         let mut limits = sink.limits();
         if let Some(capacity) = &mut limits.capacity {
-            capacity.most = capacity.most.halved(halvings);
-            capacity.usual = capacity.usual.halved(halvings);
+            capacity.most = capacity.most.halved(setbacks.halvings);
+            capacity.usual = capacity.usual.halved(setbacks.halvings);
         }
         let origin = catalog.origin(&options.source).await?;
         // Side by side, as the source may be far away.
-        let (slot, last_plan, published) = join!(catalog.slot(), catalog.last_plan(), catalog.check_publication());
-        let (slot, (finished, mut unfinished), ()) = (slot?, last_plan?, published?);
+        let (slot, last_plan, published, locale) =
+            join!(catalog.slot(), catalog.last_plan(), catalog.check_publication(), catalog.locale());
+        let (slot, (finished, mut unfinished), (), locale) = (slot?, last_plan?, published?, locale?);
         let durable = claim(&mut *sink, catalog, &slot, finished).await?;
         let now = catalog.mark().await?;
         check_checkpoint(&durable, &slot, finished..=unfinished.as_ref().map_or(finished, |plan| plan.number), now)?;
@@ -96,7 +97,8 @@ impl<'a> Session<'a> {
             from: position,
             noted_relation: slot.shape_table,
             spool_dir,
-            prelude: "SELECT datasync._gather_output()",
+            prelude: "SELECT datasync._stand_aside(), datasync._gather_output()",
+            is_unchecked: locale.has_stray_bytes,
         };
         let (stream, plans, quarantined) =
             join!(Stream::start(&options.source, stream), catalog.table_plans(), catalog.quarantined());
@@ -111,7 +113,9 @@ impl<'a> Session<'a> {
             catalog,
             wakes,
             config,
-            tables: Tables::new(plans?),
+            tables: Tables::new(plans?, locale),
+            writers: Default::default(),
+            setbacks,
             sink,
             limits,
             stream: Some(stream),
@@ -136,6 +140,10 @@ impl<'a> Session<'a> {
             refresh_at: began,
             checked_at: began,
         };
+        if !slot.former.is_empty() {
+            session.writers.assert(catalog, &mut *session.sink, &[], &session.tables).await?;
+        }
+        session.refill_emptied().await?;
         if let Some(plan) = session.unfinished.take_if(|plan| plan.xid.is_none()) {
             session.carry_out(plan, None).await?;
         }

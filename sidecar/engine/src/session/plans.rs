@@ -65,7 +65,9 @@ impl Session<'_> {
         self.reload_jobs().await?;
         survey::warn(self.catalog, &self.config, &self.tables, self.refusal.as_deref()).await?;
         if self.unsettled.take().is_some() || self.config.state != "running" {
-            self.catalog.set_trouble(None).await?;
+            if !self.setbacks.is_troubled {
+                self.catalog.set_trouble(None).await?;
+            }
             if !self.catalog.move_to("running", None).await? {
                 return Err(Fault::Stopped);
             }
@@ -80,8 +82,11 @@ impl Session<'_> {
         let only: Option<Vec<i32>> =
             passage.filter(|_| !everything).map(|passage| passage.steps.keys().copied().collect());
         self.describe(only.as_deref()).await?;
+        if everything && self.take_over().await? {
+            return Ok(Judgement::Again);
+        }
         let (catalog, config, tables) = (&**self.catalog, &self.config, &self.tables);
-        Gate {
+        let gate = Gate {
             catalog,
             config,
             tables,
@@ -89,14 +94,32 @@ impl Session<'_> {
             everything,
             may_fit: self.refusal.is_none(),
             number: self.durable.plan + 1,
+        };
+        let judgement = gate.judge().await?;
+        let plans = match &judgement {
+            Judgement::Pass(plan) => tables.plans_after(&plan.tables, &plan.removed),
+            Judgement::Park(_) => tables.plans_after(&[], &[]),
+            Judgement::Again => return Ok(judgement),
+        };
+        let is_held = self.writers.hold(catalog, &mut *self.sink, plans, tables).await?;
+        Ok(if is_held { judgement } else { Judgement::Again })
+    }
+
+    /// Does what `take_over` has asked for, and says whether there was anything.
+    async fn take_over(&mut self) -> Result<bool> {
+        let asked = self.config.members.values().filter(|member| member.takes_over);
+        let plans = asked.filter_map(|member| self.tables.plan(member.id));
+        let (ids, names): (Vec<_>, Vec<_>) = plans.map(|plan| (plan.id, plan.target.clone())).unzip();
+        if !ids.is_empty() {
+            self.writers.assert(self.catalog, &mut *self.sink, &names, &self.tables).await?;
+            self.catalog.taken_over(&ids).await?;
         }
-        .judge()
-        .await
+        Ok(!ids.is_empty())
     }
 
     async fn describe(&mut self, only: Option<&[i32]>) -> Result<()> {
         let only = only.filter(|_| self.tables.is_described());
-        survey::describe(self.catalog, &mut *self.sink, &mut self.tables, only).await?;
+        survey::describe(self.catalog, &mut *self.sink, &mut self.writers, &mut self.tables, only).await?;
         self.tables_changed();
         Ok(())
     }
@@ -131,7 +154,7 @@ impl Session<'_> {
         if !alters.is_empty() {
             let script = self.config.settings.dialect().script(&alters);
             match self.alter(plan.number, &alters, &script).await? {
-                Err(datasync_sink::Error { next: Next::Replan(place), message }) => {
+                Err(datasync_sink::Error { next: Next::Replan(place), message, .. }) => {
                     tracing::warn!("{message}");
                     match plan.alters[place].1 {
                         Some(change) => self.catalog.obstruct(change, &message, false).await?,
@@ -191,6 +214,7 @@ impl Session<'_> {
         }
         self.confirm();
         self.catalog.rest().await?;
+        self.setbacks.is_troubled = false;
         let refresh = self.limits.look * REFRESH;
         let (mut ticket, mut answered, mut told, mut survey_at) = (0, 0, String::new(), Instant::now() + refresh);
         loop {

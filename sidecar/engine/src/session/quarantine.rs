@@ -38,7 +38,8 @@ impl Session<'_> {
         };
         let (is_plain, is_written) = (layout.derived.is_empty(), job.kind != JobKind::Verify);
         // Keyless rows go to the target whole to be compared, so its encoding must hold them.
-        let stays_here = !is_written && (!layout.key.is_empty() || layout.table.charset.is_none());
+        let stays_here = !is_written
+            && (!layout.key.is_empty() || (layout.table.charset.is_none() && !layout.locale.has_stray_bytes));
         if !layout.needs_screening()
             || (is_plain && (stays_here || (!self.quarantined.contains(&job.table_id) && is_clean())))
         {

@@ -11,7 +11,7 @@
 use std::hash::BuildHasher;
 
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{Problem, Row};
+use datasync_schema::{FormatNumber, Problem, Row, Surplus};
 use datasync_sink::{Blocks, KeyRange, Layout, Load};
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
@@ -30,9 +30,13 @@ const PIECE: usize = 2 << 20;
 /// What a chunk has found to differ.
 #[derive(Default, Serialize)]
 pub struct Findings {
+    format: FormatNumber,
     missing: u64,
     extra: u64,
     changed: u64,
+    /// Rows that differ only as a person has chosen, or as the quarantine says.
+    retained: u64,
+    quarantined: u64,
     listed: Vec<Listed>,
 }
 
@@ -79,7 +83,18 @@ struct Sifted {
 impl Session<'_> {
     /// The chunk's cursor notes if the target may have extra rows.
     pub(super) async fn verify_chunk(&mut self, ready: &mut Ready) -> Result<Findings> {
+        let mut findings = self.find_differences(ready).await?;
+        // What the source lacks can't be told from what was retained.
+        if self.tables.plan(ready.job.table_id).is_some_and(|plan| plan.surplus == Some(Surplus::Retained)) {
+            findings.retained = std::mem::take(&mut findings.extra);
+            findings.listed.retain(|listed| listed.problem != "extra");
+        }
+        Ok(findings)
+    }
+
+    async fn find_differences(&mut self, ready: &mut Ready) -> Result<Findings> {
         let (mut findings, layout) = (Findings::default(), &*ready.layout);
+        let has_quarantine = self.quarantined.contains(&ready.job.table_id);
         let rows = match &ready.chunk.body {
             Body::Absent { keys, .. } => return self.count_extra(&layout.narrowed(&layout.key), keys).await,
             Body::Rows { rows, .. } if layout.key.is_empty() => return self.tally(layout, rows).await,
@@ -87,7 +102,11 @@ impl Session<'_> {
         };
         let (after, through) = (ready.chunk.after.as_deref(), ready.chunk.cursor.after.as_deref());
         let limit = ready.chunk.count as usize + ready.rewritten.len() + 1;
-        let mut sifted = self.sift(layout, rows, KeyRange { after, through, limit }).await?;
+        // The target's range of keys has the rows of other partitions too.
+        let mut sifted = match ready.chunk.cursor.partitions {
+            None => self.sift(layout, rows, KeyRange { after, through, limit }).await?,
+            Some(_) => None,
+        };
 
         let most = self.limits.capacity.map_or(PIECE, |capacity| capacity.usual.bytes / 2);
         let (mut piece, mut size) = (Vec::new(), 0);
@@ -106,11 +125,11 @@ impl Session<'_> {
                 }
             }
             if size > most {
-                self.compare(layout, std::mem::take(&mut piece), &mut findings).await?;
+                self.compare(layout, std::mem::take(&mut piece), has_quarantine, &mut findings).await?;
                 size = 0;
             }
         }
-        self.compare(layout, piece, &mut findings).await?;
+        self.compare(layout, piece, has_quarantine, &mut findings).await?;
         let has_strays = sifted.is_none_or(|it| it.strays.iter().any(|key| !ready.rewritten.contains(key)));
         ready.chunk.cursor.suspect = has_strays || ready.job.cursor.as_ref().is_some_and(|cursor| cursor.suspect);
         Ok(findings)
@@ -132,19 +151,27 @@ impl Session<'_> {
         Ok(self.sink.print(layout, range, &mut visit).await?.then_some(sifted))
     }
 
-    /// A value that the target can't hold differs, whatever the quarantine says of it.
-    async fn compare(&mut self, layout: &Layout, rows: Vec<Row>, findings: &mut Findings) -> Result<()> {
+    /// A value that the target can't hold differs, unless the table `has_quarantine` and the target has NULL for it.
+    async fn compare(
+        &mut self,
+        layout: &Layout,
+        rows: Vec<Row>,
+        has_quarantine: bool,
+        findings: &mut Findings,
+    ) -> Result<()> {
         let (bounds, mut fitting) = (self.config.settings.dialect().bounds(), Vec::new());
         let mut differing = std::collections::BTreeMap::new();
         for row in rows {
             let problems = layout.problems(&row, &bounds);
-            if problems.iter().any(|problem| layout.key.contains(&problem.place)) {
+            let is_left_out = problems.iter().any(|problem| layout.key.contains(&problem.place));
+            if has_quarantine {
+                findings.quarantined += u64::from(!problems.is_empty());
+            } else if is_left_out {
                 findings.note(layout, &row, None);
-                continue;
             } else if !problems.is_empty() {
                 differing.insert(fitting.len(), Some(problems.iter().map(|problem| problem.place).collect()));
             }
-            fitting.push(Problem::blank(&problems, &row));
+            fitting.extend((!is_left_out).then(|| Problem::blank(&problems, &row)));
         }
         if !fitting.is_empty() {
             for difference in self.sink.compare(layout, &fitting).await? {
@@ -159,12 +186,12 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// The source lacks `keys`, but the stream may have deleted them at the target since they were found there.
+    /// The source lacks `keys`, but the stream may have deleted or respelled them at the target since they were found there.
     async fn count_extra(&mut self, layout: &Layout, keys: &[Row]) -> Result<Findings> {
         let mut findings = Findings::default();
         if !keys.is_empty() {
             let differences = self.sink.compare(layout, keys).await?;
-            let gone: HashSet<usize> = differences.iter().filter(|it| it.places.is_none()).map(|it| it.row).collect();
+            let gone: HashSet<usize> = differences.iter().map(|it| it.row).collect();
             for (_, key) in keys.iter().enumerate().filter(|(row, _)| !gone.contains(row)) {
                 findings.extra += 1;
                 findings.list(layout, key, "extra", &[]);

@@ -43,7 +43,7 @@ fn scalar_holds(target: &Type, source: &Type) -> bool {
         _ if source.is_builtin() && source.oid != target.oid => source.widens_to(target),
         _ => {
             // An extension may live in another schema at the target.
-            let own_name = |ty: &Type| ty.bare.trim_start_matches(&format!("{}.", ident(&ty.schema))).to_owned();
+            let own_name = |ty: &Type| ty.name_in_extension().unwrap_or_else(|| ty.bare.clone());
             source.form == target.form
                 && own_name(source) == own_name(target)
                 && (target.typmod < 0 || source.typmod == target.typmod)
@@ -70,8 +70,7 @@ impl Postgres {
             return self.provide(element, existing);
         }
         if ty.is_builtin() {
-            // `regclass` and its kin name objects that the target needn't have.
-            return (!ty.bare.starts_with("reg")).then(Vec::new);
+            return takes_any_value(ty).then(Vec::new);
         }
         if let Some(theirs) = existing(&ty.bare) {
             return self.holds(&theirs, ty);
@@ -82,10 +81,39 @@ impl Postgres {
         }
         match ty.form {
             Form::Base | Form::Composite { standalone: false, .. } | Form::Multirange(_) => return None,
+            Form::Range(_) if ty.own_order.0 => return None,
             _ => alters.push(Alter::CreateType(without_constraints(ty))),
         }
         Some(alters)
     }
+}
+
+/// Whether a built-in type on one server takes the text that it gives on another.
+fn takes_any_value(ty: &Type) -> bool {
+    // These name objects that the target needn't have, have no input, or are rows of a catalog, which versions change.
+    const LOCAL: [&str; 4] = ["reg", "aclitem", "gtsvector", "pg_"];
+    matches!(&*ty.bare, "pg_lsn" | "pg_snapshot") || !LOCAL.iter().any(|start| ty.bare.starts_with(start))
+}
+
+/// `ty` with its extensions' types in the schemas where the target has those extensions.
+fn relocated(ty: &Type, existing: &dyn Fn(&str) -> Option<Type>) -> Type {
+    let mut moved = ty.clone();
+    let mut rename = |from: &Type, to: &Type| {
+        let qualifier =
+            |ty: &Type| if ty.schema == "pg_catalog" { String::new() } else { format!("{}.", ident(&ty.schema)) };
+        let requalified = |name: &str| qualifier(to) + name.strip_prefix(&qualifier(from)).unwrap_or(name);
+        (moved.sql, moved.bare, moved.schema) = (requalified(&ty.sql), requalified(&ty.bare), to.schema.clone());
+    };
+    let named = if let Form::Array(element) = &ty.form { element } else { ty };
+    if let Some(theirs) = named.name_in_extension().and_then(|name| existing(&name)) {
+        rename(named, &theirs);
+    }
+    match &mut moved.form {
+        Form::Array(part) | Form::Domain { base: part, .. } | Form::Range(part) => **part = relocated(part, existing),
+        Form::Composite { fields, .. } => fields.iter_mut().for_each(|field| field.ty = relocated(&field.ty, existing)),
+        _ => {}
+    }
+    moved
 }
 
 /// `ty` as the target gets it: its domains refuse nothing, so that the source alone decides what is allowed.
@@ -99,7 +127,7 @@ fn without_constraints(ty: &Type) -> Type {
 }
 
 fn create_schema(schema: &str) -> Option<String> {
-    (schema != "public").then(|| format!("CREATE SCHEMA IF NOT EXISTS {};", ident(schema)))
+    (!matches!(schema, "public" | "pg_catalog")).then(|| format!("CREATE SCHEMA IF NOT EXISTS {};", ident(schema)))
 }
 
 fn create_type(ty: &Type) -> String {
@@ -148,6 +176,7 @@ impl Dialect for Postgres {
         {
             return self.column_type(base, existing);
         }
+        let source = &relocated(source, existing);
         match self.provide(source, existing) {
             Some(alters) => (without_constraints(source), alters),
             None => (Type::text(), Vec::new()),

@@ -1,6 +1,6 @@
 //! Spanner as a target, in either of its dialects.
 
-use super::{Bounds, Dialect, starts_like};
+use super::{Bounds, Dialect};
 use crate::name::list;
 use crate::native::{LONGEST_BYTES, LONGEST_STRING, Native};
 use crate::target::{Alter, TargetColumn, TargetTable};
@@ -14,6 +14,8 @@ pub enum Spanner {
 
 /// The table that holds each sync's checkpoint.
 pub const CHECKPOINTS: &str = "datasync_checkpoint";
+/// The one that records which sync writes each table.
+pub const WRITERS: &str = "datasync_writers";
 
 impl Spanner {
     /// `name` as a quoted identifier.
@@ -129,7 +131,7 @@ impl Dialect for Spanner {
     }
 
     fn table_rule(&self, name: &str) -> Option<&'static str> {
-        let is_own = name.len() == CHECKPOINTS.len() && starts_like(name, CHECKPOINTS);
+        let is_own = [CHECKPOINTS, WRITERS].iter().any(|own| name.eq_ignore_ascii_case(own));
         let is_reserved = *self == Self::Postgres && name.starts_with("pg_");
         self.column_rule(name)
             .or(is_own.then_some("that is the sink's own table"))

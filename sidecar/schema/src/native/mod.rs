@@ -103,7 +103,15 @@ impl Native {
     /// As a column's type, which the dialect writes as `sql`.
     pub fn named(self, sql: impl Into<String>) -> Type {
         let sql = sql.into();
-        Type { oid: 0, typmod: -1, bare: sql.clone(), sql, schema: String::new(), form: Form::Native(self) }
+        Type {
+            oid: 0,
+            typmod: -1,
+            bare: sql.clone(),
+            sql,
+            schema: String::new(),
+            form: Form::Native(self),
+            ..Type::text()
+        }
     }
 
     pub fn takes(&self, source: &Type) -> bool {

@@ -7,7 +7,7 @@ use super::columns::cannot_hold;
 use crate::member::Member;
 use crate::name::{ident, list, literal};
 use crate::plan::{ColumnPlan, ColumnState, Surplus, TablePlan, TableState};
-use crate::target::{Alter, TargetColumn, TargetTable};
+use crate::target::{Alter, Rival, TargetColumn, TargetTable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +35,33 @@ impl Finding {
 impl Planner<'_> {
     fn at_target(&self, alters: &[Alter]) -> String {
         format!("Run this at the target: {}", self.dialect.script(alters).join(" "))
+    }
+
+    /// What to do about a target column that can't hold the values of `column`, short of emptying it.
+    pub(super) fn another_column(&self, plan: &TablePlan, column: &ColumnPlan) -> String {
+        let theirs = self.world.table(&plan.target).unwrap_or_default();
+        let is_free = |name: &String| plan.holder(usize::MAX, name).is_none() && theirs.column(name).is_none();
+        let free = crate::name::versions(&column.target).find(is_free).unwrap_or_default();
+        let rest = format!(", {}, {}", literal(&column.source.name), literal(&free));
+        format!("Change its type at the target, or write another column: {}", self.call("map_column", plan, &rest))
+    }
+
+    /// The findings on the generated columns of a table whose stream lacks them.
+    pub fn check_generated(plan: &TablePlan) -> impl Iterator<Item = Finding> {
+        let drifts = |column: &&ColumnPlan| {
+            let may_drift = column.source.expression.0.as_ref().is_some_and(crate::Expression::may_drift);
+            may_drift
+                && !column.source.is_derived()
+                && column.state != ColumnState::Derived
+                && column.state.is_accepted()
+        };
+        plan.columns.iter().filter(|_| plan.shape.key.is_empty()).filter(drifts).map(|column| {
+            let problem = "the stream lacks its stored value, and with no key the row can't be read again, so it is \
+                           computed and may differ";
+            let fix = "Give the table a primary key. Until then verify finds such rows, and backfill mends them.";
+            let object = format!("{}.{}", plan.shape.name, ident(&column.source.name));
+            Finding::new(Severity::Warning, object, problem.into(), fix.into())
+        })
     }
 
     /// The findings on a plan that this planner has made. `outstanding` is the DDL that only a person may run for it.
@@ -90,17 +117,7 @@ impl Planner<'_> {
         }
         let theirs = theirs.filter(|theirs| column.state.is_accepted() && !theirs.generated)?;
         let (severity, fix) = match self.room(&plan.target, theirs, ours) {
-            None => {
-                let free = crate::name::versions(&theirs.name).find(|name| plan.holder(usize::MAX, name).is_none())?;
-                let rest = format!(", {}, {}", literal(&column.source.name), literal(&free));
-                (
-                    Severity::Error,
-                    format!(
-                        "Change its type at the target, or write another column: {}",
-                        self.call("map_column", plan, &rest)
-                    ),
-                )
-            }
+            None => (Severity::Error, self.another_column(plan, column)),
             Some(_) if theirs.ty.native().is_some_and(|native| !native.holds_all(ours)) => (
                 Severity::Warning,
                 "Change its type at the target, or let on_bad_value decide for each value that doesn't fit.".into(),
@@ -150,6 +167,14 @@ impl Planner<'_> {
                 table,
                 problem,
                 format!("Sync the source of {parent} too, or keep its rows there yourself."),
+            ));
+        }
+        if let Some(Rival::Sharer(other)) = &theirs.rival {
+            found.push(Finding::new(
+                Severity::Warning,
+                table,
+                format!("{other} writes {target} too"),
+                self.sole_writer(plan),
             ));
         }
         found.extend(theirs.findings.iter().cloned());

@@ -23,6 +23,7 @@ impl Planner<'_> {
                 d.plan.columns.push(ColumnPlan { target, ..ColumnPlan::new(column, ColumnState::Missing) });
             }
             d.plan.state = TableState::Missing;
+            d.plan.surplus = member.retains.then_some(Surplus::Retained);
             planner.take_selection(d);
             planner.take_derivations(d);
             planner.arrive(d, false);
@@ -80,11 +81,15 @@ impl Planner<'_> {
                 lost |= state == ColumnState::Lost;
                 (d.plan.columns[place].state, d.plan.columns[place].seam) = (state, None);
             }
-            if planner.world.table(&d.plan.target).is_none() || !d.has_key() {
-                let written = d.plan.written.filter(|_| d.plan.surplus.is_none());
+            let theirs = planner.world.table(&d.plan.target);
+            // Another sync's rows are not this one's to delete, should the table come back.
+            let is_taken = theirs.as_ref().is_some_and(|theirs| theirs.objection().is_some());
+            if theirs.is_none() || is_taken || !d.has_key() {
+                let written = d.plan.written.filter(|_| d.plan.surplus.is_none() && !is_taken);
+                let retained = d.plan.surplus.filter(|surplus| *surplus == Surplus::Retained);
                 planner.end_lineage(d);
                 d.leave_missing();
-                d.plan.written = written;
+                (d.plan.written, d.plan.surplus) = (written, retained);
             }
             planner.outcome(d, lost)
         })
@@ -109,6 +114,13 @@ impl Planner<'_> {
             }
             _ => format!("target table {target} is missing, and the policy is fail"),
         };
+        let retyped = d.alters.iter().find_map(|alter| match alter {
+            Alter::Retype { column, .. } => d.plan.holder(usize::MAX, column),
+            _ => None,
+        });
+        if let Some(column) = retyped {
+            return Err(Misfit(format!("{problem}. {}", self.another_column(d.plan, column))));
+        }
         let fix = match self.dialect.script(&d.alters) {
             script if script.is_empty() => {
                 format!("Run datasync.target_ddl({}) at the target.", crate::literal(&self.settings.name))
@@ -266,7 +278,8 @@ impl Planner<'_> {
         // A table that comes back has missed the source's deletes.
         let is_back = theirs.oid.is_some() && theirs.oid == d.plan.written;
         let is_ours = adopt || is_back;
-        (d.plan.surplus, d.plan.written) = ((has_rows && !is_ours).then_some(Surplus::Found), theirs.oid);
+        (d.plan.surplus, d.plan.written) =
+            ((has_rows && !is_ours).then(|| d.plan.surplus.unwrap_or(Surplus::Found)), theirs.oid);
         // A keyless table's copy owns the whole target if it starts out empty, so a repeat can replace what it wrote.
         let prune = if key.is_empty() { is_ours || !has_rows } else { is_ours && !empties };
         self.queue(d, JobKind::Copy, Scope { prune, ..Scope::default() });

@@ -21,7 +21,7 @@ mod world;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::check::Finding;
+pub use self::check::{Finding, Severity};
 pub use self::refusal::Refusal;
 pub use self::warnings::{Warnings, warnings};
 use self::world::Overlay;

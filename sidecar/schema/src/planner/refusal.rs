@@ -7,16 +7,23 @@ use super::mapping::{new_columns, new_table};
 use crate::member::Member;
 use crate::name::{Name, ident, list, literal, versions};
 use crate::plan::{ColumnState, TablePlan, TableState};
+use crate::target::{Rival, TargetTable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Refusal {
-    /// `target`, `key`, `barred` for a key that is kept out, `width`, `column` or `derived`.
+    /// `target`, `key`, `barred` for a key that is kept out, `writer`, `width`, `column` or `derived`.
     pub about: &'static str,
     pub problem: String,
-    /// The statement that mends it.
+    /// The statement that mends it, or advice where no statement is sure to.
     pub fix: String,
     /// The name of the column that it is about, and of any that is in its way.
     pub columns: Vec<String>,
+}
+
+impl Refusal {
+    pub fn statement(&self) -> Option<&String> {
+        Some(&self.fix).filter(|fix| fix.ends_with(';'))
+    }
 }
 
 impl std::fmt::Display for Refusal {
@@ -81,25 +88,21 @@ impl Planner<'_> {
         }
         let key = plan.target_key();
         let theirs = self.world.table(&plan.target);
-        let rekey = |problem, names: Vec<&str>| Refusal {
-            about: "key",
-            problem,
-            fix: self.call(
-                "alter_table",
-                plan,
-                &format!(", key => ARRAY[{}]", list(names.into_iter().map(literal), ", ")),
-            ),
-            columns: Vec::new(),
-        };
-        // The target's own key if the source has those columns, or else the likeliest column.
-        let likely = || {
-            let source = |name: &String| {
-                let column = plan.columns.iter().find(|column| plan.target.same_column(&column.target, name));
-                Some(column?.source.name.as_str())
+        if let Some(reason) = theirs.as_ref().and_then(|theirs| theirs.objection()) {
+            let mut refusal = Refusal { about: "writer", ..self.misnamed_table(plan, &plan.target, &reason) };
+            if matches!(theirs?.rival, Some(Rival::Writer(_))) {
+                refusal.problem += " (datasync.take_over makes this sync its writer)";
+            }
+            return Some(refusal);
+        }
+        let rekey = |problem| {
+            let fix = match self.proven_key(plan, theirs.as_deref()) {
+                Some(names) => self.call("alter_table", plan, &format!(", key => ARRAY[{}]", list(names, ", "))),
+                None => "Give it a primary key or a NOT NULL unique index that suits the target. If you know of \
+                         columns in which no two rows are equal, name those as key in datasync.alter_table()."
+                    .into(),
             };
-            let primary = theirs.as_ref().and_then(|theirs| theirs.unique.first()?.iter().map(source).collect());
-            let first = plan.shape.columns.iter().min_by_key(|column| (column.generated, !column.not_null));
-            primary.unwrap_or_else(|| first.map(|column| column.name.as_str()).into_iter().collect())
+            Refusal { about: "key", problem, fix, columns: Vec::new() }
         };
         let width = plan.columns.iter().filter(|column| column.state.is_accepted()).count();
         if let Some(column) = plan.shape.key_columns().find(|column| plan.bars(column.number)) {
@@ -110,18 +113,34 @@ impl Planner<'_> {
             let problem = format!("{table}.{} can't be {how}, as it is in the key", ident(&column.name));
             Some(Refusal { about: "barred", problem, fix, columns: Vec::new() })
         } else if key.is_empty() && self.dialect.needs_key() {
-            Some(rekey(format!("{table} has no key, and {sink} needs columns that identify a row"), likely()))
+            Some(rekey(format!("{table} has no key, and {sink} needs columns that identify a row")))
         } else if key.len() > bounds.key_columns {
             let problem =
                 format!("{table} has a key of {} columns, and {sink} takes {}", key.len(), bounds.key_columns);
-            Some(rekey(problem, likely()))
+            Some(rekey(problem))
         } else if width > bounds.columns {
             let problem = format!("{table} has {width} columns, and {sink} takes {}", bounds.columns);
             Some(Refusal { about: "width", problem, fix: self.call("remove_table", plan, ""), columns: Vec::new() })
         } else {
             let objection = self.dialect.objection_to_key(theirs.as_ref()?, &key)?;
-            Some(rekey(format!("{table} can't go to target table {}, as {objection}", plan.target), likely()))
+            Some(rekey(format!("{table} can't go to target table {}, as {objection}", plan.target)))
         }
+    }
+
+    /// The quoted names of columns that an index proves to be a key, and that the target takes: its own key, if it has one.
+    fn proven_key(&self, plan: &TablePlan, theirs: Option<&TargetTable>) -> Option<Vec<String>> {
+        let number = |name: &String| Some(plan.holder(usize::MAX, name)?.source.number);
+        let key: Vec<i16> = match theirs.and_then(|theirs| theirs.unique.first()) {
+            Some(primary) => primary.iter().map(number).collect::<Option<_>>()?,
+            None => plan.shape.unique.0.iter().min_by_key(|index| index.len())?.clone(),
+        };
+        let suits = plan.shape.proves(&key) && key.len() <= self.dialect.bounds().key_columns;
+        key.iter().map(|&number| Some(literal(&plan.shape.column(number).filter(|_| suits)?.name))).collect()
+    }
+
+    /// How to end the sharing of a target table.
+    pub(super) fn sole_writer(&self, plan: &TablePlan) -> String {
+        format!("To make this sync its one writer: {}", self.call("take_over", plan, ", confirm => true"))
     }
 
     /// Why a column can't be written under its name. Of two with one name, it is the one that came later.
@@ -146,7 +165,11 @@ impl Planner<'_> {
 
     fn misnamed_table(&self, plan: &TablePlan, name: &Name, reason: &str) -> Refusal {
         let is_free = |other: &Name| {
-            other != name && self.world.claim(other).is_none() && self.dialect.table_rule(&other.name).is_none()
+            let is_taken = self.world.table(other).is_some_and(|theirs| theirs.rival.is_some() || theirs.has_rows.0);
+            other != name
+                && !is_taken
+                && self.world.claim(other).is_none()
+                && self.dialect.table_rule(&other.name).is_none()
         };
         let other = suggestions(&name.name).map(|other| Name::new(name.schema.clone(), other)).find(is_free);
         let other = literal(&other.unwrap_or_default().to_string());

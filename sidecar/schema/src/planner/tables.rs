@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::route::Options;
 use super::{Claim, Draft, Planner};
 use crate::change::Change;
-use crate::name::{Name, ident, list, versions};
+use crate::name::{Name, ident, list, mentions, versions};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Seam, Surplus, TableState};
 use crate::records::{Action, NewColumns};
 use crate::shape::{Column, Leaf, Shape};
@@ -25,6 +25,9 @@ impl Planner<'_> {
             _ => {}
         }
         let theirs = self.world.table(name)?;
+        if let Some(reason) = theirs.objection() {
+            return Some(format!("target table {name} is in use, as {reason}"));
+        }
         shape.columns.iter().find_map(|column| match theirs.column(&self.next_name(d, shape, column)) {
             Some(theirs)
                 if theirs.generated || column.is_unstreamed() || self.room(name, theirs, &column.ty).is_some() =>
@@ -55,7 +58,8 @@ impl Planner<'_> {
                     let theirs = theirs.column(&self.next_name(d, shape, column));
                     theirs.is_none_or(|theirs| self.can_be_made_to_hold(theirs, &column.ty))
                 };
-                self.dialect.objection_to_key(&theirs, &key).is_none()
+                theirs.objection().is_none()
+                    && self.dialect.objection_to_key(&theirs, &key).is_none()
                     && shape.columns.iter().filter(is_carried).all(can_hold)
                     && (!name.is_flat() || theirs.unique.iter().all(keeps))
             };
@@ -106,7 +110,8 @@ impl Planner<'_> {
             Change::DropTable => Options::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::Truncate { leaves, .. } => {
                 // Without their bounds, these rows can't be told from those that were retained earlier.
-                let is_bounded = emptied(d, leaves).iter().all(|leaf| leaf.constraint.0.is_some());
+                let leaves = emptied(d, leaves);
+                let is_bounded = leaves.is_empty() || self.bounds(d, leaves).is_some();
                 Options::of([(Action::Retain, true), (Action::Mirror, is_bounded || d.plan.surplus.is_none())])
             }
             _ => Options::only(Action::Add),
@@ -155,8 +160,9 @@ impl Planner<'_> {
                 format!("deletes those rows from target table {table}")
             }
             (Change::Truncate { .. }, _) => {
-                d.plan.surplus = d.plan.surplus.or(carried.then_some(Surplus::Retained));
-                d.plan.written.take_if(|_| !carried);
+                if carried || d.plan.written.take().is_some() {
+                    d.plan.surplus = Some(Surplus::Retained);
+                }
                 format!("keeps those rows in target table {table}")
             }
             (Change::AttachPartition { leaves }, _) if d.decision.backfill != Some(false) => {
@@ -180,11 +186,31 @@ impl Planner<'_> {
             (d.plan.surplus, d.plan.gap) = (None, None);
             return;
         }
+        let names = d.plan.shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
+        let filter = self.bounds(d, leaves);
+        self.queue(d, JobKind::Resync, Scope { filter, names, prune: true, prune_only: true, ..Scope::default() });
+    }
+
+    /// The condition that the rows of `leaves` meet, if the target's rows can be held against it: by their keys at the
+    /// source, or at the target if they have none. Otherwise a prune has to look at all rows.
+    fn bounds(&self, d: &Draft, leaves: &[Leaf]) -> Option<String> {
         let bounds: Option<Vec<_>> =
             leaves.iter().map(|leaf| Some(format!("({})", leaf.constraint.0.as_ref()?))).collect();
-        let names = d.plan.shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
-        let filter = bounds.map(|bounds| list(bounds, " OR "));
-        self.queue(d, JobKind::Resync, Scope { filter, names, prune: true, prune_only: true, ..Scope::default() });
+        let (bounds, shape) = (list(bounds?, " OR "), &d.plan.shape);
+        // That of a hash partition names the table above it, which only the source has, and only until it is dropped.
+        let is_hashed = bounds.contains("satisfies_hash_partition");
+        let is_usable = if shape.key.is_empty() {
+            let is_alike = |column: &Column| {
+                let planned = d.plan.column(column.number).filter(|it| it.state == ColumnState::Synced);
+                let theirs = planned.and_then(|it| self.actual(d, &it.target));
+                column.ty.is_builtin() && column.collation == 0 && theirs.is_some_and(|it| it.ty.oid == column.ty.oid)
+            };
+            let mut used = shape.columns.iter().filter(|column| mentions(&bounds, &column.name));
+            !is_hashed && (d.plan.surplus.is_some() || used.all(is_alike))
+        } else {
+            shape.is_on_key(&bounds) && (d.plan.surplus.is_some() || !is_hashed)
+        };
+        is_usable.then_some(bounds)
     }
 
     fn begin_lineage(&mut self, d: &mut Draft, shape: &Shape, action: Action, replaces: bool) -> String {

@@ -1,11 +1,12 @@
 //! All that makes source and target differ, as `datasync.status` says it.
 
 use super::columns::cannot_hold;
-use super::{Planner, Reach, World};
+use super::{Planner, Reach, Refusal, Severity, World};
 use crate::member::Member;
 use crate::name::{ident, literal};
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
 use crate::records::Settings;
+use crate::target::Rival;
 
 /// The most sentences that one status holds.
 const MOST: usize = 10;
@@ -35,8 +36,8 @@ pub fn warnings<'p>(
         let refusals = judge.refusals(member, plan);
         let is_refused = |name| refusals.iter().any(|refusal| refusal.columns.first() == Some(name));
         warnings.extend(refusals.iter().map(ToString::to_string));
-        if let Some(refusal) = refusals.first() {
-            advise(refusal.fix.clone());
+        if let Some(refusal) = refusals.iter().find_map(Refusal::statement) {
+            advise(refusal.clone());
         }
         let (table, target) = (&plan.shape.name, &plan.target);
         let call = |function: &str, rest: &str| {
@@ -87,6 +88,16 @@ pub fn warnings<'p>(
                 *last = format!("{last} {fix}");
             }
         }
+        if let Some(theirs) = theirs.as_ref().filter(|_| plan.state == TableState::Carried) {
+            for finding in theirs.findings.iter().filter(|finding| finding.severity == Severity::Error) {
+                warnings.push(format!("In {}, {}. {}", finding.object, finding.problem, finding.fix));
+            }
+            if let Some(Rival::Sharer(other)) = &theirs.rival {
+                let fix = judge.sole_writer(plan);
+                warnings
+                    .push(format!("{target} is written by {other} too, and each can delete the other's rows. {fix}"));
+            }
+        }
         if plan.gap.is_some() {
             warnings
                 .push(format!("{target} lacks the rows of an attached partition: {}", advise(call("backfill", ""))));
@@ -94,7 +105,7 @@ pub fn warnings<'p>(
         for leaf in plan.shape.leaves().iter().filter(|leaf| !leaf.streams) {
             warnings.push(format!("Partition {} is unlogged or foreign, so its changes aren't carried.", leaf.name));
         }
-        match plan.surplus {
+        match plan.surplus.filter(|_| plan.state == TableState::Carried) {
             Some(Surplus::Found) => warnings.push(format!(
                 "{target} had rows before its first copy, and keeps any that the source lacks: {}",
                 advise(call("resync", ", confirm => true"))

@@ -81,7 +81,7 @@ pub fn leaf(oid: u32) -> Leaf {
 pub fn plant() -> Shape {
     let id = Column { not_null: true, ..column(1, "id", integer()) };
     let columns = vec![id, column(2, "name", Type::text()), column(3, "height", integer())];
-    Shape { oid: 16_400, name: Name::new("public", "plant"), columns, key: vec![1], chosen: false, leaves: None }
+    Shape { oid: 16_400, name: Name::new("public", "plant"), columns, key: vec![1], chosen: false, ..Shape::default() }
 }
 
 pub fn edited(shape: &Shape, edit: impl FnOnce(&mut Shape)) -> Shape {

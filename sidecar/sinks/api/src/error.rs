@@ -1,10 +1,28 @@
 //! A sink's errors, sorted by what happens next.
 
+use datasync_schema::Name;
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub next: Next,
+    /// It has no value of any row, so anyone may see it.
     pub message: String,
+    pub quote: Option<Box<Quote>>,
+}
+
+/// An error in full, where that may quote rows. It is only for those who may read the table.
+#[derive(Clone)]
+pub struct Quote {
+    /// The target table, if it is known.
+    pub table: Option<Name>,
+    pub text: String,
+}
+
+impl std::fmt::Debug for Quote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Quote").field("table", &self.table).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +31,8 @@ pub enum Next {
     Retry,
     /// The target isn't as it was described.
     Describe,
+    /// Either the target changed under the statement, or a row causes it. If it comes again and again, a person must mend it.
+    Doubtful,
     /// The target refuses the alteration at this place in the list, and none of the others was lost.
     Replan(usize),
     /// The commit was too large for the target, though it was within the sink's capacity.
@@ -23,6 +43,44 @@ pub enum Next {
 
 impl Error {
     pub fn new(next: Next, message: impl Into<String>) -> Self {
-        Self { next, message: message.into() }
+        Self { next, message: message.into(), quote: None }
+    }
+
+    /// Keeps the error's full `text` beside its message, if that has had to leave something out.
+    #[must_use]
+    pub fn quoting(self, table: Option<&Name>, text: String) -> Self {
+        Self { quote: (text != self.message).then(|| Box::new(Quote { table: table.cloned(), text })), ..self }
+    }
+}
+
+/// A message of Google's without what may be a row's values, which they put in brackets or quotes, or after "value:".
+/// A value can hold those characters too, so all from the first to the last goes.
+pub fn without_values(message: &str) -> String {
+    let message = message.split_inclusive("value:").next().unwrap_or_default();
+    let Some(first) = message.find(['(', '[', '{', '"', '\'']) else { return message.into() };
+    let last = message.rfind([')', ']', '}', '"', '\'']).filter(|&last| last > first);
+    format!("{}...{}", &message[..first], last.map_or("", |last| &message[last + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_and_values_go() {
+        for (message, shown) in [
+            (
+                "Parent row for row [1,\"a]b\"] in table Albums is missing",
+                "Parent row for row ... in table Albums is missing",
+            ),
+            (
+                "Check constraint `t`.`c` is violated for key (secret",
+                "Check constraint `t`.`c` is violated for key ...",
+            ),
+            ("Bad int64 value: secret (x)", "Bad int64 value:"),
+            ("Table not found: t", "Table not found: t"),
+        ] {
+            assert_eq!(without_values(message), shown);
+        }
     }
 }

@@ -15,7 +15,7 @@ use datasync_schema::{Alter, Name, Row, SinkKind, Target};
 pub use datasync_schema::{Layout, LayoutColumn};
 
 pub use compare::{Difference, KeyRange, Tally};
-pub use error::{Error, Next};
+pub use error::{Error, Next, Quote, without_values};
 pub use limits::{Capacity, Limits, Weight};
 pub use net::{Effect, net};
 
@@ -113,6 +113,17 @@ pub fn rows_of(blocks: &dyn Blocks, layout: &Layout) -> impl Iterator<Item = Res
     })
 }
 
+/// A target's record of the syncs that write its tables, as the engine last stored it.
+#[derive(Clone, Debug, Default)]
+pub struct WriterRecord {
+    /// It grows with each replacement. Zero, with no text, if there has been none.
+    pub version: i64,
+    /// JSON in ASCII.
+    pub text: String,
+    /// The replication slots of the target's own database, if it can be a source.
+    pub slots: Vec<String>,
+}
+
 /// Where a sink is, and what opens it.
 pub struct Access<'a> {
     pub address: &'a str,
@@ -140,6 +151,20 @@ pub trait Sink: Send {
 
     /// Makes this the sync's only writer, and gives the checkpoint, if there is one. `epoch` grows with each claim.
     async fn fence(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error>;
+
+    /// Ends the present session of another sync, whose next commit then fails as if a later sidecar had claimed it.
+    async fn interrupt(&mut self, sync: &str) -> Result<(), Error>;
+
+    /// It creates nothing, and may be called before [`fence`](Self::fence).
+    async fn writers(&mut self) -> Result<WriterRecord, Error>;
+
+    /// Stores the next version of the record, if `version` is still the latest. If that is in doubt, it says no.
+    async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error>;
+
+    /// Those of `tables` that a crash of the target may have emptied without undoing the checkpoint.
+    async fn emptied(&mut self, _tables: &[&Name]) -> Result<Vec<Name>, Error> {
+        Ok(Vec::new())
+    }
 
     /// The tables of the same [families](Name::family) as `names`, taken to be empty, and the target's own types.
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error>;

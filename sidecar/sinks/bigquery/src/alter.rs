@@ -74,7 +74,9 @@ impl BigQuery {
     fn refused(&self, (place, alter): &Placed, failure: Failure) -> Error {
         let (is_refusal, table) = (failure.is_refusal(), alter.table().cloned().unwrap_or_default());
         let error = self.api.could_not(format!("alter target table {table}"))(failure);
-        if is_refusal { Error { next: Next::Replan(*place), ..error } } else { error }
+        // DDL quotes no row.
+        let message = error.quote.map_or(error.message, |quote| quote.text);
+        Error::new(if is_refusal { Next::Replan(*place) } else { error.next }, message)
     }
 
     async fn add(&self, alters: &[Placed]) -> Result<(), Error> {

@@ -85,10 +85,24 @@ fn parse(records: &[Record]) -> Option<(i64, State)> {
     Some((number(0)?, State { serial: number(1)?, checkpoint, unfinished, altered: text(7)? }))
 }
 
+/// The sync's part in the names of its tables, and the name of its checkpoint's.
+fn names_of(sync: &str) -> (String, String) {
+    let id = sync.strip_prefix("datasync_").unwrap_or(sync);
+    (id.to_owned(), format!("{OWN}checkpoint_{id}"))
+}
+
 impl BigQuery {
+    pub(crate) async fn raise_epoch(&self, sync: &str) -> Result<(), Error> {
+        let (_, name) = names_of(sync);
+        if self.api.table(&name).await?.is_some() {
+            let raise = format!("UPDATE {} SET epoch = epoch + 1 WHERE TRUE", self.api.dialect.table(&name));
+            self.api.execute(&raise, &[]).await.map_err(self.api.could_not("interrupt another sync"))?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn claim_checkpoint(&mut self, sync: &str, epoch: i64) -> Result<(), Error> {
-        let id = sync.strip_prefix("datasync_").unwrap_or(sync).to_owned();
-        let name = format!("{OWN}checkpoint_{id}");
+        let (id, name) = names_of(sync);
         let table = self.api.dialect.table(&name);
         let mut found = self.api.table(&name).await?;
         if found.is_none() {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use datasync_schema::address::Dataset;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, Next, without_values};
 use gcp_bigquery_client::error::BQError;
 use gcp_bigquery_client::model::error_proto::ErrorProto;
 
@@ -85,7 +85,9 @@ impl Failure {
             Cause::TooLarge => (Next::Smaller, String::new()),
             Cause::Duplicate | Cause::Invalid => (Next::Fail, String::new()),
         };
-        Error::new(next, format!("could not {doing}: {}{advice}", self.message.trim_end_matches('.')))
+        let full = |message: &str| format!("could not {doing}: {}{advice}", message.trim_end_matches('.'));
+        let shown = if self.cause == Cause::Invalid { without_values(&self.message) } else { self.message.clone() };
+        Error::new(next, full(&shown)).quoting(None, full(&self.message))
     }
 }
 

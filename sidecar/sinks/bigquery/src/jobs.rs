@@ -41,7 +41,16 @@ impl Api {
 
     /// Gives the rows of the last statement.
     pub async fn query(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Record>, Failure> {
-        let id = self.execute(sql, parameters).await?;
+        self.rows_of(self.execute(sql, parameters).await?).await
+    }
+
+    /// The same for a query that is repeated often, and costs nothing for as long as its tables are unchanged.
+    pub async fn query_cached(&self, sql: &str) -> Result<Vec<Record>, Failure> {
+        let query = json!({ "query": sql, "useLegacySql": false, "useQueryCache": true });
+        self.rows_of(self.run(json!({ "query": query }), None).await?).await
+    }
+
+    async fn rows_of(&self, id: String) -> Result<Vec<Record>, Failure> {
         let (mut records, mut token) = (Vec::new(), None::<String>);
         loop {
             let page = persist(|| async {

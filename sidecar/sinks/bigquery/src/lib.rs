@@ -18,6 +18,7 @@ mod stage;
 mod step;
 mod table;
 mod value;
+mod writers;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use datasync_schema::address::Address;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
 use datasync_sink::{
     Access, Capacity, Changes, Checkpoint, Difference, Error, Layout, Limits, Load, Next, Op, Sink, Weight,
+    WriterRecord,
 };
 
 use crate::api::Api;
@@ -82,6 +84,18 @@ impl Sink for BigQuery {
         self.roll_forward().await?;
         self.sweep().await;
         Ok(self.claim.state.checkpoint)
+    }
+
+    async fn interrupt(&mut self, sync: &str) -> Result<(), Error> {
+        self.raise_epoch(sync).await
+    }
+
+    async fn writers(&mut self) -> Result<WriterRecord, Error> {
+        self.read_writers().await
+    }
+
+    async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error> {
+        self.store_writers(version, text).await
     }
 
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error> {

@@ -11,17 +11,31 @@ use crate::guard::Guards;
 use crate::prepared::Prepared;
 use crate::replica::Replica;
 
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 5] = [
     // A locked table shows in the sync's status, instead of stalling it in silence.
     ("lock_timeout", "3s"),
     ("client_connection_check_interval", "500ms"),
     // Batches find their rows by key, and should do so through the index.
     ("random_page_cost", "1.1"),
     ("work_mem", "32MB"),
+    // What the target's triggers say could quote rows, and would go to the log.
+    ("client_min_messages", "error"),
 ];
 
-/// A statement's text says how many rows it has, so its parameters would tell the planner nothing.
-const BEGIN: [&str; 3] = ["BEGIN", "SET LOCAL plan_cache_mode = force_generic_plan", "SAVEPOINT attempt"];
+/// Commits wait for the disk. The search path that the role would have had is noted for later.
+const PREPARE: &str = "
+    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT pg_catalog.set_config('datasync.search_path',
+        pg_catalog.concat_ws(', ', 'pg_catalog', nullif(pg_catalog.set_config('search_path', NULL, true), '')), false)";
+
+/// A statement's text says how many rows it has, so its parameters would tell the planner nothing. The functions in a
+/// table's constraints, indexes and triggers may rely on the usual search path, so rows are written under that: the
+/// statements that do so qualify every function and operator that `pg_catalog` has no exact match for.
+const BEGIN: [&str; 3] = [
+    "BEGIN",
+    "SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('search_path', current_setting('datasync.search_path'), true)",
+    "SAVEPOINT attempt",
+];
 
 /// Rows are written in attempts, each under a savepoint.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,9 +70,8 @@ impl Backend {
                 .map_err(|error| failed(format!("the secret is no password: {error}")))?;
         }
         let target = connect(&conninfo, &SETTINGS).await.map_err(error::unreachable_target)?;
-        let durable = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
         let began = Instant::now();
-        target.batch_execute(durable).await.context("could not set up the target session")?;
+        target.batch_execute(PREPARE).await.context("could not set up the target session")?;
         let first = began.elapsed();
         let replica = Replica::attempt(&target).await?;
         // The quicker of the two, as a busy machine may hold up either.

@@ -1,4 +1,4 @@
-//! `datasync.checkpoint`, the one table that the sink creates.
+//! `datasync.checkpoint`, which has a row for each sync.
 
 use datasync_connect::Value;
 use datasync_sink::{Checkpoint, Error, Next};
@@ -34,10 +34,11 @@ const EVICT: &str = "
     WHERE sync_id = $1 AND epoch < $2 AND datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()";
 
 /// It raises if the checkpoint isn't the last that this session wrote, so that the commit on its way rolls back. It also
-/// makes the transaction's settings: that of `backend::BEGIN`, and whether the commit waits for the disk.
+/// makes the transaction's settings: those of `backend::BEGIN`, and whether the commit waits for the disk.
 pub const ADVANCE: &str = "
     WITH ours AS (UPDATE datasync.checkpoint SET lsn = $3, ordinal = $4, plan = $5 WHERE (sync_id, epoch, lsn) = ($1, $2, $6) RETURNING 1)
     SELECT 1 / count(*), set_config('plan_cache_mode', 'force_generic_plan', true),
+           set_config('search_path', current_setting('datasync.search_path'), true),
            CASE WHEN NOT $7 THEN set_config('synchronous_commit', 'off', true) END FROM ours";
 
 pub const MARK_ALTERED: &str = "
@@ -72,6 +73,11 @@ impl Backend {
         let row = claimed.context("could not claim the target's checkpoint")?.ok_or_else(fenced)?;
         self.stored = row.get::<_, PgLsn>(0).into();
         Ok(Checkpoint { lsn: self.stored, ordinal: row.get(1), plan: row.get(2) })
+    }
+
+    pub(crate) async fn interrupt(&self, sync: &str) -> Result<(), Error> {
+        const SQL: &str = "UPDATE datasync.checkpoint SET epoch = epoch + 1 WHERE sync_id = $1";
+        self.target.query_typed(SQL, &[(&sync, Type::TEXT)]).await.map(drop).context("could not interrupt another sync")
     }
 
     /// The parameters of [`ADVANCE`].

@@ -54,8 +54,8 @@ impl Backend {
             range.limit
         );
         let doing = reading(&layout.table.name);
-        let mut lines = pin!(self.target.copy_out(&copy).await.context(&doing)?);
-        while let Some(line) = lines.try_next().await.context(&doing)? {
+        let mut lines = pin!(self.target.copy_out(&copy).await.context(doing)?);
+        while let Some(line) = lines.try_next().await.context(doing)? {
             visit(&line);
         }
         Ok(())
@@ -80,13 +80,13 @@ impl Backend {
             table.only,
         );
         let doing = reading(&load.layout.table.name);
-        self.target.batch_execute("BEGIN").await.context(&doing)?;
+        self.target.batch_execute("BEGIN").await.context(doing)?;
         let found = async {
-            self.stage(&table, load, &doing).await?;
-            self.target.query_typed(&query, &[]).await.context(&doing)
+            self.stage(&table, load, doing).await?;
+            self.target.query_typed(&query, &[]).await.context(doing)
         };
         let found = found.await;
-        self.target.batch_execute("ROLLBACK").await.context(&doing)?;
+        self.target.batch_execute("ROLLBACK").await.context(doing)?;
         let mut tally = Tally::default();
         for row in found? {
             let cells = row.get::<_, Vec<Option<&str>>>(0).into_iter().map(Cell::of).collect();

@@ -6,12 +6,39 @@ use datasync_schema::Name;
 use datasync_sink::{Error, Next};
 use tokio_postgres::error::SqlState;
 
-pub fn reading(table: &Name) -> String {
-    format!("could not read target table {table}")
+/// What was being done, as the start of a message.
+pub trait Doing: Display {
+    fn table(&self) -> Option<&Name> {
+        None
+    }
 }
 
-pub fn writing(table: &Name) -> String {
-    format!("could not write to target table {table}")
+impl Doing for &str {}
+
+#[derive(Clone, Copy)]
+pub struct AtTable<'a> {
+    verb: &'static str,
+    table: &'a Name,
+}
+
+impl Display for AtTable<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "could not {} target table {}", self.verb, self.table)
+    }
+}
+
+impl Doing for AtTable<'_> {
+    fn table(&self) -> Option<&Name> {
+        Some(self.table)
+    }
+}
+
+pub fn reading(table: &Name) -> AtTable<'_> {
+    AtTable { verb: "read", table }
+}
+
+pub fn writing(table: &Name) -> AtTable<'_> {
+    AtTable { verb: "write to", table }
 }
 
 pub fn failed(message: String) -> Error {
@@ -20,31 +47,37 @@ pub fn failed(message: String) -> Error {
 
 /// Passwords are rotated and databases created while the sidecar waits, so no failure to log in is final.
 pub fn unreachable_target(error: datasync_connect::Error) -> Error {
-    Error::new(Next::Retry, format!("could not connect to the target: {error}"))
+    let next = if error.is_pooled() { Next::Fail } else { Next::Retry };
+    Error::new(next, format!("could not connect to the target: {error}"))
 }
 
 pub fn next(code: Option<&SqlState>) -> Next {
     match code {
-        // A prepared statement whose result type has changed is "not supported".
-        Some(&SqlState::UNDEFINED_TABLE | &SqlState::UNDEFINED_COLUMN | &SqlState::FEATURE_NOT_SUPPORTED) => {
-            Next::Describe
-        }
+        // DDL causes these: a prepared statement whose result type has changed is "not supported". So can a value, or a
+        // trigger, and an extension's errors are mostly "internal".
+        Some(
+            &SqlState::UNDEFINED_TABLE
+            | &SqlState::UNDEFINED_COLUMN
+            | &SqlState::FEATURE_NOT_SUPPORTED
+            | &SqlState::INTERNAL_ERROR,
+        ) => Next::Doubtful,
         code if datasync_connect::may_pass(code) => Next::Retry,
         _ => Next::Fail,
     }
 }
 
-pub fn during(doing: impl Display, error: &datasync_connect::Error) -> Error {
-    Error::new(next(error.code()), format!("{doing}: {error}"))
+pub fn during(doing: impl Doing, error: &datasync_connect::Error) -> Error {
+    let shown = error.without_values().unwrap_or_else(|| error.to_string());
+    Error::new(next(error.code()), format!("{doing}: {shown}")).quoting(doing.table(), format!("{doing}: {error}"))
 }
 
 pub trait Context<T> {
     /// Says what was being done.
-    fn context(self, doing: impl Display) -> Result<T, Error>;
+    fn context(self, doing: impl Doing) -> Result<T, Error>;
 }
 
 impl<T, E: Into<datasync_connect::Error>> Context<T> for Result<T, E> {
-    fn context(self, doing: impl Display) -> Result<T, Error> {
+    fn context(self, doing: impl Doing) -> Result<T, Error> {
         self.map_err(|error| during(doing, &error.into()))
     }
 }

@@ -40,7 +40,7 @@ impl Backend {
         let execute = format!("EXECUTE {name}");
         let (prepared, statement) =
             futures_util::join!(self.target.batch_execute(&prepare), self.target.prepare(&execute));
-        let statement = prepared.and(statement).context(&doing)?;
+        let statement = prepared.and(statement).context(doing)?;
 
         let found =
             statement.columns().iter().map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
@@ -50,7 +50,7 @@ impl Backend {
             return Err(Error::new(Next::Describe, format!("target table {quoted} has been altered")));
         }
         if let Some(remedy) = self.replica.remedy()
-            && self.target.query_typed_opt(TRIGGERS, &[(&quoted, Type::TEXT)]).await.context(&doing)?.is_some()
+            && self.target.query_typed_opt(TRIGGERS, &[(&quoted, Type::TEXT)]).await.context(doing)?.is_some()
         {
             return Err(failed(format!(
                 "target table {quoted} has foreign keys or triggers, which the sink's role may not skip. \

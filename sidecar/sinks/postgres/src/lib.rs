@@ -21,12 +21,15 @@ mod script;
 mod sets;
 mod sql;
 mod write;
+mod writers;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
-use datasync_sink::{Access, Changes, Checkpoint, Difference, Error, KeyRange, Layout, Limits, Load, Op, Sink, Tally};
+use datasync_sink::{
+    Access, Changes, Checkpoint, Difference, Error, KeyRange, Layout, Limits, Load, Op, Sink, Tally, WriterRecord,
+};
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use crate::backend::Backend;
@@ -98,6 +101,22 @@ impl Sink for PostgresSink {
         backend.claim_checkpoint().await
     }
 
+    async fn interrupt(&mut self, sync: &str) -> Result<(), Error> {
+        self.backend().await?.interrupt(sync).await
+    }
+
+    async fn writers(&mut self) -> Result<WriterRecord, Error> {
+        self.backend().await?.read_writers().await
+    }
+
+    async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error> {
+        self.backend().await?.replace_writers(version, text).await
+    }
+
+    async fn emptied(&mut self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
+        self.backend().await?.empty_unlogged(tables).await
+    }
+
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error> {
         self.backend().await?.describe_families(names).await
     }
@@ -145,7 +164,7 @@ impl Sink for PostgresSink {
     async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let query = sql::Table::new(layout).scan(after, limit);
         let rows = self.backend().await?.target.query_typed(&query, &[]).await;
-        let rows = rows.context(format_args!("could not read the keys of {}", layout.table.name))?;
+        let rows = rows.context(error::reading(&layout.table.name))?;
         Ok(rows.iter().map(|row| Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())
     }
 

@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
-use crate::error::{Context, writing};
+use crate::error::{AtTable, Context, writing};
 use crate::sets::COPY_BLOCK;
 use crate::sql::{Input, Pairing, Table};
 
@@ -58,7 +58,7 @@ impl Backend {
         let doing = writing(&load.layout.table.name);
         let guard = format!("EXECUTE {}", self.guard(&load.layout.table).await?.name);
         let begin = self.next_attempt().join("; ");
-        self.target.batch_execute(&format!("{begin}; {guard}")).await.context(&doing)?;
+        self.target.batch_execute(&format!("{begin}; {guard}")).await.context(doing)?;
 
         let keyless = load.layout.key.is_empty();
         let is_empty = keyless && load.inserts && !self.probe(&load.layout.table.name).await?;
@@ -70,23 +70,23 @@ impl Backend {
                 Err(error)
                     if matches!(error.code(), Some(&SqlState::UNIQUE_VIOLATION | &SqlState::EXCLUSION_VIOLATION)) =>
                 {
-                    self.target.batch_execute(&format!("ROLLBACK TO attempt; {guard}")).await.context(&doing)?;
+                    self.target.batch_execute(&format!("ROLLBACK TO attempt; {guard}")).await.context(doing)?;
                 }
-                copied => return copied.context(&doing),
+                copied => return copied.context(doing),
             }
         }
 
-        self.stage(&table, load, &doing).await?;
+        self.stage(&table, load, doing).await?;
         let mut differing = 0;
         for statement in if keyless { reconcile(&table, load) } else { merge(&table, load) } {
-            let counted = self.target.query_typed_opt(&statement, &[]).await.context(&doing)?;
+            let counted = self.target.query_typed_opt(&statement, &[]).await.context(doing)?;
             differing += counted.map_or(0, |row| row.get::<_, i64>(0).unsigned_abs());
         }
         Ok(differing)
     }
 
     /// Copies the rows into `pg_temp.staged`, which lasts as long as the transaction.
-    pub(crate) async fn stage(&self, table: &Table<'_>, load: &Load<'_>, doing: &str) -> Result<(), Error> {
+    pub(crate) async fn stage(&self, table: &Table<'_>, load: &Load<'_>, doing: AtTable<'_>) -> Result<(), Error> {
         let column = |place| {
             format!(
                 "c{place} {}",
@@ -133,17 +133,17 @@ fn counted(statement: &str) -> String {
 }
 
 /// Updates the paired rows that differ, and leaves the others untouched.
-fn update(table: &Table, load: &Load, mut pairing: Pairing) -> Option<String> {
-    let staged = table.row_text(load.updates, |place| format!("u.c{place}"));
-    pairing.on += &format!(" AND {} <> {staged}", table.own_text(load.updates));
-    (!load.updates.is_empty())
-        .then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, load.updates, false)))
+fn update(table: &Table, places: &[usize], mut pairing: Pairing) -> Option<String> {
+    let staged = table.row_text(places, |place| format!("u.c{place}"));
+    pairing.on += &format!(" AND {} <> {staged}", table.own_text(places));
+    (!places.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, places, false)))
 }
 
 fn merge(table: &Table, load: &Load) -> Vec<String> {
     let pairing = table.pairing("SELECT 0 AS place, * FROM pg_temp.staged", Input::default());
     let missing = format!("pg_temp.staged u WHERE NOT EXISTS (SELECT FROM {} t WHERE {})", table.only, pairing.on);
-    update(table, load, pairing).into_iter().chain(load.inserts.then(|| counted(&table.insert(&missing)))).collect()
+    let places: Vec<_> = load.updates.iter().copied().chain(table.respellable().filter(|_| load.inserts)).collect();
+    update(table, &places, pairing).into_iter().chain(load.inserts.then(|| counted(&table.insert(&missing)))).collect()
 }
 
 /// Pairs the staged rows of a keyless table with the target's, first those that are equal throughout, and then those
@@ -176,7 +176,7 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
     let rows = "SELECT 0 AS place, s.*, p.part, p.tid FROM pg_temp.staged s JOIN pg_temp.paired p ON p.row = s.ctid";
     let delete =
         counted(&format!("DELETE FROM {only} t USING pg_temp.paired u WHERE {on} AND u.row IS NULL AND u.prunable"));
-    let update = update(table, load, Pairing { with: format!("u AS ({rows})"), on: on.into(), masks: false });
+    let update = update(table, load.updates, Pairing { with: format!("u AS ({rows})"), on: on.into(), masks: false });
     let insert = load.inserts.then(|| counted(&table.insert(&format!("({rows} WHERE p.tid IS NULL) u"))));
     [pairs, delete].into_iter().chain(update).chain(insert).collect()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::Postgres;
-use datasync_schema::{Alter, Dialect, Finding, Name, Target, TargetTable};
+use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, Target, TargetTable};
 use datasync_sink::{Error, Next};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -53,21 +53,29 @@ impl Backend {
             [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)],
             [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)],
         );
-        let (json, findings) = futures_util::try_join!(
+        let (json, findings, money_digits) = futures_util::try_join!(
             self.target.query_typed_one(describe::QUERY, &described),
-            self.target.query_typed_one(include_str!("findings.sql"), &found)
+            self.target.query_typed_one(include_str!("findings.sql"), &found),
+            self.target.query_typed_one(MONEY_DIGITS, &[])
         )
         .context(DOING)?;
+        let money_digits = money_digits.get::<_, i32>(0) as u8;
 
         let mut findings: HashMap<u32, Vec<Finding>> = serde_json::from_str(findings.get(0)).unwrap_or_default();
         let read = |description: Description| {
             let table = |table: &describe::Table| {
                 let findings = findings.remove(&table.oid).unwrap_or_default();
-                let whole = |table| TargetTable { findings, charset: self.target.charset().cloned(), ..table };
+                let whole = |table: TargetTable| {
+                    let money_digits = table.columns.iter().any(|column| column.ty.has_money()).then_some(money_digits);
+                    TargetTable { findings, charset: self.target.charset().cloned(), money_digits, ..table }
+                };
                 description.target(table).map(|table| (table.name.clone(), Arc::new(whole(table))))
             };
-            let types =
-                types.iter().filter_map(|&oid| description.ty(oid, -1).ok()).map(|ty| (ty.bare.clone(), ty)).collect();
+            let types = types.iter().filter_map(|&oid| description.ty(oid, -1).ok());
+            let types = types.flat_map(|ty| {
+                ty.name_in_extension().into_iter().chain([ty.bare.clone()]).map(move |name| (name, ty.clone()))
+            });
+            let types = types.collect();
             Ok(Target { tables: description.tables.iter().map(table).collect::<Result<_, _>>()?, types })
         };
         Description::parse(json.get(0))
@@ -89,6 +97,25 @@ impl Backend {
         Ok(row.context(error::reading(table))?.is_some())
     }
 
+    /// Those of `tables` that are unlogged and empty, or have such a partition.
+    pub(crate) async fn empty_unlogged(&self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
+        const UNLOGGED: &str = "
+            SELECT c.oid, nspname::text, a.relname::text
+            FROM pg_class c, LATERAL (SELECT c.oid UNION SELECT relid FROM pg_partition_ancestors(c.oid)) up (oid)
+                 JOIN pg_class a USING (oid) JOIN pg_namespace n ON n.oid = a.relnamespace
+            WHERE c.relpersistence = 'u' AND c.relkind = 'r'";
+        let mut empty = Vec::new();
+        for row in self.target.query_typed(UNLOGGED, &[]).await.context("could not describe the target")? {
+            let (oid, name): (u32, _) = (row.get(0), Name::new(row.get::<_, &str>(1), row.get::<_, &str>(2)));
+            if tables.contains(&&name) && !empty.contains(&name) {
+                let sql = format!("SELECT WHERE pg_relation_size({oid}::oid) = 0");
+                let found = self.target.query_typed_opt(&sql, &[]).await.context(error::reading(&name))?;
+                empty.extend(found.map(|_| name));
+            }
+        }
+        Ok(empty)
+    }
+
     /// Runs all of `alters` or none, in one transaction with a mark that says that the plan's are done.
     pub(crate) async fn alter_once(&self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
         let mut result = Ok(());
@@ -108,7 +135,8 @@ impl Backend {
         // The target's own event triggers should see this DDL, as they would a person's.
         let role =
             if matches!(self.replica, Replica::ByChoice) { "SET LOCAL session_replication_role = origin" } else { "" };
-        let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {role}");
+        let path = "SELECT set_config('search_path', current_setting('datasync.search_path'), true)";
+        let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {path}; {role}");
         self.target.batch_execute(&begin).await.context("could not alter the target")?;
         let (sync, epoch) = &self.claim;
         let marked = self
@@ -121,12 +149,9 @@ impl Backend {
         for (place, alter) in alters.iter().enumerate() {
             for statement in Postgres.ddl(alter) {
                 let Err(error) = self.target.batch_execute(&statement).await else { continue };
-                let next = if error::next(error.code()) == Next::Retry { Next::Retry } else { Next::Replan(place) };
-                let statement = statement.trim_end_matches(';');
-                return Err(Error::new(
-                    next,
-                    format!("the target refused {statement}: {}", datasync_connect::Error::from(error)),
-                ));
+                let next = if datasync_connect::may_pass(error.code()) { Next::Retry } else { Next::Replan(place) };
+                let doing = format!("the target refused {}", statement.trim_end_matches(';'));
+                return Err(Error { next, ..error::during(&*doing, &error.into()) });
             }
         }
         Ok(())

@@ -143,7 +143,9 @@ fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
     let (layout, count) = (table.layout, effects.len());
     let masks = !images(effects).all(Row::is_whole);
     let input = Input { values: true, origins: moving || layout.key.is_empty(), masks };
-    let places: Vec<usize> = layout.places().filter(|place| moving || !layout.key.contains(place)).collect();
+    let mut places: Vec<usize> = layout.places().filter(|place| moving || !layout.key.contains(place)).collect();
+    // A new row may meet an older one of its key.
+    places.extend(table.respellable().filter(|_| !moving && effects.iter().any(|effect| effect.origin.is_none())));
     let update = table.update(&table.pairing(&table.unnest(input, count), input), &places, moving);
     if count <= FEW && !masks && !layout.key.is_empty() {
         let missing = table.insert("u WHERE NOT EXISTS (SELECT FROM done WHERE done.place = u.place)");

@@ -79,6 +79,11 @@ impl<'a> Table<'a> {
         key.is_empty() || self.layout.table.enforces(&key)
     }
 
+    /// The key's columns in which the row that is found may have another spelling of the value.
+    pub fn respellable(&self) -> impl Iterator<Item = usize> {
+        self.layout.key.iter().copied().filter(|&place| self.layout.target(place).ty.has_spellings())
+    }
+
     /// Retained columns that would get their default in a new row.
     fn nulled(&self) -> impl Iterator<Item = String> {
         let has_default =
@@ -106,7 +111,7 @@ impl<'a> Table<'a> {
             let values = names.enumerate().map(|(n, name)| format!(", ${} AS {name}", n + 1));
             return format!("SELECT 1 AS place{}", list(values, ""));
         }
-        let arrays = names.enumerate().map(|(n, name)| format!(", unnest(${}) AS {name}", n + 1));
+        let arrays = names.enumerate().map(|(n, name)| format!(", pg_catalog.unnest(${}) AS {name}", n + 1));
         format!("SELECT generate_series(1, {count}) AS place{}", list(arrays, ""))
     }
 

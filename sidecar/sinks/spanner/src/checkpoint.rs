@@ -6,16 +6,16 @@
 //! not even a commit that was already on its way.
 
 use async_trait::async_trait;
-use datasync_schema::dialect::spanner::{CHECKPOINTS, Spanner};
+use datasync_schema::dialect::spanner::{CHECKPOINTS, Spanner, WRITERS};
 use datasync_schema::{Name, list};
 use datasync_sink::{Checkpoint, Error, Next};
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
 use google_cloud_spanner::value::Value;
 
-use crate::SpannerSink;
 use crate::client::{Body, all_rows, key_set, reading};
 use crate::error::{Trouble, sorted};
+use crate::{SpannerSink, writers};
 
 const TEXTS: [&str; 2] = ["sync_id", "operation"];
 const NUMBERS: [&str; 6] = ["epoch", "serial", "lsn", "ordinal", "plan", "altered"];
@@ -90,6 +90,18 @@ impl Body for Claim {
     }
 }
 
+struct Interruption(String);
+
+#[async_trait]
+impl Body for Interruption {
+    type Output = ();
+
+    async fn run(&self, transaction: &ReadWriteTransaction) -> Result<(), Trouble> {
+        let found = Mark::read(transaction, &self.0).await?;
+        Ok(transaction.buffer(found.map(|mark| Mark { epoch: mark.epoch + 1, ..mark }.mutation()))?)
+    }
+}
+
 struct Advance {
     from: Mark,
     to: Mark,
@@ -129,14 +141,21 @@ fn create_table(dialect: Spanner) -> String {
 }
 
 impl SpannerSink {
+    pub(crate) async fn raise_epoch(&self, sync: &str) -> Result<(), Error> {
+        self.client.transact("could not interrupt another sync", Interruption(sync.to_owned())).await
+    }
+
     pub(crate) async fn claim_checkpoint(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error> {
         self.look().await?;
-        if !self.catalog.contains_key(&Name::flat(CHECKPOINTS)) {
-            let create = create_table(self.dialect);
-            let created = self.admin.run(&format!("{sync}_{epoch}"), std::slice::from_ref(&create)).await;
+        // Both in one operation, as each can take minutes.
+        let own = [(CHECKPOINTS, create_table(self.dialect)), (WRITERS, writers::create_table(self.dialect))];
+        let missing = own.into_iter().filter(|(table, _)| !self.catalog.contains_key(&Name::flat(*table)));
+        let create: Vec<String> = missing.map(|(_, create)| create).collect();
+        if !create.is_empty() {
+            let created = self.admin.run(&format!("{sync}_{epoch}"), &create).await;
             let refused = |refusal: crate::admin::Refusal| sorted("the target refused", refusal.code, &refusal.message);
-            created.and_then(|created| created.map_err(refused)).map_err(|Error { next, message }| {
-                Error::new(next, format!("{message}. The sync needs this table at the target: {create};"))
+            created.and_then(|created| created.map_err(refused)).map_err(|Error { next, message, .. }| {
+                Error::new(next, format!("{message}. The sync needs this at the target: {};", create.join("; ")))
             })?;
         }
         let claim = Claim { sync: sync.to_owned(), epoch };

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, Next, without_values};
 use google_cloud_gax::error::rpc::Code;
 
 /// An error of Spanner's, which the client library must see to retry a transaction, or one of ours.
@@ -28,7 +28,13 @@ impl Trouble {
         match self {
             Self::Ours(error) => error,
             Self::Spanner(error) => match error.status() {
-                Some(status) => sorted(doing, status.code, &status.message),
+                Some(status) => {
+                    let (next, advice) = classify(status.code, &status.message);
+                    let shown =
+                        if next == Next::Fail { without_values(&status.message) } else { status.message.clone() };
+                    Error::new(next, worded(&doing, &shown, advice))
+                        .quoting(None, worded(&doing, &status.message, advice))
+                }
                 None => unanswered(doing, &error),
             },
         }
@@ -51,8 +57,14 @@ pub fn may_come_of_a_cascade(error: &Error) -> bool {
     error.next == Next::Smaller || (error.next == Next::Fail && is_collision)
 }
 
-/// Spanner uses a few codes for many things, so its words must tell them apart.
+/// For an error that quotes no row.
 pub fn sorted(doing: impl Display, code: Code, message: &str) -> Error {
+    let (next, advice) = classify(code, message);
+    Error::new(next, worded(doing, message, advice))
+}
+
+/// What happens next, and any advice. Spanner uses a few codes for many things, so its words must tell them apart.
+fn classify(code: Code, message: &str) -> (Next, &'static str) {
     let lower = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let is_refusal = matches!(
@@ -64,7 +76,7 @@ pub fn sorted(doing: impl Display, code: Code, message: &str) -> Error {
             | Code::OutOfRange
             | Code::Unimplemented
     );
-    let (next, advice) = match code {
+    match code {
         // Roles are granted and databases created while the sidecar waits, so these aren't final.
         Code::PermissionDenied => {
             (Next::Retry, "Grant the sidecar's account roles/spanner.databaseUser on the database")
@@ -78,10 +90,13 @@ pub fn sorted(doing: impl Display, code: Code, message: &str) -> Error {
         _ if (is_refusal || code == Code::ResourceExhausted) && says(TOO_LARGE) => (Next::Smaller, ""),
         _ if is_refusal => (Next::Fail, OBSTACLES.iter().find(|(signs, _)| says(signs)).map_or("", |(_, fix)| fix)),
         _ => (Next::Retry, ""),
-    };
+    }
+}
+
+fn worded(doing: impl Display, message: &str, advice: &str) -> String {
     let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
     let stop = if advice.is_empty() { "" } else { ". " };
-    Error::new(next, format!("{doing}: {}{stop}{advice}", message.trim_end_matches('.')))
+    format!("{doing}: {}{stop}{advice}", message.trim_end_matches('.'))
 }
 
 const TOO_LARGE: &[&str] = &[

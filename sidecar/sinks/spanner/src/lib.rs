@@ -19,6 +19,7 @@ mod scan;
 mod value;
 mod weight;
 mod write;
+mod writers;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -28,7 +29,9 @@ use async_trait::async_trait;
 use datasync_schema::address::Address;
 use datasync_schema::dialect::spanner::Spanner;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
-use datasync_sink::{Access, Changes, Checkpoint, Difference, Error, Layout, Limits, Load, Next, Op, Sink, Weight};
+use datasync_sink::{
+    Access, Changes, Checkpoint, Difference, Error, Layout, Limits, Load, Next, Op, Sink, Weight, WriterRecord,
+};
 
 use crate::admin::Admin;
 use crate::catalog::Catalog;
@@ -94,6 +97,18 @@ impl Sink for SpannerSink {
 
     async fn fence(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error> {
         self.claim_checkpoint(sync, epoch).await
+    }
+
+    async fn interrupt(&mut self, sync: &str) -> Result<(), Error> {
+        self.raise_epoch(sync).await
+    }
+
+    async fn writers(&mut self) -> Result<WriterRecord, Error> {
+        self.read_writers().await
+    }
+
+    async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error> {
+        self.store_writers(version, text).await
     }
 
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error> {

@@ -99,9 +99,12 @@ impl SpannerSink {
                     tracing::warn!("{error}; trying again with smaller commits");
                     (most, self.halvings) = (rows.len().div_ceil(2), self.halvings + 1);
                 }
-                Err(Error { next: Next::Smaller, message }) => {
-                    let key = job.mapping.layout.key_text(&rows[0]);
-                    return Err(Error::new(Next::Fail, format!("{message}. The row {key} alone is too large")));
+                Err(Error { next: Next::Smaller, message, .. }) => {
+                    let layout = &job.mapping.layout;
+                    let full =
+                        format!("{message}. The row {} alone is too large", layout.text_of(&rows[0], &layout.key));
+                    let error = Error::new(Next::Fail, format!("{message}. One row alone is too large"));
+                    return Err(error.quoting(Some(&layout.table.name), full));
                 }
                 Err(error) => return Err(self.reconsider(error, std::slice::from_ref(table)).await),
             }

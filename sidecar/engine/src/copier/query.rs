@@ -1,0 +1,112 @@
+//! Reads one chunk of a job at the source, under one snapshot.
+
+use std::time::Duration;
+
+use datasync_connect::Connection;
+use datasync_schema::copy::Format;
+use datasync_schema::{Leaf, Row, Scope, Shape};
+use datasync_sink::Layout;
+use datasync_source::chunk::{Output, Reading, Selection};
+use datasync_source::{Error, Snapshot, Spool, partitions};
+
+use super::report::{Body, Rows};
+use super::throttle::Throttle;
+use crate::catalog::Cursor;
+
+/// The longest pause for `copy_rate` while the transaction stays open, which the server ends if it is left idle.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Query<'a> {
+    pub shape: &'a Shape,
+    pub scope: &'a Scope,
+    pub layout: &'a Layout,
+    pub format: Format,
+    pub cursor: &'a Cursor,
+    /// About how many rows to read.
+    pub rows: u64,
+    pub throttle: &'a Throttle,
+}
+
+pub struct Read {
+    pub body: Body,
+    pub count: u64,
+    /// The last key that it covers. `None` if it goes to the end.
+    pub through: Option<Vec<String>>,
+    pub snapshot: Snapshot,
+}
+
+impl Query<'_> {
+    /// The partitions that each query reads, or `None` for the table as it is, to cover those of `range` or else all.
+    fn groups(&self, range: Option<&std::ops::RangeInclusive<u32>>) -> Vec<Option<&[Leaf]>> {
+        match self.scope.leaf.map(|oid| oid..=oid).as_ref().or(range) {
+            Some(oids) => vec![Some(partitions::group(self.shape, oids))],
+            None if partitions::are_many(self.shape) => {
+                self.shape.leaves().chunks(partitions::GROUP).map(Some).collect()
+            }
+            None => vec![None],
+        }
+    }
+
+    /// Those of the target's `keys` that the source lacks. `None` if the table is no longer of its shape.
+    pub async fn absent(&self, source: &Connection, keys: &[Row]) -> Result<Option<Read>, Error> {
+        let Some(mut reading) = Reading::begin(source, self.shape).await? else { return Ok(None) };
+        // A column of text has a row for each spelling. Where the rows are read next, the source's own takes its place.
+        let is_spelled = |(_, place): &(usize, &usize)| {
+            let ours = &self.layout.columns[**place].source_type;
+            !self.scope.prune_only && ours.has_spellings() && self.layout.target(**place).ty.is_text()
+        };
+        let spelled: Vec<usize> = self.layout.key.iter().enumerate().filter(is_spelled).map(|(n, _)| n).collect();
+        let mut absent = keys.to_vec();
+        for group in self.groups(None) {
+            if absent.is_empty() {
+                break;
+            } else if let Some(leaves) = group
+                && !reading.narrow(leaves).await?
+            {
+                return Ok(None);
+            }
+            absent = reading.absent(absent, self.scope.filter.as_deref(), &spelled).await?;
+        }
+        reading.end().await?;
+        let body = Body::Absent { keys: absent, lost: Vec::new() };
+        Ok(Some(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot: reading.snapshot }))
+    }
+
+    /// The rows that follow the cursor. `None` if the table is no longer of its shape.
+    pub async fn rows(&self, source: &Connection, mut spool: Spool) -> Result<Option<Read>, Error> {
+        let Some(mut reading) = Reading::begin(source, self.shape).await? else { return Ok(None) };
+        let (scope, after, is_keyless) = (self.scope, self.cursor.after.as_deref(), self.shape.key.is_empty());
+        let columns: Vec<&str> = self.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
+        let (groups, mut count, mut through) = (self.groups(self.cursor.partitions.as_ref()), 0, None);
+        for (number, group) in groups.iter().enumerate() {
+            if let Some(leaves) = group
+                && !reading.narrow(leaves).await?
+            {
+                return Ok(None);
+            }
+            // Rows that are read in ranges are of one group.
+            if !is_keyless && scope.keys.is_none() {
+                through = reading.bound(after, self.rows).await?;
+            }
+            let selection = Selection {
+                filter: scope.filter.as_deref(),
+                after,
+                through: through.as_deref(),
+                keys: scope.keys.as_deref(),
+            };
+            let ends = number + 1 == groups.len();
+            // A read in one piece is paced as it goes, and any other between its chunks, where it holds no snapshot.
+            let pace = |rows| async move {
+                if is_keyless && ends {
+                    self.throttle.pay(rows).await;
+                } else if is_keyless {
+                    tokio::time::timeout(LONGEST_PAUSE, self.throttle.pay(rows)).await.ok();
+                }
+            };
+            let output = Output { columns: &columns, format: self.format, spool: &mut spool };
+            count += reading.copy(&selection, output, ends, pace).await?;
+        }
+        let body = Body::Rows { rows: Rows(spool), format: self.format };
+        Ok(Some(Read { body, count, through, snapshot: reading.snapshot }))
+    }
+}

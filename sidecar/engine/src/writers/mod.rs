@@ -1,0 +1,227 @@
+//! Keeps a target table to one writer, and syncs out of rings.
+//!
+//! **One writer.** The target has one record of which sync holds each table, and it is only ever replaced as a whole and
+//! by its version. A sync records a table before it stores the plan that writes it, so of two that race, one finds the
+//! other there. To the planner, a table that another holds has a [`Rival`]. A sync that takes a table from another then
+//! interrupts that one's session, and the next session reads the record before it writes.
+//!
+//! **No ring.** A hold lists the syncs through which the table's rows have come. If one of those has its slot in the
+//! target's database and reads the very table that we would write, rows would go round for ever. Such a table isn't
+//! begun. Should two links close a ring at the same time, each hears of the other, and the younger gives way.
+
+mod record;
+
+use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
+
+use datasync_schema::{Name, Rival, TablePlan, TableState, TargetTable, World};
+use datasync_sink::{Sink, WriterRecord};
+
+use self::record::{Hold, Hop, Record, Writer, names_of};
+use crate::catalog::{Catalog, Standing};
+use crate::fault::Result;
+use crate::tables::Tables;
+
+#[derive(Default)]
+pub struct Writers {
+    /// This sync's slot.
+    slot: String,
+    standing: Standing,
+    /// The target's record as it was last read or stored, and what it says. `None` if that may be out of date.
+    stored: Option<WriterRecord>,
+    record: Record,
+    /// The source's own record.
+    upstream: Record,
+}
+
+impl Writers {
+    /// Brings what is known up to date.
+    pub async fn read(&mut self, catalog: &Catalog, sink: &mut dyn Sink) -> Result<()> {
+        self.slot.clone_from(&catalog.sync.slot_name);
+        self.read_source(catalog).await?;
+        // A sync that is alone hears of a newcomer that concerns it: it is interrupted, or its next replacement fails.
+        let is_alone = self.record.syncs.keys().all(|slot| *slot == self.slot) && self.upstream.syncs.is_empty();
+        if self.stored.is_none() || !is_alone {
+            let stored = sink.writers().await?;
+            self.record = Record::parse(&stored.text)?;
+            self.stored = Some(stored);
+        }
+        Ok(())
+    }
+
+    /// Says whether the source's own record has changed.
+    async fn read_source(&mut self, catalog: &Catalog) -> Result<bool> {
+        let standing = catalog.standing().await?;
+        let has_changed = standing.record != self.standing.record;
+        if has_changed {
+            self.upstream = Record::parse(standing.record.as_deref().unwrap_or_default())?;
+        }
+        self.standing = standing;
+        Ok(has_changed)
+    }
+
+    /// Whether an entry is this sync's, now or before a `recover`.
+    fn is_ours(&self, slot: &String) -> bool {
+        *slot == self.slot || self.standing.former_slots.contains(slot)
+    }
+
+    /// Whether an entry is that of another sync, which may still exist. One of our own database is known not to.
+    fn is_others(&self, slot: &String, writer: &Writer) -> bool {
+        !self.is_ours(slot) && (writer.database != self.standing.database || self.standing.other_slots.contains(slot))
+    }
+
+    fn own_hold(&self, name: &str) -> Option<&Hold> {
+        let own = self.record.syncs.iter().filter(|(slot, _)| self.is_ours(slot));
+        own.filter_map(|(_, writer)| writer.tables.get(name)).next()
+    }
+
+    fn other_holder(&self, names: &[String]) -> Option<&Writer> {
+        let others = self.record.syncs.iter().filter(|(slot, writer)| self.is_others(slot, writer));
+        others.map(|(_, writer)| writer).find(|writer| writer.holds_on(names).next().is_some())
+    }
+
+    fn may_share(&self, name: &Name, tables: &Tables) -> bool {
+        let plan = tables.claim(name).filter(|claim| claim.live).and_then(|claim| tables.plan(claim.table_id));
+        self.own_hold(&name.key()).is_some()
+            || (self.standing.may_share && plan.is_some_and(|plan| plan.state == TableState::Carried))
+    }
+
+    /// The other sync that bears on whether this one may write `table`.
+    pub fn rival(&self, table: &TargetTable, tables: &Tables) -> Option<Rival> {
+        let names = names_of(table);
+        if let Some(other) = self.ring(table, &names) {
+            return Some(Rival::Ring(other));
+        }
+        let other = self.other_holder(&names)?.name.clone();
+        Some(if self.may_share(&table.name, tables) { Rival::Sharer(other) } else { Rival::Writer(other) })
+    }
+
+    /// The sync that takes the rows of `table` towards our source, if writing it would close a ring.
+    fn ring(&self, table: &TargetTable, names: &[String]) -> Option<String> {
+        let slots = &self.stored.as_ref().filter(|stored| !stored.slots.is_empty())?.slots;
+        let mut sources = self.standing.routes.iter().filter(|(_, target)| *target == table.name);
+        sources.find_map(|(source, _)| {
+            let hops = self.upstream.upstream(&source.key());
+            let first = hops.iter().find(|hop| slots.contains(&hop.slot) && names.contains(&hop.table))?;
+            let ours = self.own_hold(&names[0]).map(|hold| (hold.since, &self.slot));
+            let is_youngest = ours.is_none_or(|ours| hops.iter().all(|hop| (hop.since, &hop.slot) <= ours));
+            is_youngest.then(|| format!("the target's own sync with slot {}", first.slot))
+        })
+    }
+
+    /// The holds that `plans` need and may have, and the tables among those that no longer exist for their holder.
+    fn wanted<'p>(
+        &self,
+        plans: impl Iterator<Item = &'p TablePlan>,
+        tables: &Tables,
+    ) -> (BTreeMap<String, Hold>, Vec<Name>) {
+        let (mut holds, mut vacant) = (BTreeMap::new(), Vec::new());
+        for plan in plans {
+            for (name, is_live) in plan.claims().filter(|(_, is_live)| !is_live || plan.state == TableState::Carried) {
+                let table = tables.table(name);
+                let names = table.as_deref().map_or_else(|| vec![name.key()], names_of);
+                if self.other_holder(&names).is_some() && !self.may_share(name, tables) {
+                    if !is_live || table.is_some() {
+                        continue;
+                    }
+                    vacant.push(name.clone());
+                }
+                let since = self.own_hold(&names[0]).map_or_else(now, |hold| hold.since);
+                let mut hold = Hold { since, above: names[1..].to_vec(), ..Hold::default() };
+                if is_live && !name.is_flat() {
+                    let source = plan.shape.name.key();
+                    hold.from = self.upstream.upstream(&source);
+                    hold.from.retain(|hop| hop.slot != self.slot || hop.table != source);
+                    hold.from.insert(Hop { since, slot: self.slot.clone(), table: source });
+                }
+                holds.insert(name.key(), hold);
+            }
+        }
+        (holds, vacant)
+    }
+
+    /// Makes the record say what `plans` write and retain. Gives false if it has turned out to be otherwise than they
+    /// assumed, so that the target must be described and the plans made again.
+    pub async fn hold<'p>(
+        &mut self,
+        catalog: &Catalog,
+        sink: &mut dyn Sink,
+        plans: impl Iterator<Item = &'p TablePlan>,
+        tables: &Tables,
+    ) -> Result<bool> {
+        let (holds, vacant) = self.wanted(plans, tables);
+        let version = self.stored.as_ref().map(|stored| stored.version);
+        if !self.replace(catalog, sink, holds, &vacant, tables).await? {
+            return Ok(false);
+        }
+        if std::mem::take(&mut self.standing.may_share) {
+            catalog.end_sharing().await?;
+        }
+        // Of two links that close a ring at once, each has written before it reads, so one sees the other.
+        Ok(version == self.stored.as_ref().map(|stored| stored.version) || !self.read_source(catalog).await?)
+    }
+
+    /// Gives this sync's entry its present slot after a `recover`, and makes it the one holder of the tables `taken`.
+    pub async fn assert(
+        &mut self,
+        catalog: &Catalog,
+        sink: &mut dyn Sink,
+        taken: &[Name],
+        tables: &Tables,
+    ) -> Result<()> {
+        loop {
+            self.read(catalog, sink).await?;
+            let own = self.record.syncs.iter().filter(|(slot, _)| self.is_ours(slot));
+            let mut holds: BTreeMap<_, _> = own.flat_map(|(_, writer)| writer.tables.clone()).collect();
+            for name in taken {
+                holds.entry(name.key()).or_insert_with(|| Hold { since: now(), ..Hold::default() });
+            }
+            if self.replace(catalog, sink, holds, taken, tables).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Stores the record with these `holds` as ours, and with nobody else's on the tables `taken`, if it is still the latest.
+    async fn replace(
+        &mut self,
+        catalog: &Catalog,
+        sink: &mut dyn Sink,
+        holds: BTreeMap<String, Hold>,
+        taken: &[Name],
+        tables: &Tables,
+    ) -> Result<bool> {
+        let Some(mut stored) = self.stored.take() else { return Ok(false) };
+        let mut next = Record::default();
+        for (slot, writer) in self.record.syncs.iter().filter(|(slot, writer)| self.is_others(slot, writer)) {
+            let mut writer = writer.clone();
+            for name in taken {
+                let names = tables.table(name).as_deref().map_or_else(|| vec![name.key()], names_of);
+                let held: Vec<String> = writer.holds_on(&names).map(|(name, _)| name.clone()).collect();
+                writer.tables.retain(|name, _| !held.contains(name));
+            }
+            next.syncs.insert(slot.clone(), writer);
+        }
+        if !holds.is_empty() {
+            let name = format!("sync \"{}\" of database \"{}\"", catalog.sync.name, self.standing.database_name);
+            next.syncs
+                .insert(self.slot.clone(), Writer { name, database: self.standing.database.clone(), tables: holds });
+        }
+        if next != self.record {
+            if !sink.replace_writers(stored.version, &next.to_text()?).await? {
+                return Ok(false);
+            }
+            stored.version += 1;
+        }
+        // All of them, as after a crash at this point the record no longer says which has lost a table.
+        for slot in next.syncs.keys().filter(|slot| !taken.is_empty() && **slot != self.slot) {
+            sink.interrupt(slot).await?;
+        }
+        (self.stored, self.record) = (Some(stored), next);
+        Ok(true)
+    }
+}
+
+fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,51 @@
+-- Computing generated and derived columns for the sidecar and for dry_run.
+
+-- The settings of the calling session have no say, as it could then choose the code that runs as another role.
+CREATE OR REPLACE FUNCTION datasync._usual_path(runner oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT concat_ws(', ', 'pg_catalog', coalesce((
+        SELECT substr(setting, length('search_path=') + 1) FROM pg_db_role_setting, unnest(setconfig) setting
+        WHERE setting LIKE 'search\_path=%' AND setrole IN (0, runner)
+          AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+        ORDER BY setrole = 0, setdatabase = 0 LIMIT 1), '"$user", public'),
+        (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = relation), 'pg_temp');
+END;
+COMMENT ON FUNCTION datasync._usual_path IS 'Internal: the search path that a role''s own sessions start with, and then a table''s schema';
+
+-- The rows are halved until each that raises is alone. An error that isn't the rows' fault is the caller's.
+-- Only an expression that fails to find a name under pg_catalog alone is given the usual path. What it says is kept from
+-- the caller, as that could quote values.
+CREATE OR REPLACE FUNCTION datasync._compute(runner oid, query text, arguments jsonb, usual_path text) RETURNS jsonb LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+DECLARE
+    count integer := jsonb_array_length(arguments);
+    raised jsonb;
+BEGIN
+    BEGIN
+        IF NOT EXISTS (SELECT FROM pg_roles WHERE oid = runner) THEN
+            RAISE 'the role that wrote it has been dropped' USING ERRCODE = 'undefined_object';
+        END IF;
+        BEGIN
+            RETURN coalesce(datasync._evaluate(runner, query, arguments::text), '[]');
+        EXCEPTION WHEN undefined_function OR undefined_object OR undefined_table THEN
+            RETURN coalesce(datasync._evaluate_with(runner, query, arguments::text, usual_path), '[]');
+        END;
+    EXCEPTION WHEN OTHERS THEN
+        IF left(SQLSTATE, 2) IN ('08', '40', '53', '55', '57', '58') THEN
+            RAISE;
+        END IF;
+        raised := jsonb_build_object('state', SQLSTATE, 'message', left(SQLERRM, 500));
+    END;
+    IF count <= 1 OR left(raised ->> 'state', 2) = '42' AND datasync._compute(runner, query, '[]', usual_path) <> '[]' THEN
+        RETURN to_jsonb(array_fill(raised, ARRAY[greatest(count, 1)]));
+    END IF;
+    RETURN datasync._compute(runner, query, jsonb_path_query_array(arguments, 'strict $[0 to $n - 1]', jsonb_build_object('n', count / 2)), usual_path)
+        || datasync._compute(runner, query, jsonb_path_query_array(arguments, 'strict $[$n to last]', jsonb_build_object('n', count / 2)), usual_path);
+END $$;
+COMMENT ON FUNCTION datasync._compute IS 'Internal: runs a query over many rows, giving for each its value or its error';
+
+CREATE OR REPLACE FUNCTION datasync._derive(expression jsonb, arguments jsonb) RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+    SELECT datasync._compute(runner, datasync._query(expression::text), arguments, datasync._usual_path(runner, (expression ->> 'owner_of')::oid))
+    FROM coalesce((SELECT relowner FROM pg_class WHERE oid = (expression ->> 'owner_of')::oid), (expression ->> 'role')::oid) runner;
+END;
+COMMENT ON FUNCTION datasync._derive IS 'Internal: computes a sealed expression for many rows, with the rights of its author';

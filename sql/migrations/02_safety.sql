@@ -1,0 +1,53 @@
+-- A publication of all tables takes these in, and a published table needs a replica identity to be updated.
+ALTER TABLE datasync.claim REPLICA IDENTITY FULL;
+ALTER TABLE datasync.seal REPLICA IDENTITY FULL;
+CREATE UNIQUE INDEX seal_only_row ON datasync.seal ((true));
+
+-- The columns of the index that a table had as its identity.
+ALTER TABLE datasync.forced_identity ADD previous_key smallint[];
+
+ALTER TABLE datasync.sync_table
+    -- The rows that its target has before the first copy were retained for an earlier table.
+    ADD retains boolean NOT NULL DEFAULT false,
+    -- take_over has been called, and the sidecar has yet to do it.
+    ADD takes_over boolean NOT NULL DEFAULT false;
+
+-- The sync is from before targets recorded their writers, so it may go on with a table that another writes too.
+-- A new sync starts with false. The default is for the rows that are here, and for those in a dump of 0.1.0.
+ALTER TABLE datasync.progress ADD may_share boolean NOT NULL DEFAULT true;
+
+CREATE TABLE datasync.former_name (
+    sync_id integer REFERENCES datasync.sync ON DELETE CASCADE,
+    schema_name text COLLATE "C",
+    table_name text COLLATE "C",
+    table_id integer NOT NULL,
+    PRIMARY KEY (sync_id, schema_name, table_name)
+);
+COMMENT ON TABLE datasync.former_name IS 'Internal: names that no shape has any more, by which a later table finds its mappings';
+INSERT INTO datasync.former_name
+SELECT sync_id, after #>> '{name,schema}', after #>> '{name,name}', max(table_id) FROM datasync.shape
+WHERE table_name = '' AND after IS NOT NULL GROUP BY 1, 2, 3;
+
+CREATE TABLE datasync.row_error (
+    sync_id integer REFERENCES datasync.sync ON DELETE CASCADE,
+    -- Zero if the error names no table.
+    table_id integer,
+    message text NOT NULL,
+    raised_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (sync_id, table_id)
+);
+COMMENT ON TABLE datasync.row_error IS 'Internal: the latest error of each table that quotes values; see the view errors';
+
+-- The messages of 0.1.0 could quote rows.
+UPDATE datasync.sync_state SET detail = regexp_replace(detail, '(: | in the row ).*', '. Start the sync again to see why.')
+WHERE state = 'failed' AND detail ~ '^(could not (write|commit)|the value of )';
+UPDATE datasync.job SET detail = regexp_replace(detail, '(: | in the row ).*', '')
+WHERE state = 'failed' AND detail ~ '^(could not (write|commit)|the value of )';
+UPDATE datasync.progress SET trouble = NULL;
+
+-- Jobs hold keys, so they aren't for whoever may dump. Only leaving the extension ends a table's being dumped.
+ALTER EXTENSION datasync DROP TABLE datasync.job;
+ALTER EXTENSION datasync ADD TABLE datasync.job;
+
+DROP FUNCTION IF EXISTS datasync._shapes;
+DROP FUNCTION IF EXISTS datasync._compute(oid, text, jsonb);
