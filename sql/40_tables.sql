@@ -133,8 +133,11 @@ BEGIN
         RETURN false;
     END IF;
     PERFORM datasync._answer_for(sync);
-    relations := ARRAY(SELECT r FROM datasync._followable(starred) r
-                       WHERE NOT EXISTS (SELECT FROM datasync._members_of(sync.id, r)));
+    relations := ARRAY(SELECT r FROM datasync._followable(starred) r JOIN pg_class c ON c.oid = r
+                       WHERE NOT EXISTS (SELECT FROM datasync._members_of(sync.id, r))
+                         AND NOT EXISTS (SELECT FROM datasync.shape h JOIN datasync._member m ON m.id = h.table_id
+                                         WHERE h.schema_name = starred AND h.table_name = c.relname::text AND m.table_name = h.table_name
+                                           AND m.sync_id = sync.id AND m.removed));
     PERFORM datasync._check_table(sync, c.relname, c.oid) FROM pg_class c
     WHERE c.oid = ANY (relations) AND c.relkind = 'p';
     PERFORM datasync._enlist(sync, relations, true);
@@ -183,6 +186,7 @@ DECLARE
     s datasync.sync := datasync._sync(sync);
     starred text := datasync._starred(table_name);
     members integer[];
+    welcome integer[];
 BEGIN
     IF starred IS NULL THEN
         members := ARRAY[(datasync._find_member(s, table_name)).id];
@@ -199,9 +203,11 @@ BEGIN
         SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
     WHERE t.id = ANY (members);
     IF starred IS NOT NULL THEN
-        -- No shape is left to keep them out if the schema is added again.
-        PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (members)));
-        UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (members);
+        -- No shape is left to keep them out if the schema is added again, but for those that were rejected.
+        welcome := ARRAY(SELECT unnest(members) EXCEPT
+                         SELECT c.table_id FROM datasync.change c WHERE c.sync_id = s.id AND c.status = 'rejected' AND c.column_name IS NULL);
+        PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (welcome)));
+        UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (welcome);
     END IF;
     UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
     WHERE c.sync_id = s.id AND c.table_id = ANY (members) AND c.open;

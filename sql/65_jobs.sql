@@ -11,8 +11,10 @@ COMMENT ON FUNCTION datasync._expected_rows IS 'Internal: about how many rows a 
 
 CREATE OR REPLACE FUNCTION datasync._retains(table_id integer) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
-RETURN EXISTS (SELECT FROM datasync.table_plan p WHERE p.table_id = _retains.table_id AND body ->> 'surplus' = 'retained');
-COMMENT ON FUNCTION datasync._retains IS 'Internal: whether a table''s target keeps rows that the source has removed, by a person''s choice';
+RETURN EXISTS (SELECT FROM datasync.table_plan p WHERE p.table_id = _retains.table_id AND body ->> 'surplus' = 'retained')
+    OR EXISTS (SELECT FROM datasync.claim c JOIN datasync.target t ON (t.sync_id, t.name) = (c.sync_id, c.target)
+               WHERE c.table_id = _retains.table_id AND live AND kind = 'table' AND body -> 'rival' ? 'sharer');
+COMMENT ON FUNCTION datasync._retains IS 'Internal: whether a table''s target has rows that a person chose to keep, or that another sync writes';
 
 CREATE OR REPLACE FUNCTION datasync._add_job(table_id integer, table_name text, kind text, scope jsonb, asked boolean DEFAULT false) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -90,7 +92,7 @@ BEGIN
     IF confirm IS NOT TRUE THEN
         RAISE 'a resync deletes the target''s rows that the source lacks, and needs confirm => true'
             USING ERRCODE = 'invalid_parameter_value',
-            DETAIL = CASE WHEN datasync._retains(member.id) THEN 'Those include the rows that it retains. A backfill deletes none.'
+            DETAIL = CASE WHEN datasync._retains(member.id) THEN 'Those include the rows that it retains, or that another sync writes. A backfill deletes none.'
                           ELSE 'A backfill deletes none.' END,
             HINT = format(CASE WHEN datasync._retains(member.id) THEN 'SELECT datasync.backfill(%L, %L);'
                                ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, sync, table_name);

@@ -47,7 +47,7 @@ BEGIN
             ('pg_database_owner', '{USAGE}', 'SCHEMA', '{datasync}'),
             ('pg_database_owner', '{SELECT}', 'TABLE', dumped))
         SELECT format('REVOKE ALL ON %s %s FROM %s', kind, sql, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
-        FROM object, aclexplode(acl)
+        FROM object, LATERAL (SELECT grantee FROM aclexplode(acl) UNION SELECT 0) holder
         WHERE oid <> ALL (existing) AND grantee <> owner AND grantee::regrole::text !~ '^(datasync_|pg_database_owner$)'
         UNION ALL
         SELECT format('GRANT %s ON %s %s TO %I', privilege, kind, sql, role)

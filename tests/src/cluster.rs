@@ -227,6 +227,19 @@ impl Cluster {
         self.existing(name)
     }
 
+    /// Makes `./datasync.so` this build's library, or takes it away, and ends the sessions that may have loaded another.
+    #[track_caller]
+    pub fn set_own_library(&self, is_there: bool) {
+        let path = self.socket_directory().join("data/datasync.so");
+        fs::remove_file(&path).ok();
+        if is_there {
+            std::os::unix::fs::symlink(stage::library(), path).expect("link the library");
+        }
+        let others =
+            "pg_stat_activity WHERE backend_type IN ('client backend', 'walsender') AND pid <> pg_backend_pid()";
+        self.existing("postgres").run(&format!("SELECT pg_terminate_backend(pid, 5000) FROM {others}"));
+    }
+
     /// A handle to a database that is made some other way.
     pub fn existing(&self, name: &str) -> Database {
         Database::new(self.clone(), name)

@@ -163,6 +163,12 @@ impl Database {
         });
     }
 
+    /// The whole database as `pg_dump` writes it for `user`.
+    #[track_caller]
+    pub fn dump_as(&self, user: &str) -> String {
+        output(self.cluster.program("pg_dump").arg(self.conninfo_as(user)))
+    }
+
     /// The database's schema as `pg_dump` writes it.
     #[track_caller]
     pub fn dump_schema(&self) -> String {

@@ -45,6 +45,22 @@ impl<T: Target> Rig<T> {
         self.call("start", "");
     }
 
+    /// Ends the released sidecar, and puts this build's files in the place of the released ones.
+    #[track_caller]
+    pub fn install_this_build(&self) {
+        self.sidecar.kill_if_running();
+        self.sidecar.use_released(false);
+        self.source.cluster().set_own_library(true);
+    }
+
+    /// The runbook's whole upgrade from the released version.
+    #[track_caller]
+    pub fn upgrade(&self) {
+        self.install_this_build();
+        self.source.run("ALTER EXTENSION datasync UPDATE");
+        self.sidecar.start();
+    }
+
     /// Stops the sync, and waits until the sidecar has let go of its slot.
     #[track_caller]
     pub fn stop(&self) {
@@ -79,6 +95,12 @@ impl<T: Target> Rig<T> {
     #[track_caller]
     pub fn sync(&self) {
         assert_eq!(self.wait(), "running");
+    }
+
+    /// Waits until everything committed so far is delivered, but for a table that is missing at the target.
+    #[track_caller]
+    pub fn sync_the_rest(&self) {
+        assert_eq!(self.wait(), "incomplete");
     }
 
     /// Waits until the sync parks.
@@ -116,6 +138,21 @@ impl<T: Target> Rig<T> {
             }
             Err(format!("it is {state}, with {:?} outstanding", outstanding()))
         });
+    }
+
+    /// The errors that `status` has no values of.
+    #[track_caller]
+    pub fn full_error(&self) -> String {
+        self.view("message", "errors", "").concat()
+    }
+
+    /// Runs `status.next_step`, and waits for what that has started.
+    #[track_caller]
+    pub fn take_next_step(&self) {
+        let step = self.status("next_step");
+        assert_ne!(step, "NULL", "there is no next step for: {}", self.status("detail"));
+        self.source.run(&step);
+        self.wait();
     }
 
     /// The statements that `datasync.target_ddl` gives now.

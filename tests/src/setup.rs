@@ -1,6 +1,6 @@
 //! Builds a [`Rig`]: a source with its tables, a target, and a sync named `dw` between them.
 
-use crate::{AnyTarget, Cluster, ClusterBuilder, Database, Rig, Sidecar, Sink, Target, literal};
+use crate::{AnyTarget, Cluster, ClusterBuilder, Database, RELEASED, Rig, Sidecar, Sink, Target, literal, stage};
 
 /// By default one cluster holds the databases `source` and `target`, the sync covers `public.*` with the product's
 /// own default settings, and the target's tables come from `datasync.target_ddl`. The sidecar logs in to
@@ -14,6 +14,7 @@ pub struct Setup {
     target_cluster: Option<ClusterBuilder>,
     encodings: (&'static str, &'static str),
     target_tables: TargetTables,
+    is_released: bool,
 }
 
 enum TargetTables {
@@ -33,6 +34,7 @@ impl Setup {
             target_cluster: None,
             encodings: ("UTF8", "UTF8"),
             target_tables: TargetTables::TargetDdl,
+            is_released: false,
         }
     }
 
@@ -53,6 +55,13 @@ impl Setup {
     /// Sets a parameter of the source's server.
     pub fn server_setting(mut self, name: &str, value: &str) -> Self {
         self.cluster = self.cluster.setting(name, value);
+        self
+    }
+
+    /// Uses the [released](crate::RELEASED) extension and sidecar, until [`Rig::install_this_build`].
+    pub fn released(mut self) -> Self {
+        let library = std::fs::read(stage::released_library()).expect("read the released library");
+        (self.cluster, self.is_released) = (self.cluster.file("datasync.so", library), true);
         self
     }
 
@@ -145,8 +154,9 @@ impl Setup {
             TargetTables::Script(script) if script.is_empty() => {}
             TargetTables::Script(script) => target.run_ddl(std::slice::from_ref(script)),
         }
+        let version = if self.is_released { format!("VERSION '{RELEASED}'") } else { String::new() };
         source.run(&format!(
-            "CREATE EXTENSION datasync;
+            "CREATE EXTENSION datasync {version};
              CREATE ROLE sidecar LOGIN REPLICATION BYPASSRLS IN ROLE datasync_sidecar, pg_read_all_data;
              SELECT datasync.create_sync('dw', sink => {}, tables => {}{});",
             literal(&target.sink()),
@@ -154,6 +164,7 @@ impl Setup {
             self.settings
         ));
         let rig = Rig { sidecar: Sidecar::new(&source.conninfo_as("sidecar")), source, target, name: "dw".to_owned() };
+        rig.sidecar.use_released(self.is_released);
         if matches!(self.target_tables, TargetTables::TargetDdl) {
             rig.fit_target();
         }

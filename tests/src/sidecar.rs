@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub struct Sidecar {
     process: Mutex<Option<Process>>,
     arguments: Vec<OsString>,
     environment: Vec<(String, OsString)>,
+    is_released: AtomicBool,
     home: TempDir,
 }
 
@@ -27,7 +29,7 @@ impl Sidecar {
     pub fn new(conninfo: &str) -> Self {
         let arguments = ["run", "--source", conninfo].map(OsString::from).into();
         let environment = vec![("DATASYNC_LISTEN".to_owned(), "off".into())];
-        Self { process: Mutex::new(None), arguments, environment, home: stage::scratch() }
+        Self { process: Mutex::new(None), arguments, environment, is_released: false.into(), home: stage::scratch() }
     }
 
     #[must_use]
@@ -78,10 +80,16 @@ impl Sidecar {
     #[track_caller]
     pub fn start_with(&self, environment: &[(&str, &str)]) {
         assert!(!self.is_running(), "the sidecar is already running");
-        let mut command = program("datasync");
+        let is_released = self.is_released.load(Ordering::Relaxed);
+        let mut command = if is_released { stage::released_sidecar() } else { program("datasync") };
         command.env("TMPDIR", self.home.path()).env("NO_COLOR", "1").env("RUST_BACKTRACE", "1");
         command.args(&self.arguments).envs(self.environment.iter().cloned()).envs(environment.iter().copied());
         *self.process() = Some(Process::spawn(command, &self.log_path(), Signal::KILL));
+    }
+
+    /// Has its next start run the [released](crate::RELEASED) program, or else this build's.
+    pub fn use_released(&self, is_released: bool) {
+        self.is_released.store(is_released, Ordering::Relaxed);
     }
 
     /// `kill -9`.

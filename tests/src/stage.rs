@@ -16,6 +16,9 @@ use crate::process::output;
 pub const OLDEST: u32 = 14;
 pub const NEWEST: u32 = 18;
 
+/// The last released version, which is staged for the tests in `upgrade`.
+pub const RELEASED: &str = "0.1.0";
+
 fn path(entry: &str) -> PathBuf {
     let stage = env::var_os("STAGE").expect("STAGE isn't set: run the tests with `make test` or `scripts/cargo`");
     let path = Path::new(&stage).join(entry);
@@ -54,7 +57,24 @@ pub fn program(name: &str) -> Command {
 
 pub(crate) fn program_of(major: u32, name: &str) -> Command {
     let entry = format!("bin/{name}");
-    let mut command = Command::new(if name == "datasync" { path(&entry) } else { path_of(major, &entry) });
+    isolated(if name == "datasync" { path(&entry) } else { path_of(major, &entry) })
+}
+
+pub(crate) fn released_sidecar() -> Command {
+    isolated(path(&format!("releases/{RELEASED}/datasync")))
+}
+
+pub(crate) fn released_library() -> PathBuf {
+    path(&format!("releases/{RELEASED}/datasync-{}.so", major()))
+}
+
+/// This build's.
+pub(crate) fn library() -> PathBuf {
+    Path::new(output(program("pg_config").arg("--pkglibdir")).trim()).join("datasync.so")
+}
+
+pub(crate) fn isolated(program: PathBuf) -> Command {
+    let mut command = Command::new(program);
     for (variable, _) in env::vars_os() {
         if ["PG", "DATASYNC_"].iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(variable);
@@ -76,7 +96,10 @@ pub fn install_extension(name: &str, script: &str) {
 
 /// A staged program that runs as the servers' account.
 pub(crate) fn server_program(major: u32, name: &str) -> Command {
-    let mut command = program_of(major, name);
+    as_server(program_of(major, name))
+}
+
+pub(crate) fn as_server(mut command: Command) -> Command {
     if geteuid().is_root() {
         let (uid, gid) = server_account();
         command.uid(uid).gid(gid);

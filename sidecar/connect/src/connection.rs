@@ -20,7 +20,7 @@ use crate::attempt::{Purpose, establish};
 use crate::error::log_notice;
 use crate::handover::Handover;
 use crate::loan::Lender;
-use crate::{Answers, Canceller, Environment, Error, Failure, Pipeline, encoding};
+use crate::{Answers, Canceller, Environment, Error, Failure, Pipeline, RawText, encoding};
 
 /// A [`Client`] and the task that drives it. Dropping it closes the socket, even in the middle of a statement.
 pub struct Connection {
@@ -30,7 +30,7 @@ pub struct Connection {
     lender: Lender,
     canceller: Canceller,
     major_version: u32,
-    encoding: String,
+    raw_text: Option<RawText>,
     charset: Option<Charset>,
     notifications: Option<mpsc::UnboundedReceiver<Notification>>,
     listening: Arc<AtomicBool>,
@@ -62,14 +62,15 @@ pub async fn connect_in(
     let (sender, receiver) = mpsc::unbounded_channel();
     let listening = Arc::new(AtomicBool::new(false));
     tokio::spawn(drive(driver, closed, sender, listening.clone()).in_current_span());
-    let charset = encoding::charset(&client, &encoding).await?;
+    let characters = encoding::characters(&client, &encoding).await?;
+    let charset = characters.as_ref().map(|all| Charset::new(&encoding, all.iter().flatten().copied()));
     Ok(Connection {
         client,
         _open: open,
         lender,
         canceller,
         major_version,
-        encoding,
+        raw_text: RawText::of(&encoding, characters),
         charset,
         notifications: Some(receiver),
         listening,
@@ -107,9 +108,9 @@ impl Connection {
         self.major_version
     }
 
-    /// The database's encoding, by PostgreSQL's name for it.
-    pub fn encoding(&self) -> &str {
-        &self.encoding
+    /// How to read the database's text, if the server can't be left to convert it.
+    pub fn raw_text(&self) -> Option<&RawText> {
+        self.raw_text.as_ref()
     }
 
     /// The characters that the database can hold, if it is in a single-byte encoding.

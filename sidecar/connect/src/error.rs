@@ -144,6 +144,8 @@ pub(crate) struct Report {
     detail: Option<String>,
     /// The function of the server that raised it.
     routine: String,
+    /// It arose in a function, or in reading a value.
+    has_context: bool,
     column: Option<String>,
     constraint: Option<String>,
 }
@@ -156,6 +158,7 @@ impl From<&DbError> for Report {
             message: error.message().into(),
             detail: error.detail().map(Into::into),
             routine: error.routine().unwrap_or_default().into(),
+            has_context: error.where_().is_some(),
             column: error.column().map(Into::into),
             constraint: error.constraint().map(Into::into),
         }
@@ -170,6 +173,7 @@ impl Report {
             message: String::new(),
             detail: None,
             routine: String::new(),
+            has_context: false,
             column: None,
             constraint: None,
         };
@@ -182,6 +186,7 @@ impl Report {
                 b'M' => report.message = value.into_owned(),
                 b'D' => report.detail = Some(value.into_owned()),
                 b'R' => report.routine = value.into_owned(),
+                b'W' => report.has_context = true,
                 b'c' => report.column = Some(value.into_owned()),
                 b'n' => report.constraint = Some(value.into_owned()),
                 _ => {}
@@ -197,10 +202,12 @@ impl Report {
             "54", "55", "57",
         ];
         let code = self.code.code();
-        // A person's function may raise any code, and the input of `regclass` and its kin names the value.
-        let is_foreign = self.routine.starts_with("exec_stmt_")
-            || self.routine.starts_with("PLy")
-            || self.routine.starts_with("reg");
+        let is_from = |routines: &[&str]| routines.iter().any(|start| self.routine.starts_with(start));
+        // A person's function may raise any code, or make a statement of a value, and a cast to `regclass` or its kin
+        // looks a value up as a name.
+        let is_about_a_name = code == "3F000" || (code.starts_with("42") && code != "42501");
+        let is_foreign = is_from(&["exec_stmt_", "PLy", "reg"])
+            || is_about_a_name && (self.has_context || is_from(&["RangeVarGetRelid", "get_namespace_oid"]));
         let said = match code {
             _ if is_foreign => "",
             _ if OF_NO_ROW.iter().any(|start| code.starts_with(start)) => return None,

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datasync_connect::RawText;
 
-use crate::pgoutput::Message;
+use crate::pgoutput::{self, Message};
 use crate::{Error, Spool, Transaction};
 
 /// A transaction goes to disk past this many bytes.
@@ -14,12 +15,14 @@ pub(crate) const SPILL_AT: usize = 8 << 20;
 pub(crate) struct Assembler {
     noted_relation: [u8; 4],
     spool_dir: Arc<Path>,
+    raw_text: Option<RawText>,
     open: Option<Transaction>,
 }
 
 impl Assembler {
-    pub fn new(noted_relation: u32, spool_dir: Arc<Path>) -> Self {
-        Self { noted_relation: noted_relation.to_be_bytes(), spool_dir, open: None }
+    pub fn new(noted_relation: u32, spool_dir: Arc<Path>, raw_text: Option<RawText>) -> Self {
+        let raw_text = raw_text.filter(RawText::needs_decoding);
+        Self { noted_relation: noted_relation.to_be_bytes(), spool_dir, raw_text, open: None }
     }
 
     /// Whether a transaction is arriving.
@@ -28,7 +31,10 @@ impl Assembler {
     }
 
     /// Takes one message, and returns the transaction that it completes.
-    pub fn push(&mut self, frame: Bytes) -> Result<Option<Transaction>, Error> {
+    pub fn push(&mut self, mut frame: Bytes) -> Result<Option<Transaction>, Error> {
+        if let Some(raw) = &self.raw_text {
+            frame = pgoutput::recode(frame, |text| raw.decode(text))?;
+        }
         let noted = match &frame[..] {
             [b'B' | b'C', ..] => return self.delimit(Message::decode(frame)?),
             [b'R' | b'T', ..] => true,
@@ -65,7 +71,7 @@ mod tests {
     use crate::pgoutput::tests::{RELATION, TRUNCATE, UPDATE, begin, commit, insert};
 
     fn assemble(frames: &[&[u8]]) -> Result<Vec<Transaction>, Error> {
-        let mut assembler = Assembler::new(9, Path::new("unused").into());
+        let mut assembler = Assembler::new(9, Path::new("unused").into(), None);
         frames.iter().filter_map(|frame| assembler.push(Bytes::copy_from_slice(frame)).transpose()).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use bytes::{Bytes, BytesMut};
-use datasync_connect::Connection;
+use datasync_connect::{Connection, RawText};
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::describe::{self, Description};
 use datasync_schema::{Keyset, Leaf, Row, Shape, ident, list, literal, oid};
@@ -26,9 +26,6 @@ pub const SETTINGS: [(&str, &str); 4] = [
     ("client_connection_check_interval", "200ms"),
     ("max_parallel_workers_per_gather", "0"),
 ];
-
-/// Matches the text of a SQL_ASCII database, byte by byte, if it is UTF-8.
-const UTF8: &str = r"^([\x01-\x7f]|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf])*$";
 
 /// Which rows to read.
 #[derive(Default)]
@@ -97,11 +94,6 @@ impl<'a> Reading<'a> {
         Ok(true)
     }
 
-    /// Whether the database stores any bytes as text, which are then read as they are.
-    fn is_unchecked(&self) -> bool {
-        self.source.encoding() == "SQL_ASCII"
-    }
-
     fn keyset(&self) -> Keyset<'_> {
         Keyset(self.shape.key_columns().map(|column| (column.name.as_str(), &column.ty)).collect())
     }
@@ -146,9 +138,8 @@ impl<'a> Reading<'a> {
     pub async fn bound(&self, after: Option<&[String]>, rows: u64) -> Result<Option<Vec<String>>, Error> {
         let (keyset, from) = (self.keyset(), &self.from);
         // A bound is sent back as text, so it is never a key with a stray byte.
-        let is_text = self
-            .is_unchecked()
-            .then(|| format!("concat_ws(' ', {}) COLLATE \"C\" ~ {}", keyset.order(), literal(UTF8)));
+        let sendable = self.source.raw_text().map(|raw| literal(&raw.sendable()));
+        let is_text = sendable.map(|pattern| format!("concat_ws(' ', {}) COLLATE \"C\" ~ {pattern}", keyset.order()));
         let filter = list(
             self.has_null().map(|nulls| format!("NOT {nulls}")).into_iter().chain(is_text).chain(["true".into()]),
             " AND ",
@@ -173,11 +164,11 @@ impl<'a> Reading<'a> {
         let Output { columns, format, spool } = output;
         let columns = list(columns.iter().map(|column| format!("t.{}", ident(column))), ", ");
         let query = format!("SELECT {columns} FROM {} WHERE {}", self.from, self.condition(selection));
-        let options =
-            if self.is_unchecked() && format == Format::Text { "(ENCODING 'SQL_ASCII')" } else { format.option() };
+        let raw = self.source.raw_text().filter(|_| format == Format::Text);
+        let options = raw.map_or(format.option().into(), |raw| format!("(ENCODING {})", literal(&raw.encoding)));
         let messages = self.source.copy_out(&format!("COPY ({query}) TO STDOUT {options}")).await?;
         let end = async { if ends { self.end().await } else { Ok(()) } };
-        Ok(futures_util::try_join!(receive(messages, format, spool, pace), end)?.0)
+        Ok(futures_util::try_join!(receive(messages, format, raw, spool, pace), end)?.0)
     }
 
     /// Those of `keys` that no row has, and that meet `filter`, a condition on the key's columns. In the key's columns
@@ -225,6 +216,7 @@ impl<'a> Reading<'a> {
 async fn receive<Pace: Future<Output = ()>>(
     messages: CopyOutStream,
     format: Format,
+    raw: Option<&RawText>,
     spool: &mut Spool,
     pace: impl Fn(u64) -> Pace,
 ) -> Result<u64, Error> {
@@ -239,7 +231,7 @@ async fn receive<Pace: Future<Output = ()>>(
             continue;
         }
         rows += 1;
-        block.extend_from_slice(row);
+        block.extend_from_slice(&raw.map_or(row.into(), |raw| raw.decode(row)));
         if block.len() >= BLOCK {
             spool.push(std::mem::replace(&mut block, BytesMut::with_capacity(BLOCK + BLOCK / 8)).freeze())?;
             pace(rows - std::mem::replace(&mut paced, rows)).await;

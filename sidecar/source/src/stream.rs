@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use datasync_connect::{CopyReader, CopyWriter, Replication};
+use datasync_connect::{CopyReader, CopyWriter, RawText, Replication};
 use datasync_conninfo::Conninfo;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio::sync::mpsc::{self, error::TryRecvError};
@@ -34,8 +34,8 @@ pub struct StreamOptions {
     pub spool_dir: Arc<Path>,
     /// SQL for the walsender to run before it streams.
     pub prelude: &'static str,
-    /// The database is in SQL_ASCII. Its bytes are taken unchecked, as the server would stop for good at a stray one.
-    pub is_unchecked: bool,
+    /// How to read the database's text, if the server would stop for good at a byte that it can't convert.
+    pub raw_text: Option<RawText>,
 }
 
 #[derive(Debug)]
@@ -72,7 +72,7 @@ impl Stream {
                 Ok((walsender, reader, writer)) => {
                     let from = options.from.max(walsender.slot_position);
                     drop(report.send(Ok(from)));
-                    let assembler = Assembler::new(options.noted_relation, options.spool_dir);
+                    let assembler = Assembler::new(options.noted_relation, options.spool_dir, options.raw_text);
                     Pump::new(walsender, shared, assembler, from).run(reader, writer, sender).await;
                 }
             }
@@ -171,8 +171,8 @@ fn spawn_alone(task: impl Future<Output = ()> + Send + 'static) -> io::Result<on
 }
 
 async fn open(conninfo: &Conninfo, options: &StreamOptions) -> Result<(Walsender, CopyReader, CopyWriter), Error> {
-    let unchecked = options.is_unchecked.then_some(("client_encoding", "SQL_ASCII"));
-    let mut connection = Replication::connect(conninfo, unchecked.as_slice()).await?;
+    let unconverted = options.raw_text.as_ref().map(|raw| ("client_encoding", raw.encoding.as_str()));
+    let mut connection = Replication::connect(conninfo, unconverted.as_slice()).await?;
     let walsender = describe(&mut connection, conninfo, &options.slot).await?;
     if !options.prelude.is_empty() {
         connection.query(options.prelude).await?;

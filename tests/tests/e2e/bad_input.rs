@@ -150,9 +150,9 @@ fn without_books_at_the_target(settings: &str) -> Rig {
 #[test]
 fn a_missing_target_table_waits_for_the_ddl_in_status() {
     let rig = without_books_at_the_target("evolve_schema => true");
-    rig.sync();
+    rig.sync_the_rest();
     rig.source.run("INSERT INTO loan VALUES (2); DELETE FROM book WHERE id = 1;");
-    rig.sync();
+    rig.sync_the_rest();
     rig.assert_table_equal("loan");
     assert_eq!(rig.view("table_name", "tables", "AND state = 'missing'"), ["public.book"]);
     assert_eq!(rig.status("health"), "warn");

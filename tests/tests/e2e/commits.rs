@@ -79,7 +79,11 @@ fn a_refusal_names_its_table_among_the_others_and_commits_none_of_them() {
         rig.source.run(&format!("BEGIN; {insert}; COMMIT"));
         rig.until("status", "state = 'failed'");
         let detail = rig.status("detail");
-        assert!(detail.starts_with("could not write to target table public.picky: no"), "{detail}");
+        assert!(
+            detail.starts_with("could not write to target table public.picky: ") && detail.contains(code),
+            "{detail}"
+        );
+        assert_eq!(rig.view("table_name, message LIKE '%: no'", "errors", ""), ["public.picky|t"]);
         assert_eq!(tables.map(|table| rig.target.count(table)), [0; 3]);
 
         rig.target.run("ALTER TABLE picky DISABLE TRIGGER refuse");

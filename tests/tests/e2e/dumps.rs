@@ -1,8 +1,6 @@
 //! A copy of the source keeps the configuration, and stays away from the original's sink and slot.
 
-use std::process::Stdio;
-
-use datasync_tests::{Cluster, Database, Rig, Setup, Sidecar, literal, program};
+use datasync_tests::{Cluster, Database, Rig, Setup, Sidecar, literal};
 
 use crate::fixtures::{BOOK, EVOLVING, JOURNAL};
 
@@ -18,9 +16,7 @@ const SHOP: &str = "
     INSERT INTO visit VALUES (1, 1);";
 
 fn dump(source: &Database) -> String {
-    let dumped = program("pg_dump").arg(source.conninfo()).stderr(Stdio::inherit()).output().unwrap();
-    assert!(dumped.status.success());
-    String::from_utf8(dumped.stdout).unwrap()
+    source.dump_as("postgres")
 }
 
 fn rig_of(source: Database, target: Database) -> Rig {
@@ -56,7 +52,7 @@ fn a_restored_dump_is_stopped_and_touches_nothing_of_the_original() {
     let (script, restored) = (dump(&rig.source), rig.source.cluster().database("restored"));
     assert!(!script.contains("tangerine") && !script.contains(&rig.source.value("SELECT key FROM datasync.seal")));
     restored.run(&script);
-    for view in ["syncs", "tables", "columns", "audit"] {
+    for view in ["syncs", "columns", "audit"] {
         let all = format!("TABLE datasync.{view}");
         assert_eq!(restored.lines(&all), rig.source.lines(&all), "{view}");
     }

@@ -86,9 +86,10 @@ fn a_value_that_a_latin1_target_cannot_hold_is_named_and_waits() {
     rig.source.run("INSERT INTO dish VALUES ('thé', '1 £'), ('café', '3 €')");
     assert_eq!(rig.wait(), "failed");
     let detail = rig.status("detail");
-    for fact in ["public.dish.price", "(name)=(café)", "LATIN1", "U+20AC"] {
+    for fact in ["public.dish.price", "LATIN1", "U+20AC"] {
         assert!(detail.contains(fact), "{detail}");
     }
+    assert!(!detail.contains("café") && rig.full_error().contains("(name)=(café)"), "{detail}");
     assert_eq!(rig.target.count("dish"), 1);
 
     rig.source.run(statements_in(&detail)[0]);
@@ -112,8 +113,14 @@ fn a_copy_to_a_latin1_target_quarantines_what_it_cannot_hold() {
     assert_eq!(rig.delivered("public.dish", "name, price"), ["café|NULL", "crêpe|2 £"]);
     assert_eq!(rig.delivered("public.tip", "amount"), ["1 £", "NULL"]);
     assert_eq!(rig.view("value", "quarantine", "ORDER BY 1"), ["1 €", "3 €", "寿司"]);
-    assert_eq!(differing(&rig, "dish"), "2");
-    rig.run_job("verify", "'tip'");
+    for (table, counts) in [("'dish'", "0|2"), ("'tip'", "0|1")] {
+        let job = rig.run_job("verify", table);
+        assert_eq!(
+            rig.view("rows_differing, rows_quarantined", "jobs", &format!("AND id = {job}")),
+            [counts],
+            "{table}"
+        );
+    }
 
     rig.source.run("DELETE FROM dish WHERE name = '寿司'; UPDATE dish SET price = '3'; UPDATE tip SET amount = '2';");
     rig.converge();

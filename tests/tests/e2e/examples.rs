@@ -123,3 +123,18 @@ fn partition_retention() {
     rig.sync();
     rig.assert_target("events", "year", &["2025"]);
 }
+
+#[test]
+fn taking_a_table_over() {
+    let rig = Setup::new(SHOP).define();
+    rig.source.run(&format!(
+        "SELECT datasync.create_sync('first', '{}', '{{orders}}'), datasync.start('first')",
+        rig.target.conninfo()
+    ));
+    rig.sidecar.start();
+    assert_eq!(rig.source.value("CALL datasync.wait('first')"), "running");
+    rig.source.run(&example("operations.md", "Several syncs"));
+    rig.start();
+    rig.converge();
+    assert_eq!(rig.source.value("CALL datasync.wait('first')"), "incomplete");
+}

@@ -11,7 +11,7 @@ const TOOL: &str = "CREATE TABLE tool (id int PRIMARY KEY, name text); INSERT IN
 fn a_new_table_is_missing_while_the_rest_flows() {
     let rig = evolving(PLANT);
     rig.source.run(&format!("{TOOL} DELETE FROM plant WHERE id = 1;"));
-    rig.sync();
+    rig.sync_the_rest();
     rig.assert_table_equal("plant");
     assert_eq!(rig.view("table_name", "tables", "AND state = 'missing'"), ["public.tool"]);
     assert_eq!(rig.status("health, detail LIKE '%CREATE TABLE%tool%'"), "warn|t");
@@ -104,7 +104,7 @@ fn a_new_partitioned_table_is_one_table() {
 fn a_new_keyless_table_takes_updates_at_every_stage() {
     let rig = evolving(PLANT);
     commit(&rig, &format!("{WEEDING} UPDATE weeding SET weeds = weeds + 1"));
-    rig.sync();
+    rig.sync_the_rest();
     rig.source.run("UPDATE weeding SET weeds = weeds + 1");
     rig.settle();
     rig.source.run("UPDATE weeding SET weeds = weeds + 1");
@@ -207,7 +207,7 @@ fn a_table_that_changes_before_it_reaches_the_target_needs_no_new_names() {
     );
     rig.park();
     rig.call("approve_all", "");
-    rig.sync();
+    rig.sync_the_rest();
     settle_equal(&rig);
     assert_eq!(rig.target.lines("SELECT id, rows FROM bed"), ["1|2"]);
 }

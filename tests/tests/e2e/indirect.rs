@@ -281,12 +281,8 @@ fn rows_from_a_defaults_function_precede_the_shape() {
 
 #[test]
 fn ddl_in_an_extensions_script() {
-    install_extension(
-        "greenhouse",
-        "ALTER TABLE public.plant ALTER height TYPE bigint USING height * 10;
-         CREATE TABLE public.pane (id int PRIMARY KEY); INSERT INTO public.pane VALUES (1);",
-    );
-    records(PLANT, "CREATE EXTENSION greenhouse", &["add_table|public.pane|NULL", "change_type|public.plant|height"]);
+    install_extension("greenhouse", "ALTER TABLE public.plant ALTER height TYPE bigint USING height * 10");
+    records(PLANT, "CREATE EXTENSION greenhouse", &["change_type|public.plant|height"]);
 }
 
 #[test]

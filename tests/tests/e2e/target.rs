@@ -35,12 +35,12 @@ fn a_blocked_target_does_not_time_the_walsender_out() {
 }
 
 #[test]
-fn the_checkpoint_is_the_only_table_that_the_sync_creates() {
+fn the_sync_creates_only_its_own_tables() {
     let rig = Setup::new(BOOK).settings(EVOLVING).start();
     rig.source.run("UPDATE book SET pages = 0");
     rig.converge();
     let tables = "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384 ORDER BY 1";
-    assert_eq!(rig.target.lines(tables), ["book", "datasync.checkpoint"]);
+    assert_eq!(rig.target.lines(tables), ["book", "datasync.checkpoint", "datasync.writers"]);
 }
 
 #[test]
@@ -66,10 +66,10 @@ fn target_ddl_says_when_it_has_to_assume_an_empty_target() {
 fn lapsed(ddl: &str) -> Rig {
     let rig = Setup::new(BOOK).start();
     rig.target.run(ddl);
-    rig.sync();
+    rig.sync_the_rest();
     assert_eq!(rig.view("state", "tables", ""), ["missing"]);
     rig.source.run("DELETE FROM book WHERE id = 2; UPDATE book SET pages = 1");
-    rig.sync();
+    rig.sync_the_rest();
     rig
 }
 
@@ -103,7 +103,7 @@ fn a_table_that_comes_back_keeps_what_a_truncate_retained() {
     rig.source.run("TRUNCATE book");
     rig.park();
     rig.approve("action => 'retain'");
-    rig.sync();
+    rig.sync_the_rest();
     rig.target.run("ALTER TABLE volume RENAME TO book");
     rig.sync();
     assert_eq!(rig.delivered("book", "id"), ["1", "2", "3"]);

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use datasync_connect::{Connection, Storable, connect};
+use datasync_connect::{Connection, RawText, Storable, connect};
 use datasync_conninfo::Conninfo;
 use datasync_schema::{MONEY_DIGITS, Member, Settings, SinkKind, SourceLocale, Warnings};
 use serde::Deserialize;
@@ -206,9 +206,13 @@ impl Catalog {
         self.parsed(SQL, &[]).await?.pop().ok_or(Fault::Stopped)
     }
 
+    pub fn raw_text(&self) -> Option<&RawText> {
+        self.source.raw_text()
+    }
+
     pub async fn locale(&self) -> Result<SourceLocale> {
         let digits: i32 = self.one(MONEY_DIGITS, &[]).await?.get(0);
-        Ok(SourceLocale::new(self.source.encoding() == "SQL_ASCII", digits as u8))
+        Ok(SourceLocale::new(self.raw_text().is_some(), digits as u8))
     }
 
     /// Stores what an error quotes for those who may read its table, and gives the words that anyone may see.

@@ -47,10 +47,13 @@ impl Session<'_> {
         while let Some(mut ready) = self.copier.take_ready(self.position)? {
             // In a transaction of its own, so that its failure loses none of the stream's rows.
             self.show_rows().await?;
-            self.prepare_chunk(&mut ready).await?;
+            let blanked = self.prepare_chunk(&mut ready).await?;
             let job = ready.job.clone();
-            let done =
-                if job.kind == JobKind::Verify { self.check_chunk(ready).await } else { self.write_chunk(ready).await };
+            let done = if job.kind == JobKind::Verify {
+                self.check_chunk(ready, blanked).await
+            } else {
+                self.write_chunk(ready).await
+            };
             if let Err(fault) = done {
                 self.job_failed(&job, fault).await?;
             }
@@ -165,8 +168,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn check_chunk(&mut self, mut ready: Ready) -> Result<()> {
-        let findings = self.verify_chunk(&mut ready).await?;
+    async fn check_chunk(&mut self, mut ready: Ready, blanked: u64) -> Result<()> {
+        let findings = self.verify_chunk(&mut ready, blanked).await?;
         let (id, Chunk { mut cursor, count, mut last, .. }) = (ready.job.id, ready.chunk);
         if last && cursor.suspect && !cursor.compared {
             (cursor.compared, cursor.pruned, last) = (true, false, false);

@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
             noted_relation: slot.shape_table,
             spool_dir,
             prelude: "SELECT datasync._stand_aside(), datasync._gather_output()",
-            is_unchecked: locale.has_stray_bytes,
+            raw_text: catalog.raw_text().cloned(),
         };
         let (stream, plans, quarantined) =
             join!(Stream::start(&options.source, stream), catalog.table_plans(), catalog.quarantined());

@@ -26,11 +26,12 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Takes a chunk to the layout that the sink gets, with only what fits if it is to be written.
-    pub(super) async fn prepare_chunk(&mut self, Ready { job, layout, chunk, .. }: &mut Ready) -> Result<()> {
+    /// Takes a chunk to the layout that the sink gets, with only what fits if it is to be written. Gives the
+    /// number of keyless rows that are to be compared without a value that doesn't fit.
+    pub(super) async fn prepare_chunk(&mut self, Ready { job, layout, chunk, .. }: &mut Ready) -> Result<u64> {
         let (Body::Rows { rows, format: Format::Text }, Some(plan)) = (&mut chunk.body, self.tables.plan(job.table_id))
         else {
-            return Ok(());
+            return Ok(0);
         };
         let is_clean = || {
             let screen = Screen::new(&self.config.settings, &plan.shape, layout);
@@ -43,8 +44,9 @@ impl Session<'_> {
         if !layout.needs_screening()
             || (is_plain && (stays_here || (!self.quarantined.contains(&job.table_id) && is_clean())))
         {
-            return Ok(());
+            return Ok(0);
         }
+        let mut blanked = 0;
         let (output, mut spool) = (layout.output(), Spool::new(self.options.spool_dir.clone(), 4 << 20));
         for block in rows_of(rows, layout) {
             let block = compute(self.catalog, layout, &block?.iter().collect::<Vec<_>>()).await?;
@@ -56,6 +58,7 @@ impl Session<'_> {
                 if let Op::Insert(row) = op {
                     // A keyless row goes to the target to be compared, so it can't hold why its expression raised.
                     let problems = if output.key.is_empty() { output.problems(row, &Bounds::NONE) } else { Vec::new() };
+                    blanked += u64::from(!problems.is_empty());
                     copy::put_text(&Problem::blank(&problems, row), &mut text);
                 }
             }
@@ -64,6 +67,6 @@ impl Session<'_> {
             }
         }
         (rows.0, *layout) = (spool, output.into());
-        Ok(())
+        Ok(blanked)
     }
 }

@@ -81,9 +81,12 @@ struct Sifted {
 }
 
 impl Session<'_> {
-    /// The chunk's cursor notes if the target may have extra rows.
-    pub(super) async fn verify_chunk(&mut self, ready: &mut Ready) -> Result<Findings> {
+    /// The chunk's cursor notes if the target may have extra rows. So many of its rows have had a bad value `blanked`.
+    pub(super) async fn verify_chunk(&mut self, ready: &mut Ready, blanked: u64) -> Result<Findings> {
         let mut findings = self.find_differences(ready).await?;
+        if self.quarantined.contains(&ready.job.table_id) {
+            findings.quarantined += blanked;
+        }
         // What the source lacks can't be told from what was retained.
         if self.tables.plan(ready.job.table_id).is_some_and(|plan| plan.surplus == Some(Surplus::Retained)) {
             findings.retained = std::mem::take(&mut findings.extra);

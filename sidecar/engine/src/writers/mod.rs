@@ -192,6 +192,9 @@ impl Writers {
         tables: &Tables,
     ) -> Result<bool> {
         let Some(mut stored) = self.stored.take() else { return Ok(false) };
+        let is_new = |name: &String| self.own_hold(name).is_none();
+        let joins_another =
+            holds.keys().any(|name| is_new(name) && self.other_holder(std::slice::from_ref(name)).is_some());
         let mut next = Record::default();
         for (slot, writer) in self.record.syncs.iter().filter(|(slot, writer)| self.is_others(slot, writer)) {
             let mut writer = writer.clone();
@@ -214,7 +217,7 @@ impl Writers {
             stored.version += 1;
         }
         // All of them, as after a crash at this point the record no longer says which has lost a table.
-        for slot in next.syncs.keys().filter(|slot| !taken.is_empty() && **slot != self.slot) {
+        for slot in next.syncs.keys().filter(|slot| (joins_another || !taken.is_empty()) && **slot != self.slot) {
             sink.interrupt(slot).await?;
         }
         (self.stored, self.record) = (Some(stored), next);

@@ -105,7 +105,9 @@ pub fn warnings<'p>(
         for leaf in plan.shape.leaves().iter().filter(|leaf| !leaf.streams) {
             warnings.push(format!("Partition {} is unlogged or foreign, so its changes aren't carried.", leaf.name));
         }
-        match plan.surplus.filter(|_| plan.state == TableState::Carried) {
+        // A resync would delete the rows of a sync that shares the table.
+        let is_shared = theirs.is_some_and(|theirs| theirs.rival.is_some());
+        match plan.surplus.filter(|_| plan.state == TableState::Carried && !is_shared) {
             Some(Surplus::Found) => warnings.push(format!(
                 "{target} had rows before its first copy, and keeps any that the source lacks: {}",
                 advise(call("resync", ", confirm => true"))

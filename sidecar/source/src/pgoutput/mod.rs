@@ -1,11 +1,14 @@
 //! The messages of the `pgoutput` plugin: protocol version 1, values as text.
 
+mod recode;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
 use datasync_schema::Row;
 
+pub(crate) use self::recode::recode;
 use crate::protocol::time_from;
 use crate::{Error, Lsn};
 

@@ -48,7 +48,8 @@ portable! {
         rig.source.run("INSERT INTO book VALUES (4, 'Kim', 500), (5, 'Blank', 0), (6, 'Nana', 250)");
         assert_eq!(rig.wait(), "failed");
         let detail = rig.status("detail");
-        assert!(["public.book.share", "(id)=(5)", "division by zero"].iter().all(|part| detail.contains(part)), "{detail}");
+        assert!(detail.contains("public.book.share") && !detail.contains("(id)"), "{detail}");
+        assert!(["(id)=(5)", "division by zero"].iter().all(|part| rig.full_error().contains(part)));
         rig.source.run(&statements_in(&detail).concat());
         rig.sync();
         assert_eq!(rig.delivered("book", "id, share"), ["1|2", "2|1", "3|7", "4|2", "5|NULL", "6|4"]);

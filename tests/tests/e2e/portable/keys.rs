@@ -54,7 +54,7 @@ portable! {
         rig.fit_target();
         rig.launch();
         assert_eq!(rig.wait(), "failed");
-        assert!(rig.status("detail").contains("(room, guest)=(NULL, 5)"));
+        assert!(rig.full_error().contains("(room, guest)=(NULL, 5)"));
         rig.source.run(&statements_in(&rig.status("detail")).concat());
         rig.sync();
         assert_eq!((rig.delivered("visit", "guest").len(), rig.view("column_name", "quarantine", "")), (9, vec!["room".to_owned()]));

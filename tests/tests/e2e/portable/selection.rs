@@ -82,9 +82,9 @@ portable! {
         rig.settle();
         rig.source.run("ALTER TABLE staff DROP CONSTRAINT staff_pkey, ADD PRIMARY KEY (ssn)");
         rig.approve("");
-        rig.sync();
+        rig.sync_the_rest();
         rig.fit_target();
-        rig.sync();
+        rig.sync_the_rest();
         assert!(rig.status("detail").contains("ssn can't be denied by ssn, as it is in the key"));
         assert_eq!(rig.target.columns("staff_v2"), [""; 0]);
     }

@@ -1,0 +1,103 @@
+//! Rows that a person chose to retain are no difference, and no next step destroys them.
+
+use datasync_tests::{Rig, Setup, Target, portable};
+
+const EVENT: &str = "
+    CREATE TABLE event (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+    CREATE TABLE event_1 PARTITION OF event FOR VALUES FROM (0) TO (10); CREATE TABLE event_2 PARTITION OF event FOR VALUES FROM (10) TO (20);
+    INSERT INTO event VALUES (1, 0), (2, 0), (11, 0), (12, 0);";
+const ALL: [&str; 4] = ["11|0", "12|0", "1|0", "2|0"];
+
+fn verify<T: Target>(rig: &Rig<T>, table: &str) -> String {
+    let job = rig.run_job("verify", &format!("'{table}'"));
+    rig.view("rows_differing, rows_retained, rows_quarantined", "jobs", &format!("AND id = {job}")).concat()
+}
+
+portable! {
+    fn retained_rows_are_counted_apart_and_outlast_the_repair(sink) {
+        let rig = Setup::new(EVENT).settings("on_truncate => 'ignore'").start_on(sink);
+        rig.source.run("DROP TABLE event_1");
+        rig.sync();
+        assert_eq!((verify(&rig, "event"), rig.status("health, next_step")), ("0|2|0".into(), "ok|NULL".into()));
+        rig.tamper("UPDATE event SET n = 5 WHERE id = 11");
+        assert_eq!(verify(&rig, "event"), "1|2|0");
+        rig.take_next_step();
+        assert_eq!((rig.delivered("event", "id, n"), rig.status("health")), (ALL.map(Into::into).into(), "ok".into()));
+    }
+}
+
+#[test]
+fn quarantined_values_are_counted_apart() {
+    let rig = Setup::new("CREATE TABLE tag (word text PRIMARY KEY, note text); INSERT INTO tag VALUES ('a', '€'), ('€', 'b'), ('c', 'c')")
+        .encodings("UTF8", "LATIN1")
+        .settings("on_bad_value => 'quarantine'")
+        .launch();
+    rig.sync();
+    assert_eq!((verify(&rig, "tag"), rig.status("next_step")), ("0|0|2".into(), "TABLE datasync.quarantine;".into()));
+}
+
+#[test]
+fn no_next_step_or_hint_destroys_them() {
+    let retain = "DROP TABLE event_1; CALL datasync.wait('dw')";
+    let verify_extra = "SELECT datasync.verify('dw', 'event') AS job \\gset\nCALL datasync.wait_job(:job)";
+    for (at_target, history) in [
+        (
+            "",
+            format!("{retain}; SELECT datasync.remove_table('dw', 'event'); SELECT datasync.add_table('dw', 'event')"),
+        ),
+        ("", format!("{retain}; SELECT datasync.stop('dw', release_slot => true)")),
+        ("INSERT INTO event VALUES (15, 0)", format!("{verify_extra}; {retain}")),
+    ] {
+        let rig = Setup::new(EVENT).settings("on_truncate => 'ignore'").start();
+        rig.tamper(at_target);
+        rig.source.run(&history);
+        rig.wait();
+        rig.source.run(rig.source.error("SELECT datasync.resync('dw', 'event')").hinted_statement());
+        rig.wait();
+        if rig.status("health") != "ok" {
+            rig.take_next_step();
+        }
+        assert_eq!((rig.target.count("event WHERE id < 10"), rig.status("health")), (2, "ok".into()), "{history}");
+    }
+}
+
+#[test]
+fn rows_that_were_found_and_then_retained_are_retained() {
+    let rig = Setup::new(EVENT).settings("on_truncate => 'ignore'").define();
+    rig.tamper("INSERT INTO event VALUES (15, 0)");
+    rig.launch();
+    rig.sync();
+    rig.source.run("DROP TABLE event_1");
+    rig.sync();
+    assert_eq!(rig.status("health, next_step"), "ok|NULL");
+}
+
+#[test]
+fn mirror_removes_any_partition() {
+    let hashed = |key: &str| {
+        format!(
+            "CREATE TABLE event (id int {key}, day int) PARTITION BY HASH (id);
+             CREATE TABLE gone PARTITION OF event FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+             CREATE TABLE stays PARTITION OF event FOR VALUES WITH (MODULUS 2, REMAINDER 1);"
+        )
+    };
+    let by_day = "CREATE TABLE event (id int NOT NULL, day int) PARTITION BY LIST (day);
+                  CREATE TABLE gone PARTITION OF event FOR VALUES IN (0); CREATE TABLE stays PARTITION OF event DEFAULT;";
+    for (schema, mapping) in [
+        (hashed(""), "key => '{}'"),
+        (hashed("PRIMARY KEY"), "key => '{}'"),
+        (by_day.into(), "key => '{id}'"),
+        (by_day.into(), "exclude => '{day}'"),
+    ] {
+        let setup = Setup::new(&format!("{schema} INSERT INTO event SELECT n, n % 2 FROM generate_series(1, 20) n"));
+        let rig = setup.settings("on_truncate => 'mirror'").target_script("").define();
+        rig.call("alter_table", &format!("'event', {mapping}"));
+        rig.fit_target();
+        rig.launch();
+        rig.sync();
+        rig.source.run("DROP TABLE gone");
+        rig.sync();
+        rig.assert_carried_equal("public.event");
+        assert_eq!(rig.status("health"), "ok", "{schema} {mapping}");
+    }
+}
