@@ -83,13 +83,9 @@ CREATE OR REPLACE FUNCTION datasync._rematch(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematch_wrapper';
 COMMENT ON FUNCTION datasync._rematch IS 'Internal: a restored sync''s plans and mappings, in the numbers that this database has for their names';
 
-CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text) RETURNS text
+CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text, search_path text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'evaluate_wrapper';
 COMMENT ON FUNCTION datasync._evaluate IS 'Internal: runs a query as another role. Granting it is as good as granting superuser';
-
-CREATE OR REPLACE FUNCTION datasync._evaluate_with(role oid, query text, parameter text, search_path text) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'evaluate_with_wrapper';
-COMMENT ON FUNCTION datasync._evaluate_with IS 'Internal: _evaluate with more than pg_catalog on the search path';
 
 CREATE OR REPLACE FUNCTION datasync._dry_run(sync_id integer, table_id integer, sample integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'dry_run_wrapper';

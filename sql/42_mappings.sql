@@ -63,10 +63,7 @@ BEGIN
                   AND indpred IS NULL AND (indkey::smallint[])[0:indnkeyatts - 1] <@ numbers) THEN
         RETURN;
     END IF;
-    -- Comparing values can run their types' code, so it is done with the caller's rights.
-    repeated := datasync._evaluate(datasync._caller(), format(
-        'SELECT ROW(%1$s)::text FROM %2$s %3$s WHERE ROW(%1$s) IS NOT NULL GROUP BY %1$s HAVING count(*) > 1 ORDER BY %1$s LIMIT 1',
-        names, CASE (SELECT relkind FROM pg_class WHERE oid = member.relid) WHEN 'r' THEN 'ONLY' END, member.name), '');
+    repeated := datasync._repeated_key(datasync._caller(), member.relid, names);
     IF repeated IS NOT NULL THEN
         RAISE '(%) does not identify the rows of %', names, member.name USING ERRCODE = 'unique_violation',
             DETAIL = format('More than one row has %s.', repeated), HINT = 'Name more columns, or others.';

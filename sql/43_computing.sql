@@ -1,16 +1,5 @@
 -- Computing generated and derived columns for the sidecar and for dry_run.
 
--- The settings of the calling session have no say, as it could then choose the code that runs as another role.
-CREATE OR REPLACE FUNCTION datasync._usual_path(runner oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT concat_ws(', ', 'pg_catalog', coalesce((
-        SELECT substr(setting, length('search_path=') + 1) FROM pg_db_role_setting, unnest(setconfig) setting
-        WHERE setting LIKE 'search\_path=%' AND setrole IN (0, runner)
-          AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-        ORDER BY setrole = 0, setdatabase = 0 LIMIT 1), '"$user", public'),
-        (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = relation), 'pg_temp');
-END;
-COMMENT ON FUNCTION datasync._usual_path IS 'Internal: the search path that a role''s own sessions start with, and then a table''s schema';
-
 -- The rows are halved until each that raises is alone. An error that isn't the rows' fault is the caller's.
 -- Only an expression that fails to find a name under pg_catalog alone is given the usual path. What it says is kept from
 -- the caller, as that could quote values.
@@ -25,9 +14,9 @@ BEGIN
             RAISE 'the role that wrote it has been dropped' USING ERRCODE = 'undefined_object';
         END IF;
         BEGIN
-            RETURN coalesce(datasync._evaluate(runner, query, arguments::text), '[]');
+            RETURN coalesce(datasync._evaluate(runner, query, arguments::text, 'pg_catalog, pg_temp'), '[]');
         EXCEPTION WHEN undefined_function OR undefined_object OR undefined_table THEN
-            RETURN coalesce(datasync._evaluate_with(runner, query, arguments::text, usual_path), '[]');
+            RETURN coalesce(datasync._evaluate(runner, query, arguments::text, usual_path), '[]');
         END;
     EXCEPTION WHEN OTHERS THEN
         IF left(SQLSTATE, 2) IN ('08', '40', '53', '55', '57', '58') THEN

@@ -41,7 +41,7 @@ BEGIN
              '{_greet, _lease, _address, _move, _check, _record, _format, _create_publication, _prepare_identities, _publish, _unpublish_one,
                _publication_fault, _rights_fault, _timeline, _fork, _free_slot, _enforce_wal_limit, _finish_recovery, _finish_plan, _refill,
                _start_job, _advance_job, _expected_rows, _derive, _generated, _quarantine, _gather_output, _stand_aside, _writers,
-               _taken_over, _look_at_alerts, _claim_alerts, _settle_alert}'),
+               _taken_over, _usual_path, _look_at_alerts, _claim_alerts, _settle_alert}'),
 
             -- What pg_dump reads, and no more.
             ('pg_database_owner', '{USAGE}', 'SCHEMA', '{datasync}'),

@@ -1,22 +1,25 @@
 //! Samples a table's rows, and takes them through the layout, expressions and conversions that the sidecar would.
 
+use datasync_schema::describe::oid_array;
 use datasync_schema::dialect::postgres::way_through;
 use datasync_schema::{Cell, Dialect, Layout, Problem, Row, Settings, Shape, ident, list};
 use serde_json::{Map, Value};
 
 use crate::pg::scan::Latest;
 use crate::pg::{self, spi, text};
-use crate::{caller, outlook, seal};
+use crate::{caller, expression, outlook, seal};
 
 /// The fewest pages that a sample is drawn from.
 const PAGES: usize = 64;
+/// The most partitions that it is drawn from, as each is locked with its indexes.
+const PARTITIONS: usize = 32;
 
 /// Each row as a JSON object's text.
 pub fn rows(settings: &Settings, member: i32, count: usize) -> Vec<String> {
     let Some((shape, layout)) = Latest::with(|latest| outlook::layout(latest, settings, member)) else {
         return Vec::new();
     };
-    let sampled = caller::as_role(caller::role(), || sample(&shape, &layout, count));
+    let sampled = sample(&shape, &layout, count);
     let sampled: Vec<&Row> = sampled.iter().collect();
     let answers = layout.derived.iter().map(|derived| {
         const DERIVE: &str = "SELECT datasync._derive($1::jsonb, $2::jsonb)";
@@ -38,29 +41,47 @@ pub fn rows(settings: &Settings, member: i32, count: usize) -> Vec<String> {
 
 /// Rows from all over the table, read in a time that doesn't grow with it.
 fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
-    const SIZE: &str =
-        "SELECT sum(pg_relation_size(r))::int8 / current_setting('block_size')::int FROM unnest($1::oid[]) r";
+    const SIZE: &str = "
+        SELECT json_build_array(coalesce(array_agg(r::int8), '{}'), coalesce(sum(size), 0) / current_setting('block_size')::int)
+        FROM (SELECT r, size FROM unnest($1::oid[]) r, pg_relation_size(r) size WHERE size > 0 ORDER BY random() LIMIT $2::int) chosen";
+    const PARTS: &str = "
+        SELECT string_agg(datasync._partition_query($1::oid, $2::oid, leaf, $4, $5), ' UNION ALL ') FROM unnest($3::oid[]) leaf";
+    // To plan a query, the server looks into the functions of the table's indexes.
+    const PATH: &str = "
+        SELECT datasync._usual_path($1::oid, $2::oid) FROM pg_index WHERE indrelid = ANY ($3::oid[]) AND num_nonnulls(indexprs, indpred) > 0 LIMIT 1";
     let texts = layout.columns.iter().map(|column| {
         let name = ident(&column.source_name);
-        let text = format!("format('%s', t.{name})");
+        let text = format!("pg_catalog.format('%s', t.{name})");
         // JSON can't hold a stray byte.
         let bytes = format!("convert_to({text}, '{}')", if text::is_unchecked() { "SQL_ASCII" } else { "UTF8" });
-        format!("CASE WHEN num_nulls(t.{name}) = 0 THEN encode({bytes}, 'hex') END")
+        format!("CASE WHEN pg_catalog.num_nulls(t.{name}) = 0 THEN encode({bytes}, 'hex') END")
     });
     let (texts, only) = (list(texts, ", "), if shape.leaves.is_some() { "" } else { "ONLY" });
     let columns = list(layout.columns.iter().map(|column| format!(", {}", ident(&column.source_name))), "");
-    let read = |how: &str| -> Vec<Vec<Option<String>>> {
-        let rows = format!("SELECT tableoid, ctid{columns} FROM {only} {} {how} LIMIT {count}", shape.name);
-        let query = format!("SELECT json_agg(ARRAY[{texts}]::text[] ORDER BY tableoid, ctid) FROM ({rows}) t");
-        spi::read(&query, &[]).map(|json| text::from_json(&json)).unwrap_or_default()
+    let (columns, reader, relations) =
+        (format!("tableoid, ctid{columns}"), caller::role(), oid_array(shape.relations()));
+    let (chosen, pages): (Vec<u32>, f64) =
+        text::from_json(&spi::read(SIZE, &[&relations, &PARTITIONS.to_string()]).unwrap_or_default());
+    let (role, root, chosen) = (reader.to_string(), shape.oid.to_string(), oid_array(chosen));
+    let path = spi::read(PATH, &[&role, &root, &relations]).unwrap_or_else(|| "pg_catalog, pg_temp".into());
+    let read = |sample: &str, order: &str| -> Vec<Vec<Option<String>>> {
+        let rows = if shape.leaves().len() > PARTITIONS {
+            pg::with_plain_output(|| spi::read(PARTS, &[&role, &root, &chosen, &columns, sample]))
+        } else {
+            Some(format!("SELECT {columns} FROM {only} {} {sample}", shape.name))
+        };
+        let query = |rows| {
+            let some = format!("SELECT * FROM ({rows}) t {order} LIMIT {count}");
+            format!("SELECT pg_catalog.json_agg(ARRAY[{texts}]::text[] ORDER BY tableoid, ctid) FROM ({some}) t")
+        };
+        let json = rows.and_then(|rows| expression::evaluate(reader, &query(rows), "", &path));
+        json.map(|json| text::from_json(&json)).unwrap_or_default()
     };
-    let rows = pg::with_stream_output(|| {
-        let relations = datasync_schema::describe::oid_array(shape.relations());
-        let pages: f64 = spi::read(SIZE, &[&relations]).and_then(|pages| pages.parse().ok()).unwrap_or(0.0);
-        let percent = (100.0 * PAGES.max(count / 8) as f64 / pages.max(1.0)).min(100.0);
-        let rows = read(&format!("TABLESAMPLE SYSTEM ({percent}) ORDER BY random()"));
-        if rows.len() < count && percent < 100.0 { read("") } else { rows }
-    });
+    let percent = (100.0 * PAGES.max(count / 8) as f64 / pages.max(1.0)).min(100.0);
+    let mut rows = read(&format!("TABLESAMPLE SYSTEM ({percent})"), "ORDER BY random()");
+    if rows.len() < count && percent < 100.0 {
+        rows = read("", "");
+    }
     let row = |cells: &Vec<Option<String>>| {
         let cells: Vec<_> = cells.iter().map(|cell| hex::decode(cell.as_ref()?).ok()).collect();
         cells.iter().map(|cell| cell.as_deref().map_or(Cell::Null, Cell::Text)).collect()

@@ -169,12 +169,7 @@ fn rematch(sync: i32) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8]) -> Option<Vec<u8>> {
-    evaluate_with(role, query, parameter, b"pg_catalog, pg_temp")
-}
-
-#[pg_extern]
-fn evaluate_with(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
+fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
     spelling::kept(|| {
         let [query, parameter, search_path] = [query, parameter, search_path].map(text::from_server);
         expression::evaluate(role.into(), &query, &parameter, &search_path).map(|it| text::to_server(&it))

@@ -50,4 +50,4 @@ ALTER EXTENSION datasync DROP TABLE datasync.job;
 ALTER EXTENSION datasync ADD TABLE datasync.job;
 
 DROP FUNCTION IF EXISTS datasync._shapes;
-DROP FUNCTION IF EXISTS datasync._derive, datasync._compute;
+DROP FUNCTION IF EXISTS datasync._derive, datasync._compute, datasync._evaluate;

@@ -173,6 +173,7 @@ impl Server {
     fn launch(&self) -> bool {
         let mut command = stage::server_program(self.major, "postgres");
         command.arg("-D").arg(self.home.path().join("data")).args(["-p", &self.port.to_string()]);
+        command.envs(Some(self.home.path().join("locales")).filter(|path| path.exists()).map(|path| ("LOCPATH", path)));
         let mut process = Process::spawn(command, &self.log(), Signal::QUIT);
         let up = until_ok("the server to accept connections", || match process.exit_status() {
             Some(_) => Ok(false),
@@ -238,6 +239,16 @@ impl Cluster {
         let others =
             "pg_stat_activity WHERE backend_type IN ('client backend', 'walsender') AND pid <> pg_backend_pid()";
         self.existing("postgres").run(&format!("SELECT pg_terminate_backend(pid, 5000) FROM {others}"));
+    }
+
+    /// Compiles a locale such as `ja_JP` for this server alone, as `ja_JP.UTF-8`, and restarts it.
+    pub fn add_locale(&self, name: &str) {
+        let locales = self.0.home.path().join("locales");
+        fs::create_dir_all(&locales).expect("make a directory for locales");
+        output(Command::new("localedef").args(["-f", "UTF-8", "-i", name]).arg(locales.join(format!("{name}.UTF-8"))));
+        output(Command::new("chmod").args(["-R", "a+rX"]).arg(locales));
+        self.stop();
+        self.restart();
     }
 
     /// A handle to a database that is made some other way.

@@ -62,6 +62,13 @@ impl Error {
         }
     }
 
+    /// Whether a function's body has a name that wasn't found.
+    pub fn may_need_search_path(&self) -> bool {
+        let Kind::Driver(error) = &*self.0 else { return false };
+        let is_unknown = |db: &DbError| matches!(db.code().code(), "42883" | "42704" | "42P01");
+        error.as_db_error().is_some_and(|db| db.where_().is_some() && is_unknown(db))
+    }
+
     pub(crate) fn pooled() -> Self {
         Self(Box::new(Kind::Pooled))
     }

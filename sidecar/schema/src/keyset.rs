@@ -18,7 +18,7 @@ impl Keyset<'_> {
 
     /// The key as a `text[]` of what the types' output functions give, which a cast to text may not.
     pub fn texts(&self) -> String {
-        format!("ARRAY[{}]", list(self.columns().map(|column| format!("format('%s', {column})")), ", "))
+        format!("ARRAY[{}]", list(self.columns().map(|column| format!("pg_catalog.format('%s', {column})")), ", "))
     }
 
     /// The condition that the key is after `values`.
@@ -38,7 +38,10 @@ impl Keyset<'_> {
             .collect();
         if sides.iter().all(|(ty, ..)| !matches!(ty.base().form, Form::Extension(_))) {
             let columns = list(sides.iter().map(|(ty, column, _)| ty.operand(column)), ", ");
-            return format!("({columns}) {last} ({})", list(sides.iter().map(|(.., value)| value), ", "));
+            return format!(
+                "({columns}) OPERATOR(pg_catalog.{last}) ({})",
+                list(sides.iter().map(|(.., value)| value), ", ")
+            );
         }
         // A row comparison has one operator name for all columns, and an extension's operators are in its own schema.
         let test = |(ty, column, value): &(&Type, String, String), operator| ty.compare(column, operator, value);

@@ -56,7 +56,13 @@ pub struct Reading<'a> {
 impl<'a> Reading<'a> {
     /// Begins to read the table. One of [many partitions](partitions::are_many) must be [narrowed](Self::narrow) next.
     /// `None`, with the transaction ended, if its shape differs. After an error, the connection is of no more use.
-    pub async fn begin(source: &'a Connection, shape: &'a Shape) -> Result<Option<Self>, Error> {
+    ///
+    /// The rows are read under `search_path`, if there is one, so their queries qualify what has no exact match in `pg_catalog`.
+    pub async fn begin(
+        source: &'a Connection,
+        shape: &'a Shape,
+        search_path: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
         let only = if shape.leaves.is_some() && !partitions::are_many(shape) { "" } else { "ONLY " };
         let table = format!("{only}{}", shape.name);
         // The lock comes before the snapshot: one that is older than a rewrite would find the table empty.
@@ -68,6 +74,9 @@ impl<'a> Reading<'a> {
             source.query_typed_one("SELECT pg_current_snapshot()::text", &[]),
             source.query_typed_one(describe::QUERY, &parameters),
         )?;
+        if let Some(path) = search_path {
+            source.batch_execute(&format!("SELECT set_config('search_path', {}, true)", literal(path))).await?;
+        }
         let live = Description::parse(description.get(0)).ok().and_then(|live| live.shape(live.tables.first()?).ok());
         let live = live.map(|mut live| {
             live.keep_key(shape);
@@ -103,10 +112,10 @@ impl<'a> Reading<'a> {
         let columns = 0..self.shape.key.len();
         let arrays = columns.clone().map(|n| {
             let items = keys.iter().map(|key| format!("\"{}\"", key[n].replace('\\', "\\\\").replace('"', "\\\"")));
-            format!("{}::text[]", literal(&format!("{{{}}}", list(items, ","))))
+            format!("pg_catalog.unnest({}::text[])", literal(&format!("{{{}}}", list(items, ","))))
         });
         format!(
-            "unnest({}) WITH ORDINALITY k ({}, place)",
+            "ROWS FROM ({}) WITH ORDINALITY k ({}, place)",
             list(arrays, ", "),
             list(columns.map(|n| format!("k{n}")), ", ")
         )
@@ -116,7 +125,7 @@ impl<'a> Reading<'a> {
     fn has_null(&self) -> Option<String> {
         let nullable = self.shape.key_columns().filter(|column| !column.not_null);
         let columns = list(nullable.map(|column| format!("t.{}", ident(&column.name))), ", ");
-        (!columns.is_empty()).then(|| format!("num_nulls({columns}) > 0"))
+        (!columns.is_empty()).then(|| format!("pg_catalog.num_nulls({columns}) > 0"))
     }
 
     fn condition(&self, selection: &Selection) -> String {
@@ -139,7 +148,8 @@ impl<'a> Reading<'a> {
         let (keyset, from) = (self.keyset(), &self.from);
         // A bound is sent back as text, so it is never a key with a stray byte.
         let sendable = self.source.raw_text().map(|raw| literal(&raw.sendable()));
-        let is_text = sendable.map(|pattern| format!("concat_ws(' ', {}) COLLATE \"C\" ~ {pattern}", keyset.order()));
+        let is_text =
+            sendable.map(|pattern| format!("pg_catalog.concat_ws(' ', {}) COLLATE \"C\" ~ {pattern}", keyset.order()));
         let filter = list(
             self.has_null().map(|nulls| format!("NOT {nulls}")).into_iter().chain(is_text).chain(["true".into()]),
             " AND ",
@@ -185,7 +195,7 @@ impl<'a> Reading<'a> {
         let same_spelling = columns().filter(|(n, _)| spelled.contains(n)).map(|(n, column)| {
             // The padding of a `char` doesn't reach a column of text.
             let trim = if column.ty.base().oid == oid::BPCHAR { "rtrim" } else { "" };
-            format!(" AND {trim}(format('%s', t.{})) COLLATE \"C\" = {trim}(k.k{n})", ident(&column.name))
+            format!(" AND {trim}(pg_catalog.format('%s', t.{})) COLLATE \"C\" = {trim}(k.k{n})", ident(&column.name))
         });
         let mut is_absent = format!(
             "NOT EXISTS (SELECT FROM {} WHERE {}{})",

@@ -28,6 +28,11 @@ impl Error {
         if let Self::Connection(error) = self { error.without_values() } else { None }
     }
 
+    /// See [`datasync_connect::Error::may_need_search_path`].
+    pub fn may_need_search_path(&self) -> bool {
+        matches!(self, Self::Connection(error) if error.may_need_search_path())
+    }
+
     /// The SQLSTATE, if the server sent one.
     pub fn code(&self) -> Option<&SqlState> {
         match self {

@@ -17,7 +17,7 @@ pub const GROUP: usize = 32;
 /// Printing a partition's bounds locks it until the savepoint ends. If it then has other files than the snapshot shows,
 /// it has been rewritten since, and the snapshot would find it empty.
 const LOCK: &str = "
-    SELECT coalesce(pg_get_partition_constraintdef(oid), 'true'), coalesce(pg_relation_filenode(oid), 0) = relfilenode,
+    SELECT coalesce(pg_get_partition_constraintdef(oid), 'true'), coalesce(pg_catalog.pg_relation_filenode(oid), 0) = relfilenode,
            oid::regclass::text,
            has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AND NOT row_security_active(oid)
     FROM pg_class WHERE oid = ANY ($1)";
@@ -64,7 +64,7 @@ impl Group {
             list(found.iter().map(|row| select(&format!("ONLY {}", row.get::<_, &str>(2)))), " UNION ALL ")
         } else {
             // The role may read them through their root alone. The planner leaves the others out as far as bounds tell.
-            select(&format!("{} WHERE ({bounds}) AND tableoid IN ({})", shape.name, list(&oids, ", ")))
+            select(&format!("{} WHERE ({bounds}) AND tableoid = ANY ('{{{}}}'::oid[])", shape.name, list(&oids, ", ")))
         };
         Ok(Some(Self { rows: format!("({query})"), bounds }))
     }

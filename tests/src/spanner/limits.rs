@@ -12,7 +12,7 @@ const INDEXES: &str = "
     SELECT table_name, COUNT(DISTINCT index_name), COUNT(*) FROM information_schema.index_columns
     WHERE table_schema IN ('', 'public') AND index_name <> 'PRIMARY_KEY' GROUP BY table_name";
 
-/// The rows that it writes or deletes, the checkpoint's aside, and its mutations: one for each cell that is written, in
+/// The rows that it writes or deletes, the sink's own aside, and its mutations: one for each cell that is written, in
 /// a table or an index, and one for each row or index entry that is deleted.
 pub(super) fn count(client: &Client, request: &[u8]) -> (usize, usize) {
     let request = CommitRequest::decode(request).expect("a commit's request");
@@ -25,7 +25,7 @@ pub(super) fn count(client: &Client, request: &[u8]) -> (usize, usize) {
     let (mut rows, mut mutations) = (0, 0);
     for Mutation { insert, update, insert_or_update, replace, delete } in request.mutations {
         if let Some(write) = insert.or(update).or(insert_or_update).or(replace) {
-            rows += if write.table == "datasync_checkpoint" { 0 } else { write.values.len() };
+            rows += if write.table.starts_with("datasync_") { 0 } else { write.values.len() };
             mutations += write.values.len() * (write.columns.len() + indexes(&write.table).1);
         } else if let Some(delete) = delete {
             let (keys, stored) = (delete.key_set.keys.len(), format!("SELECT COUNT(*) FROM {}", delete.table));

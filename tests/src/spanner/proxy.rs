@@ -21,7 +21,7 @@ use crate::until;
 pub struct Call {
     /// As in `Commit` or `StreamingRead`.
     pub method: String,
-    /// The rows that a commit writes or deletes, besides the checkpoint.
+    /// The rows that a commit writes or deletes, besides the sink's own.
     pub rows: usize,
     pub mutations: usize,
 }

@@ -1,6 +1,6 @@
 //! Ways to differ or to stick that must not look healthy.
 
-use datasync_tests::{Setup, install_extension, statements_in};
+use datasync_tests::{Setup, Sink, install_extension, portable, statements_in};
 
 use crate::fixtures::{BOOK, EVOLVING, columns_of};
 
@@ -154,4 +154,23 @@ fn check_sync_says_that_row_security_is_not_carried() {
         rig.source.lines("SELECT object FROM datasync.check_sync('dw') WHERE problem LIKE '%row-level%'"),
         ["public.book"]
     );
+}
+
+portable! {
+    fn money_without_cents_keeps_its_amount(sink) {
+        let rig = Setup::new("CREATE TABLE sale (id int PRIMARY KEY, price money)").define_on(sink);
+        rig.source.cluster().add_locale("ja_JP");
+        rig.source.run("ALTER DATABASE source SET lc_monetary = 'ja_JP.UTF-8'");
+        rig.source.run("INSERT INTO sale VALUES (1, 1234)");
+        rig.launch();
+        rig.sync();
+        rig.source.run("INSERT INTO sale VALUES (2, -5)");
+        rig.sync();
+        let job = rig.run_job("verify", "'sale'");
+        assert_eq!(rig.view("rows_differing", "jobs", &format!("AND id = {job}")), ["0"]);
+        let is_postgres = matches!(sink, Sink::Postgres);
+        let amounts = if is_postgres { ["$12.34", "-$0.05"] } else { ["-5", "1234"] };
+        assert_eq!(rig.delivered("sale", "price"), amounts);
+        assert_eq!(rig.source.count("datasync.check_sync('dw') WHERE problem LIKE '%lc_monetary%'"), u64::from(is_postgres));
+    }
 }

@@ -109,3 +109,37 @@ fn functions_may_rely_on_the_search_path_at_both_ends() {
     rig.assert_target("page", "title, slug", &["A|a", "B|b"]);
     rig.assert_target("tag", "word, short", &["B|b", "C|c"]);
 }
+
+#[test]
+fn so_may_those_of_an_index_or_a_where_clause() {
+    // From 17 on, an index can't be made with such a function, but the function can come to be one.
+    let rig = Setup::new(
+        "CREATE FUNCTION tidy(t text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower(t)';
+         CREATE FUNCTION slug(t text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower(t)';
+         CREATE TABLE page (id int PRIMARY KEY, title text); CREATE INDEX ON page (slug(title));
+         CREATE TABLE hit (title text); CREATE INDEX ON hit (title) WHERE slug(title) <> '';
+         CREATE TABLE plain (id int PRIMARY KEY, title text);
+         INSERT INTO page VALUES (1, 'A'); INSERT INTO hit VALUES ('A'); INSERT INTO plain VALUES (1, 'A');",
+    )
+    .target_from_dump()
+    .define();
+    for end in [&rig.source, &rig.target] {
+        end.run("CREATE OR REPLACE FUNCTION slug(t text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT tidy(t)'");
+    }
+    assert_eq!(rig.source.value("SELECT datasync.dry_run('dw', 'page') ->> 'title'"), "A");
+    rig.call("alter_table", "'page', key => '{id, title}'");
+    rig.call("alter_table", "'page', key => '{title}'");
+    rig.call("alter_table", "'page', key => '{}'");
+    rig.launch();
+    rig.sync();
+    rig.tamper("UPDATE page SET title = 'B'; UPDATE hit SET title = 'B'; UPDATE plain SET title = 'B'");
+    for table in ["'page'", "'hit'"] {
+        for (kind, more) in [("verify", ""), ("resync", ", confirm => true")] {
+            // The server keeps what it has planned with.
+            rig.sidecar.restart();
+            rig.run_job(kind, &format!("{table}{more}"));
+        }
+    }
+    rig.run_job("backfill", "'plain', where_clause => $$slug(title) = 'a'$$");
+    rig.assert_equal();
+}

@@ -70,3 +70,18 @@ fn a_copy_goes_on_in_its_group_after_a_restart() {
     rig.converge();
     assert_eq!(rig.view("rows_read", "jobs", ""), ["1000"]);
 }
+
+#[test]
+fn a_dry_run_and_a_keys_check_take_few_locks() {
+    let rig = events("", "event");
+    rig.source.run("CREATE ROLE keeper LOGIN IN ROLE datasync_admin; GRANT SELECT ON event TO keeper; UPDATE event SET n = 0 WHERE id = 1998");
+    for role in ["postgres", "keeper"] {
+        let mut session = rig.source.connect_as(role);
+        session.error("SELECT datasync.alter_table('dw', 'event', key => '{n}')").assert_mentions("(0)");
+        session.run("BEGIN");
+        assert_eq!(session.value("SELECT count(DISTINCT r ->> 'id') FROM datasync.dry_run('dw', 'event', 50) r"), "50");
+        session.run("SELECT datasync.alter_table('dw', 'event', key => '{id}')");
+        let held = "SELECT count(*) < 110 FROM pg_locks WHERE pid = pg_backend_pid() AND relation::regclass::text LIKE 'event%'";
+        assert_eq!(session.value(held), "t", "{role}");
+    }
+}

@@ -248,7 +248,7 @@ fn the_sidecars_role_can_neither_change_settings_nor_act_as_another() {
         &[
             &derive(r#"{"sql": "length(pg_read_file(''PG_VERSION''))"}"#),
             &derive(r#"{"role": 1}"#),
-            "SELECT datasync._evaluate(10, 'SELECT 1', '')",
+            "SELECT datasync._evaluate(10, 'SELECT 1', '', '')",
             "UPDATE datasync.sync SET owner = NULL",
             "UPDATE datasync.sync_table SET derived = '[]'",
             "DELETE FROM datasync.audit_entry",

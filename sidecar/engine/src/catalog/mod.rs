@@ -210,6 +210,12 @@ impl Catalog {
         self.source.raw_text()
     }
 
+    /// The search path that the functions of a table's indexes may rely on.
+    pub async fn usual_path(&self, relation: u32) -> Result<String> {
+        const SQL: &str = "SELECT datasync._usual_path((SELECT relowner FROM pg_class WHERE oid = $2), $2)";
+        Ok(self.one(SQL, &[&relation]).await?.get(0))
+    }
+
     pub async fn locale(&self) -> Result<SourceLocale> {
         let digits: i32 = self.one(MONEY_DIGITS, &[]).await?.get(0);
         Ok(SourceLocale::new(self.raw_text().is_some(), digits as u8))

@@ -87,8 +87,14 @@ pub struct Ready {
 
 impl Copier {
     pub fn new(options: Arc<Options>, catalog: Arc<Catalog>, limits: Limits) -> Self {
-        let shared =
-            Arc::new(Shared { options, catalog, limits, throttle: Throttle::default(), idle: Mutex::default() });
+        let shared = Arc::new(Shared {
+            options,
+            catalog,
+            limits,
+            throttle: Throttle::default(),
+            idle: Mutex::default(),
+            search_paths: Mutex::default(),
+        });
         Self { shared, queues: BTreeMap::new(), runs: Vec::new(), awaited: Default::default(), workers: 1 }
     }
 

@@ -25,6 +25,7 @@ pub struct Query<'a> {
     /// About how many rows to read.
     pub rows: u64,
     pub throttle: &'a Throttle,
+    pub search_path: Option<String>,
 }
 
 pub struct Read {
@@ -49,7 +50,9 @@ impl Query<'_> {
 
     /// Those of the target's `keys` that the source lacks. `None` if the table is no longer of its shape.
     pub async fn absent(&self, source: &Connection, keys: &[Row]) -> Result<Option<Read>, Error> {
-        let Some(mut reading) = Reading::begin(source, self.shape).await? else { return Ok(None) };
+        let Some(mut reading) = Reading::begin(source, self.shape, self.search_path.as_deref()).await? else {
+            return Ok(None);
+        };
         // A column of text has a row for each spelling. Where the rows are read next, the source's own takes its place.
         let is_spelled = |(_, place): &(usize, &usize)| {
             let ours = &self.layout.columns[**place].source_type;
@@ -74,7 +77,9 @@ impl Query<'_> {
 
     /// The rows that follow the cursor. `None` if the table is no longer of its shape.
     pub async fn rows(&self, source: &Connection, mut spool: Spool) -> Result<Option<Read>, Error> {
-        let Some(mut reading) = Reading::begin(source, self.shape).await? else { return Ok(None) };
+        let Some(mut reading) = Reading::begin(source, self.shape, self.search_path.as_deref()).await? else {
+            return Ok(None);
+        };
         let (scope, after, is_keyless) = (self.scope, self.cursor.after.as_deref(), self.shape.key.is_empty());
         let columns: Vec<&str> = self.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
         let (groups, mut count, mut through) = (self.groups(self.cursor.partitions.as_ref()), 0, None);

@@ -1,7 +1,8 @@
 //! The task that reads one job's chunks at the source, one ahead of the session that writes them.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use datasync_connect::{Connection, connect};
@@ -35,6 +36,8 @@ pub struct Shared {
     pub throttle: Throttle,
     /// Connections between jobs, with their server processes.
     pub idle: Mutex<Vec<(Connection, i32)>>,
+    /// By member, for the tables whose indexes or `where_clause` have a function that fails without one.
+    pub search_paths: Mutex<BTreeMap<i32, String>>,
 }
 
 pub struct Reader {
@@ -128,6 +131,10 @@ impl Reader {
         let connection = connect(&self.shared.options.source, &[&chunk::SETTINGS[..], &own].concat()).await?;
         let pid = connection.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);
         Ok((connection, pid))
+    }
+
+    fn search_paths(&self) -> MutexGuard<'_, BTreeMap<i32, String>> {
+        self.shared.search_paths.lock().expect("no panic holds this lock")
     }
 
     fn keep(&self, connection: (Connection, i32)) {
@@ -266,6 +273,14 @@ impl Reader {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 return Ok(Attempt::Later("waiting for a lock on the table"));
             }
+            Err(error) if error.may_need_search_path() && self.search_paths().contains_key(&self.plan.id) => {
+                return Err(Fault::reading(&self.layout.table.name, &error));
+            }
+            Err(error) if error.may_need_search_path() => {
+                let path = catalog.usual_path(self.plan.shape.oid).await?;
+                self.search_paths().insert(self.plan.id, path);
+                return Ok(Attempt::Later("trying again with the database's search path"));
+            }
             Err(error) if !is_passing(error.code()) => return Err(Fault::reading(&self.layout.table.name, &error)),
             Err(_) => {}
         }
@@ -285,6 +300,7 @@ impl Reader {
             cursor,
             rows,
             throttle: &shared.throttle,
+            search_path: self.search_paths().get(&plan.id).cloned(),
         }
     }
 

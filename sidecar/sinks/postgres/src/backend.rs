@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use datasync_connect::{Connection, connect};
 use datasync_conninfo::Conninfo;
+use datasync_schema::Name;
 use datasync_sink::{Access, Error};
 
 use crate::error::{self, Context, failed};
@@ -36,6 +37,8 @@ const BEGIN: [&str; 3] = [
     "SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('search_path', current_setting('datasync.search_path'), true)",
     "SAVEPOINT attempt",
 ];
+
+pub const USUAL_PATH: &str = "SELECT set_config('search_path', current_setting('datasync.search_path'), true)";
 
 /// Rows are written in attempts, each under a savepoint.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,6 +102,18 @@ impl Backend {
             Transaction::Open => &["RELEASE attempt", "SAVEPOINT attempt"],
             Transaction::Refused => &["ROLLBACK TO attempt"],
         }
+    }
+
+    /// Runs `work`, which reads a table, under the search path that rows are written under. To plan a query, the server
+    /// looks into the functions of the table's indexes. Whatever `work` leaves is undone.
+    pub async fn read<T>(&self, table: &Name, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        if self.in_transaction() {
+            return work.await;
+        }
+        self.target.batch_execute(&format!("BEGIN; {USUAL_PATH}")).await.context(error::reading(table))?;
+        let result = work.await;
+        let ended = self.target.batch_execute("ROLLBACK").await.context(error::reading(table));
+        result.and_then(|found| ended.map(|()| found))
     }
 
     pub async fn roll_back(&mut self) -> Result<(), Error> {

@@ -20,7 +20,7 @@ impl Backend {
         };
         let query = format!(
             "SELECT place, columns FROM ( \
-                 SELECT u.place, CASE WHEN t.ctid IS NOT NULL THEN array_remove(ARRAY[{}]::int[], NULL) END AS columns \
+                 SELECT u.place, CASE WHEN t.ctid IS NOT NULL THEN pg_catalog.array_remove(ARRAY[{}]::int[], NULL) END AS columns \
                  FROM ({}) u LEFT JOIN {} t ON {} OFFSET 0) compared WHERE columns IS DISTINCT FROM '{{}}'",
             list(layout.places().map(differs), ", "),
             table.unnest(Input { values: true, ..Input::default() }, rows.len()),
@@ -29,7 +29,8 @@ impl Backend {
         );
         let arrays = arrays::columns(rows.iter(), table.encodings(layout.places()));
         let parameters: Vec<_> = arrays.iter().map(|array| (array as _, array.ty.clone())).collect();
-        let found = self.target.query_typed(&query, &parameters).await.context(reading(&layout.table.name))?;
+        let found = async { self.target.query_typed(&query, &parameters).await.context(reading(&layout.table.name)) };
+        let found = self.read(&layout.table.name, found).await?;
         let difference = |row: &tokio_postgres::Row| Difference {
             row: row.get::<_, i32>(0) as usize - 1,
             places: row.get::<_, Option<Vec<i32>>>(1).map(|places| places.into_iter().map(|it| it as usize).collect()),
@@ -54,18 +55,23 @@ impl Backend {
             range.limit
         );
         let doing = reading(&layout.table.name);
-        let mut lines = pin!(self.target.copy_out(&copy).await.context(doing)?);
-        while let Some(line) = lines.try_next().await.context(doing)? {
-            visit(&line);
-        }
-        Ok(())
+        let copied = async {
+            let mut lines = pin!(self.target.copy_out(&copy).await.context(doing)?);
+            while let Some(line) = lines.try_next().await.context(doing)? {
+                visit(&line);
+            }
+            Ok(())
+        };
+        self.read(&layout.table.name, copied).await
     }
 
     /// The rows are staged in a transaction that is rolled back.
     pub(crate) async fn tally_rows(&mut self, load: &Load<'_>, most: usize) -> Result<Tally, Error> {
         let (table, all) = (Table::new(load.layout), load.layout.places().collect::<Vec<_>>());
         let texts = |column: &dyn Fn(usize) -> String| {
-            let text = |place| format!("CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END", column(place));
+            let text = |place| {
+                format!("CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.format('%s', {0}) END", column(place))
+            };
             format!("ARRAY[{}]::text[] COLLATE \"C\"", list(load.layout.places().map(text), ", "))
         };
         let query = format!(
@@ -80,13 +86,11 @@ impl Backend {
             table.only,
         );
         let doing = reading(&load.layout.table.name);
-        self.target.batch_execute("BEGIN").await.context(doing)?;
         let found = async {
             self.stage(&table, load, doing).await?;
             self.target.query_typed(&query, &[]).await.context(doing)
         };
-        let found = found.await;
-        self.target.batch_execute("ROLLBACK").await.context(doing)?;
+        let found = self.read(&load.layout.table.name, found).await;
         let mut tally = Tally::default();
         for row in found? {
             let cells = row.get::<_, Vec<Option<&str>>>(0).into_iter().map(Cell::of).collect();

@@ -163,8 +163,9 @@ impl Sink for PostgresSink {
 
     async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let query = sql::Table::new(layout).scan(after, limit);
-        let rows = self.backend().await?.target.query_typed(&query, &[]).await;
-        let rows = rows.context(error::reading(&layout.table.name))?;
+        let (backend, table) = (self.backend().await?, &layout.table.name);
+        let rows = async { backend.target.query_typed(&query, &[]).await.context(error::reading(table)) };
+        let rows = backend.read(table, rows).await?;
         Ok(rows.iter().map(|row| Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())
     }
 

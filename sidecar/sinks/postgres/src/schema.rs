@@ -8,10 +8,11 @@ use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::Postgres;
 use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, Target, TargetTable};
 use datasync_sink::{Error, Next};
+use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, USUAL_PATH};
 use crate::bookkeeping;
 use crate::error::{self, Context};
 use crate::replica::Replica;
@@ -88,13 +89,15 @@ impl Backend {
         const SIZE: &str = "
             SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE (nspname, relname) = ($1, $2) AND (relkind = 'p' OR pg_relation_size(c.oid) > 0)";
-        let row = match self.target.query_typed_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await {
+        let found = match self.target.simple_query(&format!("{USUAL_PATH}; SELECT FROM {table} LIMIT 1")).await {
+            Ok(answers) => Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1)))),
             Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !self.in_transaction() => {
-                self.target.query_typed_opt(SIZE, &[(&table.schema, Type::NAME), (&table.name, Type::NAME)]).await
+                let names = [(&table.schema as _, Type::NAME), (&table.name as _, Type::NAME)];
+                self.target.query_typed_opt(SIZE, &names).await.map(|row| row.is_some())
             }
-            row => row,
+            Err(error) => Err(error),
         };
-        Ok(row.context(error::reading(table))?.is_some())
+        found.context(error::reading(table))
     }
 
     /// Those of `tables` that are unlogged and empty, or have such a partition.
@@ -135,8 +138,7 @@ impl Backend {
         // The target's own event triggers should see this DDL, as they would a person's.
         let role =
             if matches!(self.replica, Replica::ByChoice) { "SET LOCAL session_replication_role = origin" } else { "" };
-        let path = "SELECT set_config('search_path', current_setting('datasync.search_path'), true)";
-        let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {path}; {role}");
+        let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {USUAL_PATH}; {role}");
         self.target.batch_execute(&begin).await.context("could not alter the target")?;
         let (sync, epoch) = &self.claim;
         let marked = self

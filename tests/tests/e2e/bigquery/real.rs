@@ -75,5 +75,7 @@ fn a_real_project_takes_rows_and_schema_changes() {
 fn the_test_for_a_real_project_passes_on_the_emulator() {
     let target = datasync_tests::BigQuery::start();
     exercise(&datasync_tests::Target::sink(&target), "", |sidecar| sidecar);
-    assert!(target.tables().iter().all(|name| name.starts_with("_datasync_checkpoint_")));
+    assert!(
+        target.tables().iter().all(|name| name.starts_with("_datasync_checkpoint_") || name == "_datasync_writers")
+    );
 }

@@ -15,7 +15,8 @@ portable! {
         rig.source.run("INSERT INTO lease VALUES (7, 'infinity', 'open')");
         assert_eq!(rig.wait(), "failed");
         let detail = rig.status("detail");
-        assert!(["public.lease.ends", "(id)=(7)", "years 1 to 9999"].iter().all(|part| detail.contains(part)), "{detail}");
+        assert!(["public.lease.ends", "years 1 to 9999"].iter().all(|part| detail.contains(part)), "{detail}");
+        assert!(rig.full_error().contains("(id)=(7)"));
         assert_eq!(rig.delivered("lease", "id"), ["1"]);
         rig.source.run(&statements_in(&detail).concat());
         rig.sync();
@@ -27,7 +28,7 @@ portable! {
         let rig = Setup::new(&format!("{LEASE} UPDATE lease SET ends = '-infinity';")).define_on(sink);
         rig.launch();
         assert_eq!(rig.wait(), "failed");
-        assert!(rig.status("detail").contains("(id)=(1)"));
+        assert!(rig.full_error().contains("(id)=(1)"));
         rig.source.run("UPDATE lease SET ends = NULL");
         rig.start();
         rig.converge();

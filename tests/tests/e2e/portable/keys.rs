@@ -12,7 +12,8 @@ portable! {
     fn a_keyless_table_is_refused_by_name_until_it_has_a_key(sink) on bigquery, spanner {
         let rig = Setup::new(VISIT).define_on(sink);
         let refusal = rig.source.error("SELECT datasync.start('dw')");
-        rig.source.run(refusal.assert_mentions("public.visit has no key").hinted_statement());
+        refusal.assert_mentions("public.visit has no key");
+        rig.call("alter_table", "'visit', key => '{guest}'");
         rig.launch();
         rig.sync();
         rig.source.run("UPDATE visit SET guest = 3 WHERE guest = 1; DELETE FROM visit WHERE guest = 2; INSERT INTO visit VALUES (4);");
@@ -20,16 +21,19 @@ portable! {
 
         rig.source.run("CREATE SCHEMA annex; CREATE TABLE annex.visit AS TABLE visit;");
         let refusal = rig.source.error("SELECT datasync.add_table('dw', 'annex.visit')");
-        rig.source.run(refusal.assert_mentions("annex.visit has no key").hinted_statement());
+        refusal.assert_mentions("annex.visit has no key");
+        rig.call("add_table", "'annex.visit', key => '{guest}'");
         rig.converge();
     }
 
     fn a_new_keyless_table_is_missing_until_it_has_a_key(sink) on bigquery, spanner {
         let rig = Setup::new(BOOK).settings("policy => 'widen'").start_on(sink);
         rig.source.run(VISIT);
-        rig.sync();
+        rig.sync_the_rest();
         assert_eq!(rig.view("state", "tables", "AND table_name = 'public.visit'"), ["missing"]);
-        rig.source.run(&statements_in(&rig.status("detail")).concat());
+        rig.source.run("CREATE UNIQUE INDEX ON visit (guest)");
+        rig.sync_the_rest();
+        rig.take_next_step();
         rig.converge();
     }
 

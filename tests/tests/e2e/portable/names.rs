@@ -39,7 +39,7 @@ portable! {
         let rig = Setup::new(BOOK).settings("policy => 'widen', auto_backfill => true").start_on(sink);
         rig.source.run(r#"ALTER TABLE book ADD "größe" int; UPDATE book SET "größe" = id, pages = 1;
                           CREATE TABLE "a$b" (id int PRIMARY KEY); INSERT INTO "a$b" VALUES (1);"#);
-        rig.sync();
+        rig.sync_the_rest();
         assert_eq!(rig.delivered("book", "pages"), ["1"; 3]);
         assert_eq!(rig.status("health"), "warn");
         rig.source.run(&statements_in(&rig.status("detail")).concat());
@@ -53,9 +53,9 @@ portable! {
             "CREATE SCHEMA shop; CREATE TABLE shop.sale (id int PRIMARY KEY); INSERT INTO shop.sale VALUES (2);
              SELECT datasync.add_table('dw', 'shop.*');",
         );
-        rig.sync();
+        rig.sync_the_rest();
         rig.sidecar.restart();
-        rig.sync();
+        rig.sync_the_rest();
         assert_eq!(rig.delivered("shop_sale", "id"), ["1"]);
         rig.source.run(&statements_in(&rig.status("detail")).concat());
         rig.converge();

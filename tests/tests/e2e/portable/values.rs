@@ -151,7 +151,7 @@ portable! {
             .define_on(sink);
         rig.call("alter_table", "'mine', auto_create_table => true");
         rig.launch();
-        rig.sync();
+        rig.sync_the_rest();
         assert_eq!(rig.view("target_table, state", "tables", ""), ["mine|streaming", "yours|missing"]);
     }
 
@@ -161,7 +161,7 @@ portable! {
             .settings("policy => 'widen', evolve_schema => false, auto_create_table => false")
             .define_on(sink);
         rig.launch();
-        rig.sync();
+        rig.sync_the_rest();
         assert_eq!(rig.view("state", "tables", ""), ["missing"]);
         assert!(rig.status("detail").contains("CREATE TABLE"));
         rig.fit_target();

@@ -110,7 +110,8 @@ fn keys_move_with_more_unseen_values_than_a_commit_takes() {
 fn an_oversized_cell_is_named() {
     let rig = created(LETTER, Spanner::start());
     rig.source.run("INSERT INTO letter VALUES (7, repeat('x', 2621441))");
-    assert_fails(&rig, &["public.letter.body", "(id)=(7)", "2621441 characters"]);
+    assert_fails(&rig, &["public.letter.body", "2621441 characters"]);
+    assert!(rig.full_error().contains("(id)=(7)"));
     assert_eq!(rig.delivered("letter", "id"), [""; 0]);
 }
 

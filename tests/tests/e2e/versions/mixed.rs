@@ -153,7 +153,7 @@ fn an_infinite_interval_never_becomes_a_finite_one() {
     let rig = Setup::new(schema).versions(NEWEST, OLDEST).launch();
     assert_eq!(rig.wait(), "failed");
     let detail = rig.status("detail");
-    assert!(detail.contains("public.lease") && detail.contains("infinity"), "{detail}");
+    assert!(detail.contains("public.lease") && rig.full_error().contains("infinity"), "{detail}");
     assert_eq!(rig.target.count("lease"), 0);
 
     rig.target.run("ALTER TABLE lease ALTER term TYPE text");
