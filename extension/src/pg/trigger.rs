@@ -3,6 +3,8 @@
 //! Our event triggers are in PL/pgSQL, which has the parse tree and no way to pass it on. It does put its state on the
 //! server's stack of error contexts, where PL/pgSQL's debuggers find it too.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use pgrx::pg_sys;
@@ -32,13 +34,21 @@ unsafe extern "C" {
     fn dladdr(address: *const c_void, symbol: *mut Symbol) -> c_int;
 }
 
+thread_local! {
+    /// Whether each callback that has been met is PL/pgSQL's. Finding out reads all the symbols of its library.
+    static KNOWN: RefCell<BTreeMap<*const c_void, bool>> = const { RefCell::new(BTreeMap::new()) };
+}
+
 fn is_of_plpgsql(entry: &pg_sys::ErrorContextCallback) -> bool {
-    let mut symbol = Symbol { file: std::ptr::null(), rest: [std::ptr::null(); 3] };
-    // SAFETY: it takes any address, and if it finds that in a library it gives the library's name.
-    unsafe {
-        entry.callback.is_some_and(|callback| dladdr(callback as *const c_void, &raw mut symbol) != 0)
-            && CStr::from_ptr(symbol.file).to_bytes().ends_with(b"/plpgsql.so")
-    }
+    let Some(address) = entry.callback.map(|callback| callback as *const c_void) else { return false };
+    let look_up = || {
+        let mut symbol = Symbol { file: std::ptr::null(), rest: [std::ptr::null(); 3] };
+        // SAFETY: it takes any address, and if it finds that in a library it gives the library's name.
+        unsafe {
+            dladdr(address, &raw mut symbol) != 0 && CStr::from_ptr(symbol.file).to_bytes().ends_with(b"/plpgsql.so")
+        }
+    };
+    KNOWN.with_borrow_mut(|known| *known.entry(address).or_insert_with(look_up))
 }
 
 impl Trigger<'_> {
