@@ -35,10 +35,11 @@ fn in_the_middle_of_writing_a_transaction() {
 #[test]
 fn after_the_target_commits_and_before_the_slot_hears_of_it() {
     let rig = Setup::new(JOURNAL).start();
-    // A deferred trigger holds the target inside COMMIT, which it completes after the sidecar has died.
+    // A deferred trigger holds the target inside COMMIT, which it completes unless it notices that the sidecar has died.
     rig.target.run(
         "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
-             AS 'BEGIN SET LOCAL lock_timeout = 0; PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+             AS 'BEGIN SET LOCAL lock_timeout = 0; SET LOCAL client_connection_check_interval = 0;
+                       PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
          CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON journal INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall();
          ALTER TABLE journal ENABLE ALWAYS TRIGGER stall;",
     );
