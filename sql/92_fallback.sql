@@ -21,10 +21,9 @@ DECLARE
     c record;
 BEGIN
     FOR c IN
-        WITH RECURSIVE down (oid) AS (
-            SELECT prrelid FROM datasync.sync JOIN pg_publication p ON pubname = slot_name JOIN pg_publication_rel ON prpubid = p.oid
-            UNION SELECT inhrelid FROM down JOIN pg_partitioned_table ON partrelid = down.oid JOIN pg_inherits ON inhparent = down.oid)
-        SELECT oid, relreplident FROM down JOIN pg_class t USING (oid) WHERE relkind = 'r' AND NOT datasync._has_identity(t)
+        SELECT oid, relreplident FROM pg_class t WHERE relkind = 'r' AND NOT datasync._has_identity(t) AND oid = ANY (ARRAY(
+            SELECT datasync._leaves(prrelid)
+            FROM datasync.sync JOIN pg_publication p ON pubname = slot_name JOIN pg_publication_rel ON prpubid = p.oid))
     LOOP
         PERFORM datasync._set_identity(c.oid, 'f');
         INSERT INTO datasync.forced_identity VALUES (c.oid, c.relreplident) ON CONFLICT DO NOTHING;
