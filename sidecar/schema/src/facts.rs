@@ -91,4 +91,19 @@ impl Facts {
         self.brought.extend(others(new).into_iter().filter(|&oid| unseen || has_rows(oid)));
         self.left.extend(others(old));
     }
+
+    /// Drops the facts about columns whose change the sync has already carried out.
+    ///
+    /// A change that no trigger saw can be found twice: by comparing the live catalog with the shape `before`, and in
+    /// the stream, which has taken the sync on to the shape `known`. The comparison ran before that change was carried
+    /// out, so the change's seam or backfill covers whatever the comparison found in the same column.
+    pub fn forget_known(&mut self, before: &Shape, known: &Shape) {
+        let is_known = |number: i16| match (before.column(number), known.column(number)) {
+            (Some(old), Some(new)) => !old.ty.is(&new.ty) || old.ty.drift_to(&new.ty) == Drift::Values,
+            (None, new) => new.is_some(),
+            (Some(_), None) => false,
+        };
+        self.rewritten.retain(|&number| !is_known(number));
+        self.filled.retain(|&number| !is_known(number));
+    }
 }

@@ -212,6 +212,31 @@ fn a_new_column_that_both_the_stream_and_the_catalog_show_is_one_change() {
     rig.converge();
 }
 
+/// The catalog is checked after `script`, but the sidecar comes to its rows first, and they show the changes too.
+#[track_caller]
+fn finds_in_both(schema: &str, script: &str, expected: &[&str]) {
+    let rig = careful(schema);
+    rig.sidecar.kill();
+    behind_our_back(&rig, script);
+    rig.source.run("SELECT datasync._check(id, NULL) FROM datasync.sync");
+    rig.sidecar.start();
+    rig.park();
+    settle_equal(&rig);
+    assert_eq!(sorted_changes(&rig, "kind, column_name"), expected);
+}
+
+#[test]
+fn another_type_that_both_the_stream_and_the_catalog_show_is_one_change() {
+    let script = "ALTER TABLE plant ALTER height TYPE text; INSERT INTO plant VALUES (3, 'iris', 'tall')";
+    finds_in_both(PLANT, script, &["change_type|height"]);
+}
+
+#[test]
+fn a_renamed_label_that_is_foreseen_from_the_catalog_is_one_change() {
+    let script = "ALTER TYPE shade RENAME VALUE 'pink' TO 'rose'; INSERT INTO bloom VALUES (3, 'rose')";
+    finds_in_both(BLOOM, script, &["change_values|shade"]);
+}
+
 #[test]
 fn a_drop_beside_an_add_of_another_type_is_two_changes() {
     let script = "ALTER TABLE plant DROP name, ADD sown date; UPDATE plant SET sown = '2020-03-01'";

@@ -119,9 +119,7 @@ impl Passage {
         }
         let step = self.steps.entry(row.table_id).or_insert_with(|| Step::new(tables, row.table_id));
         if let Some((ours, before)) = step.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
-            // A column that the stream showed first isn't filled a second time. This row was recorded before that change
-            // was carried out, so its seam or backfill covers it.
-            row.facts.filled.retain(|&number| before.column(number).is_some() || ours.column(number).is_none());
+            row.facts.forget_known(before, ours);
         }
         let shape = match (step.before(), &row.before, row.after) {
             (Some(ours), Some(before), Some(after)) => Some(ours.merged(before, &after)),
