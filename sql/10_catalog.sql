@@ -24,12 +24,12 @@ CREATE OR REPLACE TRIGGER check_move BEFORE UPDATE ON datasync.sync_state
 ALTER TABLE datasync.sync_state ENABLE ALWAYS TRIGGER check_move;
 COMMENT ON TRIGGER check_move ON datasync.sync_state IS 'Refuses a move between states that has no meaning';
 
-CREATE OR REPLACE VIEW datasync._member AS
+CREATE OR REPLACE VIEW datasync._sync_table AS
 SELECT t.id, t.sync_id, t.followed, t.removed, t.target, t.key, t.columns, t.selection, t.derived, t.auto_create_table, t.new_columns,
        t.on_truncate, s.relid, s.schema_name, s.table_name, format('%I.%I', s.schema_name, s.table_name) AS name
 FROM datasync.sync_table t,
      LATERAL (SELECT * FROM datasync.shape WHERE table_id = t.id ORDER BY id DESC LIMIT 1) s;
-COMMENT ON VIEW datasync._member IS 'Internal: each place in a sync, with the relation that holds it now';
+COMMENT ON VIEW datasync._sync_table IS 'Internal: each synced table, with the relation that it is now';
 
 -- Each stored document has the number of its format, so that a later version can read it. One without any is of the first.
 CREATE OR REPLACE FUNCTION datasync._format() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 2;

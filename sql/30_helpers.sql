@@ -21,7 +21,7 @@ CREATE OR REPLACE FUNCTION datasync._wake(sync_id integer) RETURNS void LANGUAGE
 RETURN pg_notify('datasync', sync_id::text);
 COMMENT ON FUNCTION datasync._wake IS 'Internal: has the sidecar look at a sync when the transaction commits';
 
--- A shape row for no table marks this place in the stream, so that no later row is handled under the old settings.
+-- A shape row for no table marks this position in the stream, so that no later row is handled under the old settings.
 CREATE OR REPLACE FUNCTION datasync._touch(sync_id integer) RETURNS void LANGUAGE sql BEGIN ATOMIC
     SELECT FROM datasync.sync WHERE id = sync_id FOR NO KEY UPDATE;
     INSERT INTO datasync.shape (sync_id, table_id, schema_name, table_name, facts) VALUES (sync_id, 0, '', '', '{}');
@@ -108,11 +108,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_auto_create IS 'Internal: checks auto_create_table against the kind of sink';
 
-CREATE OR REPLACE FUNCTION datasync._planned_columns(member datasync._member) RETURNS TABLE (number smallint, name text, state text)
+CREATE OR REPLACE FUNCTION datasync._planned_columns(sync_table datasync._sync_table) RETURNS TABLE (number smallint, name text, state text)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT (c #>> '{source,number}')::smallint, c #>> '{source,name}', c ->> 'state'
     FROM datasync.table_plan p, jsonb_array_elements(p.body -> 'columns') c
-    WHERE p.table_id = member.id AND c ->> 'state' <> 'retained' AND (p.body #>> '{shape,oid}')::oid = member.relid;
+    WHERE p.table_id = sync_table.id AND c ->> 'state' <> 'retained' AND (p.body #>> '{shape,oid}')::oid = sync_table.relid;
 END;
 COMMENT ON FUNCTION datasync._planned_columns IS 'Internal: the state of each present column that a table''s plan knows';
 
@@ -122,24 +122,24 @@ RETURN CASE WHEN cardinality(parts) = 1 THEN datasync._caller_schemas()::text[]
 COMMENT ON FUNCTION datasync._schemas_for IS 'Internal: the schemas in which the caller would find a table''s name';
 
 CREATE OR REPLACE FUNCTION datasync._relation(table_name text) RETURNS oid LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT (SELECT c.oid FROM unnest(datasync._schemas_for(parts)) WITH ORDINALITY p (name, place)
+    SELECT (SELECT c.oid FROM unnest(datasync._schemas_for(parts)) WITH ORDINALITY p (name, ordinal)
                  JOIN pg_namespace n ON nspname = p.name::name JOIN pg_class c ON relnamespace = n.oid AND relname = parts[cardinality(parts)]::name
-            ORDER BY place LIMIT 1)
+            ORDER BY ordinal LIMIT 1)
     FROM datasync._name_parts(table_name, 2) parts;
 END;
 COMMENT ON FUNCTION datasync._relation IS 'Internal: the relation that a name means to the caller';
 
 -- A table goes by its present name, by the one that it had when it was dropped, and by the one at the stream's position.
-CREATE OR REPLACE FUNCTION datasync._find_member(sync datasync.sync, table_name text) RETURNS datasync._member
+CREATE OR REPLACE FUNCTION datasync._find_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := datasync._name_parts(table_name, 2);
     schemas text[] := datasync._schemas_for(parts);
     relation oid := datasync._relation(table_name);
-    member datasync._member;
+    sync_table datasync._sync_table;
 BEGIN
     PERFORM datasync._check_home(sync);
-    SELECT * INTO member FROM datasync._member m
+    SELECT * INTO sync_table FROM datasync._sync_table m
     WHERE m.id IN (SELECT s.table_id FROM datasync.shape s
                    WHERE s.relid = relation OR s.schema_name = ANY (schemas) AND s.table_name = parts[cardinality(parts)])
       AND m.sync_id = sync.id AND NOT m.removed
@@ -148,27 +148,27 @@ BEGIN
         RAISE 'table % is not in sync "%"', table_name, sync.name USING ERRCODE = 'undefined_table',
             HINT = format('SELECT table_name FROM datasync.tables WHERE sync = %L;', sync.name);
     END IF;
-    RETURN member;
+    RETURN sync_table;
 END $$;
-COMMENT ON FUNCTION datasync._find_member IS 'Internal: finds a table of a sync by name';
+COMMENT ON FUNCTION datasync._find_table IS 'Internal: finds a table of a sync by name';
 
-CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, member datasync._member) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, sync_table datasync._sync_table) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF member.relid IS NULL OR (SELECT body ->> 'state' = 'excluded' FROM datasync.table_plan WHERE table_id = member.id) THEN
-        RAISE 'table % is not carried by sync "%"', member.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
-            DETAIL = CASE WHEN member.relid IS NULL THEN 'It has been dropped.' ELSE 'It is excluded.' END, HINT = 'TABLE datasync.tables;';
+    IF sync_table.relid IS NULL OR (SELECT body ->> 'state' = 'excluded' FROM datasync.table_plan WHERE table_id = sync_table.id) THEN
+        RAISE 'table % is not carried by sync "%"', sync_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = CASE WHEN sync_table.relid IS NULL THEN 'It has been dropped.' ELSE 'It is excluded.' END, HINT = 'TABLE datasync.tables;';
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._check_present IS 'Internal: refuses a table that has been dropped or rejected';
 
 CREATE OR REPLACE FUNCTION datasync._verdicts(sync_id integer, table_id integer DEFAULT NULL)
 RETURNS TABLE (id bigint, route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
-               detail text, objection text, hindrance json, place integer)
+               detail text, objection text, hindrance json, ordinal integer)
 LANGUAGE sql BEGIN ATOMIC
     SELECT v.* FROM json_each(datasync._judge(sync_id, table_id)::json) e, LATERAL (
         SELECT e.key::bigint, * FROM json_to_record(e.value) AS (
             route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
-            detail text, objection text, hindrance json, place integer)) v;
+            detail text, objection text, hindrance json, ordinal integer)) v;
 END;
 COMMENT ON FUNCTION datasync._verdicts IS 'Internal: _judge as rows';

@@ -37,7 +37,7 @@ RETURN (SELECT oid FROM pg_roles WHERE rolname = sync.owner);
 COMMENT ON FUNCTION datasync._owner IS 'Internal: a sync''s owner, if it has one that still exists';
 
 CREATE OR REPLACE FUNCTION datasync._give(sync_id integer, owner oid) RETURNS void LANGUAGE sql BEGIN ATOMIC
-    SELECT datasync._check_reader(r, m.relid) FROM datasync._member m, unnest(ARRAY[datasync._caller(), owner]) r
+    SELECT datasync._check_reader(r, m.relid) FROM datasync._sync_table m, unnest(ARRAY[datasync._caller(), owner]) r
     WHERE m.sync_id = _give.sync_id AND NOT m.removed;
     UPDATE datasync.sync SET owner = (SELECT rolname FROM pg_roles WHERE oid = _give.owner AND NOT rolsuper) WHERE id = sync_id;
 END;
@@ -90,12 +90,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_condition IS 'Internal: refuses a condition through which its author could act as the sidecar';
 
-CREATE OR REPLACE FUNCTION datasync._readable_member(sync datasync.sync, table_name text) RETURNS datasync._member LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._readable_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    member datasync._member := datasync._find_member(sync, table_name);
+    sync_table datasync._sync_table := datasync._find_table(sync, table_name);
 BEGIN
-    PERFORM datasync._check_reader(datasync._caller(), member.relid);
-    RETURN member;
+    PERFORM datasync._check_reader(datasync._caller(), sync_table.relid);
+    RETURN sync_table;
 END $$;
-COMMENT ON FUNCTION datasync._readable_member IS 'Internal: finds a table of a sync that the caller may read';
+COMMENT ON FUNCTION datasync._readable_table IS 'Internal: finds a table of a sync that the caller may read';

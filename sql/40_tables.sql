@@ -48,7 +48,7 @@ BEGIN
     END IF;
     PERFORM datasync._check_schema(nspname) FROM pg_namespace WHERE oid = c.relnamespace;
 
-    SELECT m.name INTO relative FROM datasync._member m
+    SELECT m.name INTO relative FROM datasync._sync_table m
     WHERE m.id IN (SELECT table_id FROM datasync.shape WHERE relid = ANY (ARRAY(
                        SELECT relid::oid FROM pg_partition_ancestors(relation)
                        UNION SELECT relid FROM pg_partition_tree(relation))))
@@ -64,32 +64,32 @@ CREATE OR REPLACE FUNCTION datasync._listed() RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('format', datasync._format(), 'listed', true);
 COMMENT ON FUNCTION datasync._listed IS 'Internal: the facts of a table that a person has put in a sync';
 
-CREATE OR REPLACE FUNCTION datasync._new_member(sync_id integer, followed boolean, mapping jsonb) RETURNS datasync.sync_table
+CREATE OR REPLACE FUNCTION datasync._new_table(sync_id integer, followed boolean, mapping jsonb) RETURNS datasync.sync_table
 LANGUAGE sql BEGIN ATOMIC
     INSERT INTO datasync.sync_table AS t (sync_id, followed, target, key, columns, selection, derived, auto_create_table, new_columns, on_truncate, retains)
-    SELECT _new_member.sync_id, _new_member.followed, target, key, coalesce(columns, '[]'), coalesce(selection, '{}'), coalesce(derived, '[]'),
+    SELECT _new_table.sync_id, _new_table.followed, target, key, coalesce(columns, '[]'), coalesce(selection, '{}'), coalesce(derived, '[]'),
            auto_create_table, new_columns, on_truncate, retains IS TRUE
     FROM jsonb_populate_record(NULL::datasync.sync_table, coalesce(nullif(mapping, 'null'), '{}'))
     RETURNING t;
 END;
-COMMENT ON FUNCTION datasync._new_member IS 'Internal: makes a place in a sync, with any mappings that an earlier table has left to it';
+COMMENT ON FUNCTION datasync._new_table IS 'Internal: makes a synced table, with any mappings that an earlier table has left to it';
 
 CREATE OR REPLACE FUNCTION datasync._enlist(sync datasync.sync, relations oid[], followed boolean) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     shape jsonb;
     mapping jsonb;
-    member integer;
+    table_id integer;
 BEGIN
     FOR shape, mapping IN SELECT * FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json) AS (shape jsonb, mapping jsonb) LOOP
         PERFORM datasync._check_reader(r, (shape ->> 'oid')::oid) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
-        member := (datasync._new_member(sync.id, followed, mapping)).id;
+        table_id := (datasync._new_table(sync.id, followed, mapping)).id;
         IF mapping IS NOT NULL THEN
             RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', datasync._qualified(shape -> 'name')
                 USING HINT = format('SELECT * FROM datasync.columns WHERE sync = %L;', sync.name);
         END IF;
         INSERT INTO datasync.shape (sync_id, table_id, relid, schema_name, table_name, after, facts)
-        VALUES (sync.id, member, (shape ->> 'oid')::oid, shape #>> '{name,schema}', shape #>> '{name,name}', shape,
+        VALUES (sync.id, table_id, (shape ->> 'oid')::oid, shape #>> '{name,schema}', shape #>> '{name,name}', shape,
                 datasync._listed());
         IF shape -> 'key' = '[]' AND sync.sink_kind = 'postgres' AND (SELECT relreplident <> 'f' FROM pg_class WHERE oid = (shape ->> 'oid')::oid) THEN
             RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced',
@@ -98,15 +98,15 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION datasync._enlist IS 'Internal: gives tables a place in a sync, and records their first shapes';
+COMMENT ON FUNCTION datasync._enlist IS 'Internal: adds tables to a sync, and records their first shapes';
 
-CREATE OR REPLACE FUNCTION datasync._members_of(sync_id integer, relation oid) RETURNS SETOF datasync._member LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION datasync._sync_tables_of(sync_id integer, relation oid) RETURNS SETOF datasync._sync_table LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT * FROM datasync._member m
+    SELECT * FROM datasync._sync_table m
     WHERE m.id IN (SELECT table_id FROM datasync.shape WHERE relid = relation)
-      AND m.sync_id = _members_of.sync_id AND m.relid = relation;
+      AND m.sync_id = _sync_tables_of.sync_id AND m.relid = relation;
 END;
-COMMENT ON FUNCTION datasync._members_of IS 'Internal: the places in a sync that a relation holds, or was removed from';
+COMMENT ON FUNCTION datasync._sync_tables_of IS 'Internal: the synced tables that a relation is, or was when it was removed';
 
 -- Gives false if the table or schema is there already.
 CREATE OR REPLACE FUNCTION datasync._add(sync datasync.sync, table_name text) RETURNS boolean LANGUAGE plpgsql
@@ -119,7 +119,7 @@ BEGIN
     PERFORM datasync._check_home(sync);
     IF starred IS NULL THEN
         relation := datasync._relation(table_name);
-        IF EXISTS (SELECT FROM datasync._members_of(sync.id, relation) WHERE NOT removed) THEN
+        IF EXISTS (SELECT FROM datasync._sync_tables_of(sync.id, relation) WHERE NOT removed) THEN
             RETURN false;
         END IF;
         PERFORM datasync._check_table(sync, table_name, relation);
@@ -134,8 +134,8 @@ BEGIN
     END IF;
     PERFORM datasync._answer_for(sync);
     relations := ARRAY(SELECT r FROM datasync._followable(starred) r JOIN pg_class c ON c.oid = r
-                       WHERE NOT EXISTS (SELECT FROM datasync._members_of(sync.id, r))
-                         AND NOT EXISTS (SELECT FROM datasync.shape h JOIN datasync._member m ON m.id = h.table_id
+                       WHERE NOT EXISTS (SELECT FROM datasync._sync_tables_of(sync.id, r))
+                         AND NOT EXISTS (SELECT FROM datasync.shape h JOIN datasync._sync_table m ON m.id = h.table_id
                                          WHERE h.schema_name = starred AND h.table_name = c.relname::text AND m.table_name = h.table_name
                                            AND m.sync_id = sync.id AND m.removed));
     PERFORM datasync._check_table(sync, c.relname, c.oid) FROM pg_class c
@@ -151,7 +151,7 @@ CREATE OR REPLACE FUNCTION datasync.add_table(
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    member datasync._member;
+    sync_table datasync._sync_table;
 BEGIN
     -- First, so that two calls take turns.
     PERFORM datasync._touch(s.id);
@@ -159,9 +159,9 @@ BEGIN
         RAISE '% is already in sync "%"', table_name, sync USING ERRCODE = 'duplicate_object',
             HINT = format('SELECT * FROM datasync.tables WHERE sync = %L;', sync);
     ELSIF datasync._starred(table_name) IS NULL THEN
-        member := datasync._find_member(s, table_name);
-        PERFORM datasync._configure(s, member, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
-        PERFORM datasync._refuse(s.id, member.id, '{target, key, barred}', caller => 'add_table');
+        sync_table := datasync._find_table(s, table_name);
+        PERFORM datasync._configure(s, sync_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
+        PERFORM datasync._refuse(s.id, sync_table.id, '{target, key, barred}', caller => 'add_table');
     ELSIF num_nonnulls(target, key, include, exclude, new_columns, on_truncate, auto_create_table) = 0 THEN
         PERFORM datasync._refuse(s.id, NULL, '{}');
     ELSE
@@ -169,7 +169,7 @@ BEGIN
             HINT = 'Set them for the sync with datasync.alter_sync(), or for a table with datasync.alter_table().';
     END IF;
     PERFORM datasync._audit(sync, 'add_table', jsonb_build_object(
-        'table_name', coalesce(member.name, table_name), 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
+        'table_name', coalesce(sync_table.name, table_name), 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
         'on_truncate', on_truncate, 'auto_create_table', auto_create_table));
 END $$;
 COMMENT ON FUNCTION datasync.add_table IS
@@ -185,32 +185,32 @@ CREATE OR REPLACE FUNCTION datasync.remove_table(sync text, table_name text) RET
 DECLARE
     s datasync.sync := datasync._sync(sync);
     starred text := datasync._starred(table_name);
-    members integer[];
+    table_ids integer[];
     welcome integer[];
 BEGIN
     IF starred IS NULL THEN
-        members := ARRAY[(datasync._find_member(s, table_name)).id];
+        table_ids := ARRAY[(datasync._find_table(s, table_name)).id];
     ELSE
         DELETE FROM datasync.sync_schema f WHERE f.sync_id = s.id AND f.schema_name = starred;
         IF NOT FOUND THEN
             RAISE '% is not in sync "%"', table_name, sync USING ERRCODE = 'undefined_object',
                 HINT = format('SELECT tables FROM datasync.syncs WHERE sync = %L;', sync);
         END IF;
-        members := ARRAY(SELECT m.id FROM datasync._member m WHERE m.sync_id = s.id AND m.followed AND NOT m.removed AND m.schema_name = starred);
+        table_ids := ARRAY(SELECT m.id FROM datasync._sync_table m WHERE m.sync_id = s.id AND m.followed AND NOT m.removed AND m.schema_name = starred);
     END IF;
     -- Their plans go, and with them what was rejected, withheld or ignored. The mappings say so from now on.
     UPDATE datasync.sync_table t SET removed = true, (columns, selection, retains) = (
         SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
-    WHERE t.id = ANY (members);
+    WHERE t.id = ANY (table_ids);
     IF starred IS NOT NULL THEN
         -- No shape is left to keep them out if the schema is added again, but for those that were rejected.
-        welcome := ARRAY(SELECT unnest(members) EXCEPT
+        welcome := ARRAY(SELECT unnest(table_ids) EXCEPT
                          SELECT c.table_id FROM datasync.change c WHERE c.sync_id = s.id AND c.status = 'rejected' AND c.column_name IS NULL);
         PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (welcome)));
         UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (welcome);
     END IF;
     UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
-    WHERE c.sync_id = s.id AND c.table_id = ANY (members) AND c.open;
+    WHERE c.sync_id = s.id AND c.table_id = ANY (table_ids) AND c.open;
     PERFORM datasync._touch(s.id), datasync._audit(sync, 'remove_table', jsonb_build_object('table_name', table_name));
 END $$;
 COMMENT ON FUNCTION datasync.remove_table IS

@@ -92,7 +92,7 @@ CREATE OR REPLACE FUNCTION datasync._publication_fault(sync_id integer) RETURNS 
         THEN format('publication %I has been altered, so changes may be missing', slot_name)
         WHEN (SELECT former_slots = '{}' FROM datasync.progress g WHERE g.sync_id = s.id) THEN (
             SELECT format('table %s was taken out of publication %I, so its changes are missing', m.name, slot_name)
-            FROM datasync._member m JOIN datasync.table_plan t ON t.table_id = m.id JOIN pg_class c ON c.oid = m.relid
+            FROM datasync._sync_table m JOIN datasync.table_plan t ON t.table_id = m.id JOIN pg_class c ON c.oid = m.relid
             WHERE m.sync_id = s.id AND NOT m.removed AND t.body ->> 'state' = 'carried' AND (t.body #>> '{shape,oid}')::oid = m.relid
               AND m.relid NOT IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid)
               AND NOT EXISTS (SELECT FROM datasync.change WHERE table_id = m.id AND open AND kind = 'replace_table')

@@ -179,7 +179,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM datasync._check_slot_free(starting);
     -- What happened to the tables before the first start is no change: each begins with the shape that it has now.
-    DELETE FROM datasync.sync_table t USING datasync._member m
+    DELETE FROM datasync.sync_table t USING datasync._sync_table m
     WHERE m.id = t.id AND m.sync_id = starting.id AND m.relid IS NULL AND m.followed;
     DELETE FROM datasync.shape s WHERE s.sync_id = starting.id AND (
         NOT EXISTS (SELECT FROM datasync.sync_table t WHERE t.id = s.table_id)

@@ -24,15 +24,15 @@ CREATE OR REPLACE FUNCTION datasync.dry_run(sync text, table_name text, sample i
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    member datasync._member := datasync._readable_member(s, table_name);
+    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     IF sample IS NULL OR sample NOT BETWEEN 1 AND 10000 THEN
         RAISE 'invalid value for sample: %', sample USING ERRCODE = 'invalid_parameter_value', HINT = 'Use a number from 1 to 10000.';
     END IF;
-    PERFORM datasync._check_present(s, member), datasync._note_undescribed(s),
-            datasync._refuse(s.id, member.id, '{target, key, barred, width}');
+    PERFORM datasync._check_present(s, sync_table), datasync._note_undescribed(s),
+            datasync._refuse(s.id, sync_table.id, '{target, key, barred, width}');
     RETURN QUERY SELECT (parts::jsonb -> 0) || (parts::jsonb -> 1)
-                 FROM json_array_elements_text(datasync._dry_run(s.id, member.id, sample)::json) parts;
+                 FROM json_array_elements_text(datasync._dry_run(s.id, sync_table.id, sample)::json) parts;
 END $$;
 COMMENT ON FUNCTION datasync.dry_run IS
     'Some of a table''s rows as the sink would get them, with _problems where a value would not fit. It writes nothing';
@@ -44,10 +44,10 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN
                 THEN format('SELECT datasync.add_table(%L, %L);', s.name, inhrelid::regclass) END
     FROM datasync.sync s, pg_inherits JOIN pg_class child ON child.oid = inhrelid
     WHERE s.id = _source_warnings.sync_id AND NOT child.relispartition AND child.relpersistence <> 't'
-      AND EXISTS (SELECT FROM datasync._members_of(s.id, inhparent) m LEFT JOIN datasync.table_plan p ON p.table_id = m.id
+      AND EXISTS (SELECT FROM datasync._sync_tables_of(s.id, inhparent) m LEFT JOIN datasync.table_plan p ON p.table_id = m.id
                   WHERE NOT removed AND p.body ->> 'state' IS DISTINCT FROM 'excluded')
       -- A child that was removed or rejected is left out by choice.
-      AND NOT EXISTS (SELECT FROM datasync._members_of(s.id, inhrelid))
+      AND NOT EXISTS (SELECT FROM datasync._sync_tables_of(s.id, inhrelid))
     UNION ALL
     SELECT 'sink', format('Publication %I sends the password in the sink''s address to its subscribers; use a secret instead', publication), NULL
     FROM datasync.credential c, datasync._publisher('datasync.credential') publication
@@ -94,7 +94,7 @@ LANGUAGE sql BEGIN ATOMIC
     UNION ALL
     SELECT 'error', m.name, format('%s %I may not read all its rows', who, rolname), fix
     FROM datasync.progress p, LATERAL (VALUES ('the sidecar''s role', p.sidecar_role), ('the sync''s owner', sync.owner)) w (who, name)
-         JOIN pg_roles r ON rolname = w.name AND NOT rolsuper JOIN datasync._member m ON m.sync_id = sync.id AND NOT m.removed,
+         JOIN pg_roles r ON rolname = w.name AND NOT rolsuper JOIN datasync._sync_table m ON m.sync_id = sync.id AND NOT m.removed,
          datasync._unreadable(r.oid, m.relid) fix
     WHERE p.sync_id = sync.id AND fix IS NOT NULL
     UNION ALL
@@ -102,7 +102,7 @@ LANGUAGE sql BEGIN ATOMIC
     UNION ALL
     SELECT 'warning', m.name, 'its row-level security is not carried, so whoever may read the target table sees every row',
            'Give the target table policies of its own, or grant it only to roles that may see all rows.'
-    FROM datasync._member m JOIN pg_class c ON c.oid = m.relid WHERE m.sync_id = sync.id AND NOT m.removed AND relrowsecurity;
+    FROM datasync._sync_table m JOIN pg_class c ON c.oid = m.relid WHERE m.sync_id = sync.id AND NOT m.removed AND relrowsecurity;
 END;
 COMMENT ON FUNCTION datasync._source_findings IS 'Internal: what in the source''s settings and rights would stop a sync';
 

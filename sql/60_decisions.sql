@@ -4,8 +4,8 @@ CREATE OR REPLACE FUNCTION datasync._choices(id bigint, possible text[], destruc
 LANGUAGE sql STABLE
 RETURN concat_ws(' ',
     (SELECT string_agg(format('SELECT datasync.approve(%s, action => %L%s);', id, action,
-                              CASE WHEN action = ANY (destructive) THEN ', confirm => true' END), ' ' ORDER BY place)
-     FROM unnest(possible) WITH ORDINALITY a (action, place)),
+                              CASE WHEN action = ANY (destructive) THEN ', confirm => true' END), ' ' ORDER BY ordinal)
+     FROM unnest(possible) WITH ORDINALITY a (action, ordinal)),
     CASE WHEN may_reject THEN format('SELECT datasync.reject(%s);', id) END);
 COMMENT ON FUNCTION datasync._choices IS 'Internal: every call that would decide a change';
 
@@ -28,7 +28,7 @@ BEGIN
     -- A lower id that is applied later can't bear on this decision, so it holds nothing up.
     WITH verdicts AS MATERIALIZED (SELECT * FROM datasync._verdicts(c.sync_id, c.table_id))
     SELECT v.*, h.summary INTO earlier FROM verdicts v JOIN datasync.change h USING (id)
-    WHERE v.id < c.id AND v.route IN ('wait', 'fail') AND v.place < (SELECT w.place FROM verdicts w WHERE w.id = c.id)
+    WHERE v.id < c.id AND v.route IN ('wait', 'fail') AND v.ordinal < (SELECT w.ordinal FROM verdicts w WHERE w.id = c.id)
     ORDER BY v.id LIMIT 1;
     IF FOUND THEN
         RAISE 'change % must be decided before change %', earlier.id, id USING ERRCODE = 'object_not_in_prerequisite_state',
@@ -119,7 +119,7 @@ CREATE OR REPLACE FUNCTION datasync.approve_all(sync text, table_name text DEFAU
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    member integer := CASE WHEN table_name IS NOT NULL THEN (datasync._find_member(s, table_name)).id END;
+    only_table integer := CASE WHEN table_name IS NOT NULL THEN (datasync._find_table(s, table_name)).id END;
     approved bigint := 0;
     before bigint;
     change record;
@@ -127,7 +127,7 @@ BEGIN
     -- One decision can bring another change to need one.
     LOOP
         before := approved;
-        FOR change IN SELECT v.id, c.table_id FROM datasync._verdicts(s.id, member) v JOIN datasync.change c USING (id)
+        FOR change IN SELECT v.id, c.table_id FROM datasync._verdicts(s.id, only_table) v JOIN datasync.change c USING (id)
                       WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
             -- One decision can also settle a later change.
             CONTINUE WHEN NOT EXISTS (SELECT FROM datasync._verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route <> 'ignore');

@@ -32,22 +32,22 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._add_job IS 'Internal: queues a job that a person has asked for, or that a plan needs';
 
-CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, member datasync._member, kind text, scope jsonb) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, sync_table datasync._sync_table, kind text, scope jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    state text := (SELECT body ->> 'state' FROM datasync.table_plan WHERE table_id = member.id);
+    state text := (SELECT body ->> 'state' FROM datasync.table_plan WHERE table_id = sync_table.id);
 BEGIN
     IF NOT sync.recording THEN
         RAISE 'sync "%" has never been started', sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             HINT = format('SELECT datasync.start(%L);', sync.name);
     END IF;
-    PERFORM datasync._check_present(sync, member);
+    PERFORM datasync._check_present(sync, sync_table);
     IF state = 'missing' THEN
-        RAISE 'table % is not carried by sync "%"', member.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
+        RAISE 'table % is not carried by sync "%"', sync_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = 'It is missing at the target.', HINT = 'TABLE datasync.tables;';
     END IF;
     PERFORM datasync._wake(sync.id);
-    RETURN datasync._add_job(member.id, member.name, kind, scope, asked => true);
+    RETURN datasync._add_job(sync_table.id, sync_table.name, kind, scope, asked => true);
 END $$;
 COMMENT ON FUNCTION datasync._queue IS 'Internal: queues a job for a table';
 
@@ -55,7 +55,7 @@ CREATE OR REPLACE FUNCTION datasync.backfill(sync text, table_name text, columns
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    member datasync._member := datasync._readable_member(s, table_name);
+    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
     numbers smallint[];
     named record;
 BEGIN
@@ -64,21 +64,21 @@ BEGIN
             HINT = 'Leave columns out to backfill whole rows.';
     END IF;
     FOR named IN
-        SELECT n.name, coalesce((SELECT min(c.number) FROM datasync._planned_columns(member) c WHERE c.name = n.name AND c.number >= 2000),
-                                (datasync._column(member, n.name)).attnum) AS attnum
+        SELECT n.name, coalesce((SELECT min(c.number) FROM datasync._planned_columns(sync_table) c WHERE c.name = n.name AND c.number >= 2000),
+                                (datasync._column(sync_table, n.name)).attnum) AS attnum
         FROM unnest(columns) n (name)
     LOOP
-        IF EXISTS (SELECT FROM datasync._planned_columns(member) WHERE number = named.attnum AND state <> 'synced') THEN
-            RAISE 'column "%" of table % is not carried by sync "%"', named.name, member.name, sync
+        IF EXISTS (SELECT FROM datasync._planned_columns(sync_table) WHERE number = named.attnum AND state <> 'synced') THEN
+            RAISE 'column "%" of table % is not carried by sync "%"', named.name, sync_table.name, sync
                 USING ERRCODE = 'object_not_in_prerequisite_state',
-                HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND table_name = %L;', sync, member.name);
+                HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND table_name = %L;', sync, sync_table.name);
         END IF;
         numbers := numbers || named.attnum;
     END LOOP;
-    RETURN datasync._queue(s, member, 'backfill', jsonb_build_object(
-        'columns', numbers, 'filter', datasync._condition(member.relid, where_clause),
+    RETURN datasync._queue(s, sync_table, 'backfill', jsonb_build_object(
+        'columns', numbers, 'filter', datasync._condition(sync_table.relid, where_clause),
         'names', ARRAY(SELECT jsonb_build_array(attnum, attname) FROM pg_attribute
-                       WHERE attrelid = member.relid AND attnum > 0 AND NOT attisdropped AND where_clause IS NOT NULL)));
+                       WHERE attrelid = sync_table.relid AND attnum > 0 AND NOT attisdropped AND where_clause IS NOT NULL)));
 END $$;
 COMMENT ON FUNCTION datasync.backfill IS
     'Queues a job that reads a table again, or some of its columns and rows, while the stream flows. It deletes nothing';
@@ -87,17 +87,17 @@ CREATE OR REPLACE FUNCTION datasync.resync(sync text, table_name text, confirm b
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    member datasync._member := datasync._readable_member(s, table_name);
+    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     IF confirm IS NOT TRUE THEN
         RAISE 'a resync deletes the target''s rows that the source lacks, and needs confirm => true'
             USING ERRCODE = 'invalid_parameter_value',
-            DETAIL = CASE WHEN datasync._retains(member.id) THEN 'Those include the rows that it retains, or that another sync writes. A backfill deletes none.'
+            DETAIL = CASE WHEN datasync._retains(sync_table.id) THEN 'Those include the rows that it retains, or that another sync writes. A backfill deletes none.'
                           ELSE 'A backfill deletes none.' END,
-            HINT = format(CASE WHEN datasync._retains(member.id) THEN 'SELECT datasync.backfill(%L, %L);'
+            HINT = format(CASE WHEN datasync._retains(sync_table.id) THEN 'SELECT datasync.backfill(%L, %L);'
                                ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, sync, table_name);
     END IF;
-    RETURN datasync._queue(s, member, 'resync', '{"prune": true}');
+    RETURN datasync._queue(s, sync_table, 'resync', '{"prune": true}');
 END $$;
 COMMENT ON FUNCTION datasync.resync IS 'Queues a job that makes a target table equal to its source in place, deletes included';
 
@@ -105,7 +105,7 @@ CREATE OR REPLACE FUNCTION datasync.verify(sync text, table_name text) RETURNS b
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
-    RETURN datasync._queue(s, datasync._readable_member(s, table_name), 'verify', '{}');
+    RETURN datasync._queue(s, datasync._readable_table(s, table_name), 'verify', '{}');
 END $$;
 COMMENT ON FUNCTION datasync.verify IS
     'Queues a job that compares every carried value of a table while the stream flows, and writes nothing. See the view jobs';

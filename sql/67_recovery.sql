@@ -63,7 +63,7 @@ BEGIN
         PERFORM datasync._settle_in(s);
     END IF;
     PERFORM datasync._recover_alerts(s.id);
-    PERFORM datasync._check_reader(datasync._caller(), relid) FROM datasync._member WHERE sync_id = s.id AND NOT removed;
+    PERFORM datasync._check_reader(datasync._caller(), relid) FROM datasync._sync_table WHERE sync_id = s.id AND NOT removed;
     PERFORM datasync._audit(sync, 'recover', jsonb_build_object('sink', s.sink_shown)), datasync._check_slot_free(s), datasync.start(sync);
 END $$;
 COMMENT ON FUNCTION datasync.recover IS

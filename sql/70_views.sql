@@ -3,7 +3,7 @@
 CREATE OR REPLACE VIEW datasync.syncs AS
 SELECT s.name AS sync, s.sink_shown AS sink,
        ARRAY(SELECT format('%I.*', schema_name) FROM datasync.sync_schema WHERE sync_id = s.id
-             UNION ALL SELECT name FROM datasync._member WHERE sync_id = s.id AND NOT followed AND NOT removed
+             UNION ALL SELECT name FROM datasync._sync_table WHERE sync_id = s.id AND NOT followed AND NOT removed
              ORDER BY 1) AS tables,
        policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard, copy_workers, copy_rate,
        secret, auto_create_table, on_bad_value, flush_interval, deny_columns, slot_name, created_by, created_at,
@@ -86,19 +86,19 @@ COMMENT ON VIEW datasync.jobs IS 'Each copy, backfill, resync and verify, and ho
 
 CREATE OR REPLACE VIEW datasync.differences AS
 SELECT j.id AS job, s.name AS sync, j.table_name, CASE WHEN datasync._may_see(m.relid) THEN d.key END AS key, d.problem, d.columns
-FROM datasync.job j JOIN datasync.sync s ON s.id = j.sync_id JOIN datasync._member m ON m.id = j.table_id,
+FROM datasync.job j JOIN datasync.sync s ON s.id = j.sync_id JOIN datasync._sync_table m ON m.id = j.table_id,
      jsonb_to_recordset(findings -> 'listed') AS d (key jsonb, problem text, columns text[]);
 COMMENT ON VIEW datasync.differences IS 'The first 100 rows that each verify has found missing, extra or changed at the target';
 
 CREATE OR REPLACE VIEW datasync.quarantine AS
 SELECT s.name AS sync, m.name AS table_name, CASE WHEN seen THEN jsonb_object(key_names, key_values) END AS key, column_name,
        CASE WHEN seen THEN value END AS value, CASE WHEN seen THEN reason END AS reason, quarantined_at
-FROM datasync.bad_value b JOIN datasync.sync s ON s.id = b.sync_id JOIN datasync._member m ON m.id = b.table_id,
+FROM datasync.bad_value b JOIN datasync.sync s ON s.id = b.sync_id JOIN datasync._sync_table m ON m.id = b.table_id,
      datasync._may_see(m.relid) seen;
 COMMENT ON VIEW datasync.quarantine IS
     'The values that the target could not hold and has NULL for. Each leaves once its cell is written again or its row is deleted';
 
 CREATE OR REPLACE VIEW datasync.errors AS
 SELECT s.name AS sync, m.name AS table_name, CASE WHEN datasync._may_see(m.relid) THEN message END AS message, raised_at
-FROM datasync.row_error e JOIN datasync.sync s ON s.id = e.sync_id LEFT JOIN datasync._member m ON m.id = e.table_id;
+FROM datasync.row_error e JOIN datasync.sync s ON s.id = e.sync_id LEFT JOIN datasync._sync_table m ON m.id = e.table_id;
 COMMENT ON VIEW datasync.errors IS 'The latest error of each table that quotes keys or values, in full, for a role that may read that table';

@@ -46,7 +46,7 @@ FROM datasync.sync s
      LATERAL (SELECT coalesce(substring(pending.hindrance FROM 'SELECT .*'), 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
      LATERAL (
          SELECT CASE WHEN bool_or(health = 'error') THEN 'error' WHEN bool_or(health = 'warn') THEN 'warn' ELSE 'ok' END AS health,
-                string_agg(nullif(sentence, ''), ' ' ORDER BY place) AS detail, (array_agg(command ORDER BY command IS NULL, place))[1] AS next_step
+                string_agg(nullif(sentence, ''), ' ' ORDER BY priority) AS detail, (array_agg(command ORDER BY command IS NULL, priority))[1] AS next_step
          FROM (VALUES
              (1, away, 'warn', CASE WHEN copied THEN 'This database is a copy of the one that the sync was made in, and leaves its slot and target alone.'
                                     ELSE 'This server is a standby. Ask the primary.' END, CASE WHEN copied THEN recovery END),
@@ -79,7 +79,7 @@ FROM datasync.sync s
                         FROM datasync.job, format(CASE WHEN datasync._retains(table_id) THEN 'SELECT datasync.backfill(%L, %L);'
                                                        ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, s.name, table_name) repair
                         WHERE sync_id = s.id AND unmended ORDER BY id DESC LIMIT 1)
-         ) finding (place, holds, health, sentence, command)
+         ) finding (priority, holds, health, sentence, command)
          -- What keeps a sync from running at all makes the rest moot.
-         WHERE holds AND CASE WHEN away THEN place = 1 WHEN t.state = 'failed' THEN place IN (2, 3, 6) ELSE true END) f;
+         WHERE holds AND CASE WHEN away THEN priority = 1 WHEN t.state = 'failed' THEN priority IN (2, 3, 6) ELSE true END) f;
 COMMENT ON VIEW datasync.status IS 'Each sync''s state and health, why, and the command to run next';

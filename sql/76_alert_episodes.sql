@@ -26,8 +26,8 @@ SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO datasync.alert_message (alert_id, sync_id, sync, event, body) VALUES (e.alert_id, e.sync_id, e.sync, event, body);
     -- The oldest give way, so the last word on a sync is always the true one.
-    DELETE FROM datasync.alert_message WHERE place IN (
-        SELECT place FROM datasync.alert_message WHERE (alert_id, sync_id) = (e.alert_id, e.sync_id) ORDER BY place DESC OFFSET 20);
+    DELETE FROM datasync.alert_message WHERE outbox_id IN (
+        SELECT outbox_id FROM datasync.alert_message WHERE (alert_id, sync_id) = (e.alert_id, e.sync_id) ORDER BY outbox_id DESC OFFSET 20);
     IF FOUND THEN
         PERFORM datasync._note_alert_error(e.alert_id, format('20 messages wait for sync "%s", so an older one was discarded', e.sync));
     END IF;
@@ -92,9 +92,9 @@ BEGIN
                jsonb_agg(jsonb_build_object(
                    'id', id, 'table_name', table_name, 'column_name', column_name, 'kind', kind, 'class', class,
                    'detail', left(detail, 1000), 'changed_by', changed_by,
-                   'approve', format('SELECT datasync.approve(%s);', id)) ORDER BY id) FILTER (WHERE place <= 20)
+                   'approve', format('SELECT datasync.approve(%s);', id)) ORDER BY id) FILTER (WHERE ordinal <= 20)
         INTO waiting, news, changes
-        FROM (SELECT *, row_number() OVER (ORDER BY id) AS place FROM datasync.pending_approvals WHERE sync = seen.sync) p;
+        FROM (SELECT *, row_number() OVER (ORDER BY id) AS ordinal FROM datasync.pending_approvals WHERE sync = seen.sync) p;
     END IF;
     IF NOT e.firing OR news OR now() >= e.retell_at THEN
         UPDATE datasync.alert_episode SET firing = true, told = coalesce(waiting, '{}'), retell_at = NULL

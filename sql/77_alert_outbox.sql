@@ -21,8 +21,8 @@ BEGIN
              LEFT JOIN datasync.alert_delivery d ON d.alert_id = a.id,
              LATERAL (SELECT * FROM datasync.alert_message
                       WHERE alert_id = a.id AND (only_syncs = '{}' OR coalesce(body ->> 'sync' = ANY (only_syncs), true))
-                      ORDER BY place LIMIT 1) m,
-             LATERAL (SELECT max(place) AS latest, max(place) FILTER (WHERE event = 'test') AS test
+                      ORDER BY outbox_id LIMIT 1) m,
+             LATERAL (SELECT max(outbox_id) AS latest, max(outbox_id) FILTER (WHERE event = 'test') AS test
                       FROM datasync.alert_message WHERE alert_id = a.id) w
         WHERE d.alert_id IS NULL OR d.not_before <= clock_timestamp() OR d.claim IS NULL AND w.test > d.latest
         ORDER BY d.not_before NULLS FIRST LIMIT most
@@ -42,7 +42,7 @@ COMMENT ON FUNCTION datasync._claim_alerts IS 'Internal: claims the alerts that 
 CREATE OR REPLACE FUNCTION datasync._give_up_alert(m datasync.alert_message, error text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM datasync.alert_message WHERE place = m.place;
+    DELETE FROM datasync.alert_message WHERE outbox_id = m.outbox_id;
     PERFORM datasync._note_alert_error(m.alert_id, error);
     UPDATE datasync.alert_delivery SET last_test = 'refused' WHERE alert_id = m.alert_id AND m.event = 'test';
     -- Nobody has heard of the episode, unless a later message tells of it.
@@ -69,7 +69,7 @@ BEGIN
     SELECT * INTO m FROM datasync.alert_message WHERE id = message;
     -- A delivery counts however late the word of it comes. A failure doesn't, once another sidecar has taken over.
     IF FOUND AND outcome = 'delivered' THEN
-        DELETE FROM datasync.alert_message WHERE place = m.place;
+        DELETE FROM datasync.alert_message WHERE outbox_id = m.outbox_id;
         UPDATE datasync.alert_delivery
         SET last_delivery_at = clock_timestamp(), last_test = CASE m.event WHEN 'test' THEN 'delivered' ELSE last_test END
         WHERE alert_id = m.alert_id;

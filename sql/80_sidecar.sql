@@ -53,7 +53,7 @@ COMMENT ON FUNCTION datasync._check IS 'Internal: holds a sync''s tables, or one
 
 CREATE OR REPLACE FUNCTION datasync._refill(sync_id integer, table_id integer) RETURNS void LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-    SELECT datasync._add_job(m.id, m.name, 'backfill', '{}') FROM datasync._member m
+    SELECT datasync._add_job(m.id, m.name, 'backfill', '{}') FROM datasync._sync_table m
     WHERE m.sync_id = _refill.sync_id AND m.id = _refill.table_id AND NOT EXISTS (
         SELECT FROM datasync.job j WHERE j.table_id = m.id AND state IN ('queued', 'running') AND cursor IS NULL
            AND (kind = 'copy' OR kind = 'backfill' AND created_by IS NULL AND scope - 'format' = '{}'));
@@ -150,9 +150,9 @@ BEGIN
               SELECT t.table_id FROM datasync.table_plan t WHERE t.table_id = ANY (changed) AND t.body ->> 'state' <> 'carried'))
       AND (j.state IN ('queued', 'running') OR j.unmended);
     PERFORM datasync._add_job(t.table_id, datasync._qualified(t.body #> '{shape,name}'), j ->> 'kind', j -> 'scope')
-    FROM jsonb_array_elements(plan -> 'jobs') WITH ORDINALITY q (j, place)
+    FROM jsonb_array_elements(plan -> 'jobs') WITH ORDINALITY q (j, ordinal)
          JOIN datasync.table_plan t ON t.table_id = (j -> 'table_id')::integer
-    ORDER BY place;
+    ORDER BY ordinal;
 END $$;
 COMMENT ON FUNCTION datasync._finish_plan IS
     'Internal: puts a plan into force once the sink has committed under it, closing its changes and queueing its jobs';

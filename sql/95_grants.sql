@@ -33,7 +33,7 @@ BEGIN
                test_alert}'),
 
             -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
-            ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, table_plan, claim, _member, _slot, ticket}'),
+            ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, table_plan, claim, _sync_table, _slot, ticket}'),
             ('datasync_sidecar', '{SELECT, UPDATE}', 'TABLE', '{sync_state, progress}'),
             ('datasync_sidecar', '{SELECT, INSERT, UPDATE, DELETE}', 'TABLE', '{change, plan, target, job, bad_value, row_error}'),
             ('datasync_sidecar', '{USAGE}', 'TABLE', '{change_id_seq, job_id_seq}'),

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datasync_schema::{ChangeRow, Claim, Member, Name, Settings, ShapeRow, TablePlan, TargetTable, Type, World};
+use datasync_schema::{
+    ChangeRow, Claim, Name, Settings, ShapeRow, SyncTable, TablePlan, TargetTable, TargetView, Type,
+};
 use serde::Deserialize;
 
 use crate::pg::scan::{Key, Latest, Tuple};
@@ -20,11 +22,11 @@ impl Latest {
         self.last(c"sync_pkey", &[Key::Int(sync)])
     }
 
-    pub fn member(&self, id: i32) -> Option<Member> {
+    pub fn sync_table(&self, id: i32) -> Option<SyncTable> {
         self.last(c"sync_table_pkey", &[Key::Int(id)])
     }
 
-    pub fn members(&self, sync: i32) -> Vec<Member> {
+    pub fn sync_tables(&self, sync: i32) -> Vec<SyncTable> {
         self.map(c"sync_table_by_sync", &[Key::Int(sync)], Tuple::parse)
     }
 
@@ -33,7 +35,7 @@ impl Latest {
         self.map(c"sync_schema_pkey", &[Key::Text(schema)], |row| row.int(c"sync_id"))
     }
 
-    /// The members, each with its sync, that the relation holds or has held, or that go by its name or did.
+    /// The synced tables, each with its sync, that the relation holds or has held, or that go by its name or did.
     pub fn concerned(&self, relid: u32, name: Option<&Name>) -> Vec<(i32, i32)> {
         let ids = |row: &Tuple| (row.int(c"sync_id"), row.int(c"table_id"));
         let mut found = self.map(c"shape_by_relid", &[Key::Oid(relid)], ids);
@@ -43,39 +45,39 @@ impl Latest {
         found
     }
 
-    /// The member that had a name which none of its shapes has any more.
+    /// The synced table that had a name which none of its shapes has any more.
     pub fn former_holder(&self, sync: i32, name: &Name) -> Option<i32> {
         let keys = [Key::Int(sync), Key::Text(&name.schema), Key::Text(&name.name)];
         self.map(c"former_name_pkey", &keys, |row| row.int(c"table_id")).pop()
     }
 
-    pub fn first_shapes(&self, member: i32) -> Vec<ShapeRow> {
-        self.map(c"shape_by_table", &[Key::Int(member)], Tuple::parse)
+    pub fn first_shapes(&self, table_id: i32) -> Vec<ShapeRow> {
+        self.map(c"shape_by_table", &[Key::Int(table_id)], Tuple::parse)
     }
 
-    pub fn last_shape(&self, member: i32) -> Option<ShapeRow> {
-        self.last(c"shape_by_table", &[Key::Int(member)])
+    pub fn last_shape(&self, table_id: i32) -> Option<ShapeRow> {
+        self.last(c"shape_by_table", &[Key::Int(table_id)])
     }
 
-    /// The last shape row that the transaction `xid` wrote for the member.
-    pub fn last_shape_of(&self, xid: u64, member: i32) -> Option<ShapeRow> {
-        self.last(c"shape_by_xid", &[Key::Big(xid.cast_signed()), Key::Int(member)])
+    /// The last shape row that the transaction `xid` wrote for the synced table.
+    pub fn last_shape_of(&self, xid: u64, table_id: i32) -> Option<ShapeRow> {
+        self.last(c"shape_by_xid", &[Key::Big(xid.cast_signed()), Key::Int(table_id)])
     }
 
-    pub fn table_plan(&self, member: i32) -> Option<TablePlan> {
-        self.last(c"table_plan_pkey", &[Key::Int(member)]).map(|row: Body<_>| row.body)
+    pub fn table_plan(&self, table_id: i32) -> Option<TablePlan> {
+        self.last(c"table_plan_pkey", &[Key::Int(table_id)]).map(|row: Body<_>| row.body)
     }
 
-    /// The open changes of a sync, or of one of its members, oldest first.
-    pub fn open_changes(&self, sync: i32, member: Option<i32>) -> Vec<ChangeRow> {
-        let keys: Vec<_> = [Some(sync), member].into_iter().flatten().map(Key::Int).collect();
+    /// The open changes of a sync, or of one of its synced tables, oldest first.
+    pub fn open_changes(&self, sync: i32, table_id: Option<i32>) -> Vec<ChangeRow> {
+        let keys: Vec<_> = [Some(sync), table_id].into_iter().flatten().map(Key::Int).collect();
         let mut changes: Vec<ChangeRow> = self.map(c"change_open", &keys, Tuple::parse);
         changes.sort_by_key(|change| change.id);
         changes
     }
 
-    /// Deletes the changes that the transaction `xid`, which is this one, has recorded for a member, and gives them.
-    pub fn take_changes(&self, xid: u64, member: &Member) -> Vec<serde_json::Value> {
+    /// Deletes the changes that the transaction `xid`, which is this one, has recorded for a synced table, and gives them.
+    pub fn take_changes(&self, xid: u64, sync_table: &SyncTable) -> Vec<serde_json::Value> {
         let take = |row: &Tuple| {
             let change: serde_json::Value = row.parse();
             (change["xid"] == xid).then(|| {
@@ -83,26 +85,29 @@ impl Latest {
                 change
             })
         };
-        self.map(c"change_open", &[Key::Int(member.sync_id), Key::Int(member.id)], take).into_iter().flatten().collect()
+        self.map(c"change_open", &[Key::Int(sync_table.sync_id), Key::Int(sync_table.id)], take)
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
-    /// Deletes a member that the transaction `xid`, which is this one, made.
-    pub fn forget(&self, xid: u64, member: &Member) {
-        self.take_changes(xid, member);
-        self.map(c"shape_by_table", &[Key::Int(member.id)], Tuple::delete);
-        self.map(c"sync_table_pkey", &[Key::Int(member.id)], Tuple::delete);
+    /// Deletes a synced table that the transaction `xid`, which is this one, made.
+    pub fn forget(&self, xid: u64, sync_table: &SyncTable) {
+        self.take_changes(xid, sync_table);
+        self.map(c"shape_by_table", &[Key::Int(sync_table.id)], Tuple::delete);
+        self.map(c"sync_table_pkey", &[Key::Int(sync_table.id)], Tuple::delete);
     }
 }
 
 /// A sync's target, as the sidecar last stored it.
-pub struct StoredWorld<'a> {
+pub struct StoredTarget<'a> {
     latest: &'a Latest,
     sync: i32,
     described: bool,
     tables: RefCell<HashMap<Name, Option<Arc<TargetTable>>>>,
 }
 
-impl<'a> StoredWorld<'a> {
+impl<'a> StoredTarget<'a> {
     pub fn new(latest: &'a Latest, sync: i32) -> Self {
         #[derive(Deserialize)]
         struct Progress {
@@ -119,7 +124,7 @@ impl<'a> StoredWorld<'a> {
     }
 }
 
-impl World for StoredWorld<'_> {
+impl TargetView for StoredTarget<'_> {
     fn is_described(&self) -> bool {
         self.described
     }
@@ -136,9 +141,9 @@ impl World for StoredWorld<'_> {
         let mut retained = None;
         let live = self.latest.scan(c"claim_by_target", &[Key::Int(self.sync), Key::Text(&name.key())], |row| {
             let claim: Claim = row.parse();
-            match self.latest.member(claim.table_id) {
-                Some(member) if !member.removed && claim.live => return ControlFlow::Break(claim),
-                Some(member) if !member.removed => retained = Some(claim),
+            match self.latest.sync_table(claim.table_id) {
+                Some(sync_table) if !sync_table.removed && claim.live => return ControlFlow::Break(claim),
+                Some(sync_table) if !sync_table.removed => retained = Some(claim),
                 _ => {}
             }
             ControlFlow::Continue(())

@@ -8,25 +8,25 @@ use pgrx::{PgSqlErrorCode, PgXactCallbackEvent, pg_guard, pg_sys, register_xact_
 
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
-use crate::pg::{self, lookup, spelling, spi};
-use crate::{caller, outlook};
+use crate::pg::{self, lookup, preserve_error_encoding, spi};
+use crate::{caller, forecast};
 
 thread_local! {
-    /// The transaction that last recorded a change, and the (sync, member) pairs that it changed.
+    /// The transaction that last recorded a change, and the (sync, table_id) pairs that it changed.
     static CHANGED: RefCell<(u64, BTreeSet<(i32, i32)>)> = const { RefCell::new((0, BTreeSet::new())) };
 }
 
-/// Has the commit check that this transaction's changes to a member won't park a guarded sync.
-pub fn guard(xid: u64, sync: i32, member: i32) {
-    CHANGED.with_borrow_mut(|(owner, members)| {
+/// Has the commit check that this transaction's changes to a synced table won't park a guarded sync.
+pub fn guard(xid: u64, sync: i32, table_id: i32) {
+    CHANGED.with_borrow_mut(|(owner, table_ids)| {
         if *owner == 0 {
             // SAFETY: the library is never unloaded, so the callback stays valid.
             unsafe { pg_sys::RegisterXactCallback(Some(check_guard), std::ptr::null_mut()) };
         }
         if *owner != xid {
-            (*owner, *members) = (xid, BTreeSet::new());
+            (*owner, *table_ids) = (xid, BTreeSet::new());
         }
-        members.insert((sync, member));
+        table_ids.insert((sync, table_id));
     });
 }
 
@@ -39,7 +39,7 @@ unsafe extern "C-unwind" fn check_guard(event: pg_sys::XactEvent::Type, _argumen
 
 fn enforce_guard() {
     if let Some(refusal) = refusal() {
-        spelling::kept(|| refusal.error())
+        preserve_error_encoding(|| refusal.error())
     }
 }
 
@@ -49,15 +49,15 @@ fn is_installed() -> bool {
 }
 
 fn refusal() -> Option<Report> {
-    let (xid, members) = CHANGED.with_borrow_mut(|(xid, members)| (*xid, std::mem::take(members)));
-    if members.is_empty() || pg::current_xid() != Some(xid) || !is_installed() {
+    let (xid, table_ids) = CHANGED.with_borrow_mut(|(xid, table_ids)| (*xid, std::mem::take(table_ids)));
+    if table_ids.is_empty() || pg::current_xid() != Some(xid) || !is_installed() {
         return None;
     }
     Latest::with(|latest| {
-        for (sync, member) in members {
+        for (sync, table_id) in table_ids {
             let Some(settings) = latest.settings(sync).filter(|settings| settings.guard) else { continue };
-            let verdicts = outlook::verdicts(latest, &settings, Some(member));
-            for change in latest.open_changes(sync, Some(member)).iter().filter(|change| change.xid == xid) {
+            let verdicts = forecast::verdicts(latest, &settings, Some(table_id));
+            for change in latest.open_changes(sync, Some(table_id)).iter().filter(|change| change.xid == xid) {
                 let Some(verdict) =
                     verdicts.get(&change.id).map(|judged| &judged.verdict).filter(|verdict| verdict.route.blocks())
                 else {

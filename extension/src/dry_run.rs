@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::pg::scan::Latest;
 use crate::pg::{self, spi, text};
-use crate::{caller, expression, outlook, seal};
+use crate::{caller, expression, forecast, seal};
 
 /// The fewest pages that a sample is drawn from.
 const PAGES: usize = 64;
@@ -15,8 +15,8 @@ const PAGES: usize = 64;
 const PARTITIONS: usize = 32;
 
 /// Each row as a JSON object's text.
-pub fn rows(settings: &Settings, member: i32, count: usize) -> Vec<String> {
-    let Some((shape, layout)) = Latest::with(|latest| outlook::layout(latest, settings, member)) else {
+pub fn rows(settings: &Settings, table_id: i32, count: usize) -> Vec<String> {
+    let Some((shape, layout)) = Latest::with(|latest| forecast::layout(latest, settings, table_id)) else {
         return Vec::new();
     };
     let sampled = sample(&shape, &layout, count);
@@ -90,37 +90,37 @@ fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
 }
 
 fn problems(dialect: &dyn Dialect, layout: &Layout, row: &Row) -> Vec<Problem> {
-    let misfit = |place: usize| {
-        let (theirs, ours) = (&layout.target(place).ty, &layout.columns[place].source_type);
+    let misfit = |index: usize| {
+        let (theirs, ours) = (&layout.target(index).ty, &layout.columns[index].source_type);
         let reason = || format!("the column is {}, which doesn't take {}", theirs.sql, ours.sql);
-        dialect.holds(theirs, ours).is_none().then(|| Problem { place, reason: reason() })
+        dialect.holds(theirs, ours).is_none().then(|| Problem { index, reason: reason() })
     };
-    let mut problems: Vec<_> = layout.places().filter_map(misfit).collect();
+    let mut problems: Vec<_> = layout.indexes().filter_map(misfit).collect();
     problems.extend(layout.problems(&Problem::blank(&problems, row), &dialect.bounds()));
     problems
 }
 
 fn converted(layout: &Layout, row: &Row) -> String {
-    let field = |(place, cell)| {
-        (layout.target(place).name.clone(), layout.encode(place, cell).map_or(Value::Null, |value| value.to_json()))
+    let field = |(index, cell)| {
+        (layout.target(index).name.clone(), layout.encode(index, cell).map_or(Value::Null, |value| value.to_json()))
     };
-    Value::Object(layout.places().zip(row.cells()).map(field).collect()).to_string()
+    Value::Object(layout.indexes().zip(row.cells()).map(field).collect()).to_string()
 }
 
 /// What `to_jsonb` gives at a PostgreSQL target. The source has its own types where the target has its.
 fn cast(layout: &Layout, rows: impl Iterator<Item = Row>) -> Vec<String> {
-    let column = |place: usize| {
-        let (theirs, ours) = (layout.target(place), &layout.columns[place].source_type);
+    let column = |index: usize| {
+        let (theirs, ours) = (layout.target(index), &layout.columns[index].source_type);
         // The types go by their OIDs, as the sidecar has written the text of their names.
         let through = way_through(&theirs.ty, ours).map(|_| format!("::{}", seal::type_name((ours.base().oid, -1))));
         let ty = if theirs.ty.base().is_builtin() { theirs.ty.base() } else { ours.base() };
         let ty = seal::type_name((ty.oid, ty.typmod));
-        format!("(e.r ->> {place}){}::{ty} AS {}", through.unwrap_or_default(), ident(&theirs.name))
+        format!("(e.r ->> {index}){}::{ty} AS {}", through.unwrap_or_default(), ident(&theirs.name))
     };
     let query = format!(
         "SELECT json_agg((SELECT to_jsonb(t.*)::text FROM (SELECT {}) t) ORDER BY e.n) \
          FROM json_array_elements($1::json) WITH ORDINALITY e (r, n)",
-        list(layout.places().map(column), ", ")
+        list(layout.indexes().map(column), ", ")
     );
     let rows: Vec<Value> = rows.map(|row| row.to_json()).collect();
     let objects = pg::with_plain_output(|| spi::read(&query, &[&text::to_json(&rows)]));
@@ -135,7 +135,7 @@ fn with_extras(layout: &Layout, object: &str, problems: &[Problem]) -> String {
     });
     let mut extras: Map<_, _> = unwritten.map(|(_, column)| (column.name.clone(), Value::Null)).collect();
     if !problems.is_empty() {
-        let reasons = problems.iter().rev().map(|it| (layout.target(it.place).name.clone(), it.reason.clone().into()));
+        let reasons = problems.iter().rev().map(|it| (layout.target(it.index).name.clone(), it.reason.clone().into()));
         extras.insert("_problems".into(), Value::Object(reasons.collect()));
     }
     format!("[{object}, {}]", Value::Object(extras))

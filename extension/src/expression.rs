@@ -96,16 +96,16 @@ impl Parsed {
 
     /// The numbers of the columns that it reads. Zero stands for the whole row, and less for a system column.
     fn numbers(&self) -> Vec<i16> {
-        let (mut set, mut member, mut numbers) = (std::ptr::null_mut(), -1, Vec::new());
+        let (mut set, mut bit, mut numbers) = (std::ptr::null_mut(), -1, Vec::new());
         // SAFETY: the node is an expression, and a set may be null.
         unsafe {
             pg_sys::pull_varattnos(self.node, 1, &raw mut set);
             loop {
-                member = pg_sys::bms_next_member(set, member);
-                if member < 0 {
+                bit = pg_sys::bms_next_member(set, bit);
+                if bit < 0 {
                     return numbers;
                 }
-                numbers.push((member + pg_sys::FirstLowInvalidHeapAttributeNumber) as i16);
+                numbers.push((bit + pg_sys::FirstLowInvalidHeapAttributeNumber) as i16);
             }
         }
     }

@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
 use crate::pg::trigger::Trigger;
-use crate::pg::{spelling, text};
-use crate::{commit, expression, identity, joining, live, outlook, seal};
+use crate::pg::{preserve_error_encoding, text};
+use crate::{commit, expression, forecast, identity, joining, live, seal};
 
 fn json(value: &impl Serialize) -> Vec<u8> {
     text::to_server(&text::to_json(value))
@@ -43,7 +43,7 @@ fn caller_schemas() -> Vec<u8> {
 
 #[pg_extern]
 fn sink(address: &[u8]) -> Vec<u8> {
-    spelling::kept(|| {
+    preserve_error_encoding(|| {
         let address = text::from_server(address);
         let valid = |kind, shown: &str, has_password| {
             json(&serde_json::json!({"kind": kind, "shown": shown, "has_password": has_password}))
@@ -70,77 +70,79 @@ fn newcomers(sync: i32, relids: Vec<pg_sys::Oid>) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn mapping_of(member: i32) -> Vec<u8> {
+fn mapping_of(table_id: i32) -> Vec<u8> {
     json(&Latest::with(|latest| {
-        let member = latest.member(member)?;
-        Some(joining::legacy(latest, &latest.settings(member.sync_id)?, &member))
+        let sync_table = latest.sync_table(table_id)?;
+        Some(joining::inheritable(latest, &latest.settings(sync_table.sync_id)?, &sync_table))
     }))
 }
 
 #[pg_extern]
-fn judge(sync: i32, member: Option<i32>) -> Vec<u8> {
-    of_sync(sync, |latest, settings| outlook::verdicts(latest, settings, member))
+fn judge(sync: i32, table_id: Option<i32>) -> Vec<u8> {
+    of_sync(sync, |latest, settings| forecast::verdicts(latest, settings, table_id))
 }
 
 #[pg_extern]
 fn mappings(sync: i32) -> Vec<u8> {
-    of_sync(sync, outlook::mappings)
+    of_sync(sync, forecast::mappings)
 }
 
 #[pg_extern]
-fn refusals(sync: i32, member: Option<i32>) -> Vec<u8> {
-    of_sync(sync, |latest, settings| outlook::refusals(latest, settings, member))
+fn refusals(sync: i32, table_id: Option<i32>) -> Vec<u8> {
+    of_sync(sync, |latest, settings| forecast::refusals(latest, settings, table_id))
 }
 
 #[pg_extern]
 fn findings(sync: i32) -> Vec<u8> {
-    of_sync(sync, outlook::findings)
+    of_sync(sync, forecast::findings)
 }
 
 #[pg_extern]
-fn rekey(member: i32) {
-    spelling::kept(|| {
-        crate::capture::rekey(member);
+fn rekey(table_id: i32) {
+    preserve_error_encoding(|| {
+        crate::capture::rekey(table_id);
     })
 }
 
 #[pg_extern]
 fn target_ddl(sync: i32) -> Vec<u8> {
-    of_sync(sync, outlook::target_ddl)
+    of_sync(sync, forecast::target_ddl)
 }
 
 #[pg_extern]
 fn capture(statement: &[u8]) -> Vec<u8> {
-    spelling::kept(|| json(&crate::capture::statement(&text::from_json(&text::from_server(statement)))))
+    preserve_error_encoding(|| json(&crate::capture::statement(&text::from_json(&text::from_server(statement)))))
 }
 
 #[pg_extern]
-fn compare(sync: i32, member: Option<i32>, suspects: &[u8]) {
-    spelling::kept(|| {
-        crate::capture::compare(sync, member, &text::from_json::<Vec<_>>(&text::from_server(suspects)));
+fn compare(sync: i32, table_id: Option<i32>, suspects: &[u8]) {
+    preserve_error_encoding(|| {
+        crate::capture::compare(sync, table_id, &text::from_json::<Vec<_>>(&text::from_server(suspects)));
     })
 }
 
 #[pg_extern]
 fn mend_identity(relids: Vec<pg_sys::Oid>) {
-    spelling::kept(|| {
+    preserve_error_encoding(|| {
         crate::capture::quietly(|| identity::mend(&relids.into_iter().map(u32::from).collect::<Vec<_>>()));
     })
 }
 
 #[pg_extern]
 fn force_identities(relid: pg_sys::Oid, most: i32) -> bool {
-    spelling::kept(|| crate::capture::quietly(|| identity::force_some(relid.into(), most.unsigned_abs() as usize)))
+    preserve_error_encoding(|| {
+        crate::capture::quietly(|| identity::force_some(relid.into(), most.unsigned_abs() as usize))
+    })
 }
 
 #[pg_extern]
 fn condition(relid: pg_sys::Oid, clause: &[u8]) -> Vec<u8> {
-    spelling::kept(|| text::to_server(&expression::condition(relid.into(), &text::from_server(clause))))
+    preserve_error_encoding(|| text::to_server(&expression::condition(relid.into(), &text::from_server(clause))))
 }
 
 #[pg_extern]
 fn derivation(relid: pg_sys::Oid, sql: &[u8]) -> Vec<u8> {
-    spelling::kept(|| {
+    preserve_error_encoding(|| {
         let (ty, expression) =
             crate::pg::with_snapshot(|| expression::derivation(relid.into(), &text::from_server(sql)));
         json(&serde_json::json!({"ty": ty, "expression": expression}))
@@ -160,29 +162,29 @@ fn generated(relid: pg_sys::Oid, number: i16) -> Vec<u8> {
 
 #[pg_extern]
 fn query(expression: &[u8]) -> Vec<u8> {
-    spelling::kept(|| text::to_server(&seal::query(&text::from_json(&text::from_server(expression)))))
+    preserve_error_encoding(|| text::to_server(&seal::query(&text::from_json(&text::from_server(expression)))))
 }
 
 #[pg_extern]
 fn rematch(sync: i32) -> Vec<u8> {
-    of_sync(sync, crate::rematch::members)
+    of_sync(sync, crate::rematch::sync_tables)
 }
 
 #[pg_extern]
 fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
-    spelling::kept(|| {
+    preserve_error_encoding(|| {
         let [query, parameter, search_path] = [query, parameter, search_path].map(text::from_server);
         expression::evaluate(role.into(), &query, &parameter, &search_path).map(|it| text::to_server(&it))
     })
 }
 
 #[pg_extern]
-fn dry_run(sync: i32, member: i32, count: i32) -> Vec<u8> {
-    spelling::kept(|| {
+fn dry_run(sync: i32, table_id: i32, count: i32) -> Vec<u8> {
+    preserve_error_encoding(|| {
         let settings = Latest::with(|latest| latest.settings(sync));
         json(
             &settings
-                .map(|settings| crate::dry_run::rows(&settings, member, count.unsigned_abs() as usize))
+                .map(|settings| crate::dry_run::rows(&settings, table_id, count.unsigned_abs() as usize))
                 .unwrap_or_default(),
         )
     })
@@ -212,7 +214,7 @@ fn begin_statement() -> bool {
 #[pg_extern]
 fn end_statement() {
     let trigger = Trigger::calling();
-    spelling::kept(|| crate::capture::end(&trigger));
+    preserve_error_encoding(|| crate::capture::end(&trigger));
 }
 
 // The event triggers of a catalog that is still of 0.1.0.
@@ -228,5 +230,5 @@ fn ddl_start(call: pg_sys::FunctionCallInfo) {
 #[pg_extern]
 fn ddl_end(call: pg_sys::FunctionCallInfo) {
     let trigger = Trigger::of(call);
-    spelling::kept(|| crate::capture::end(&trigger));
+    preserve_error_encoding(|| crate::capture::end(&trigger));
 }

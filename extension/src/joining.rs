@@ -1,15 +1,15 @@
 //! What a table joins a sync with: the mappings of an earlier table of its name, and its key.
 
-use datasync_schema::{Member, Settings, Shape};
+use datasync_schema::{Settings, Shape, SyncTable};
 use serde::Serialize;
 
 use crate::pg::scan::Latest;
-use crate::{expression, live, outlook};
+use crate::{expression, forecast, live};
 
 #[derive(Serialize)]
 pub struct Newcomer {
     shape: Shape,
-    mapping: Option<Member>,
+    mapping: Option<SyncTable>,
 }
 
 /// Tables that a person adds, in the order of their names.
@@ -33,26 +33,26 @@ pub fn give_key(shape: &mut Shape, chosen: Option<&[String]>) {
     shape.take_index_as_key();
 }
 
-/// A member's mappings, as a later table would take them over.
-pub fn legacy(latest: &Latest, settings: &Settings, member: &Member) -> Member {
-    let shape = latest.last_shape(member.id).and_then(|row| row.after.or(row.before));
-    let plan = outlook::final_plan(latest, settings, member);
+/// A synced table's mappings, as a later table would take them over.
+pub fn inheritable(latest: &Latest, settings: &Settings, sync_table: &SyncTable) -> SyncTable {
+    let shape = latest.last_shape(sync_table.id).and_then(|row| row.after.or(row.before));
+    let plan = forecast::final_plan(latest, settings, sync_table);
     match shape.as_ref().or(plan.as_ref().map(|plan| &plan.shape)) {
-        Some(shape) if !member.removed => member.legacy(settings, shape, plan.as_ref()),
-        _ => member.clone(),
+        Some(shape) if !sync_table.removed => sync_table.inheritable(settings, shape, plan.as_ref()),
+        _ => sync_table.clone(),
     }
 }
 
-/// The mappings of the last member that was this table or had its name, if it had any.
-pub fn inherited(latest: &Latest, settings: &Settings, shape: &Shape) -> Option<Member> {
-    let of_sync = |(sync, member): (i32, i32)| (sync == settings.id).then_some(member);
+/// The mappings of the last synced table that was this table or had its name, if it had any.
+pub fn inherited(latest: &Latest, settings: &Settings, shape: &Shape) -> Option<SyncTable> {
+    let of_sync = |(sync, table_id): (i32, i32)| (sync == settings.id).then_some(table_id);
     let itself = latest.concerned(shape.oid, None).into_iter().filter_map(of_sync).max();
     let namesake = || {
         let recent = latest.concerned(0, Some(&shape.name)).into_iter().filter_map(of_sync);
         recent.chain(latest.former_holder(settings.id, &shape.name)).max()
     };
-    let earlier = latest.member(itself.or_else(namesake)?)?;
-    let mut mapping = legacy(latest, settings, &earlier);
+    let earlier = latest.sync_table(itself.or_else(namesake)?)?;
+    let mut mapping = inheritable(latest, settings, &earlier);
     let lives_on = !earlier.removed && latest.last_shape(earlier.id).is_some_and(|row| row.after.is_some());
     if lives_on {
         (mapping.target, mapping.retains) = (None, false);

@@ -1,34 +1,34 @@
 //! Matches a restored sync's tables with the live ones, by name.
 
-use datasync_schema::{Derivation, Member, Rematch, Settings, Shape};
+use datasync_schema::{Derivation, Rematch, Settings, Shape, SyncTable};
 use serde_json::{Value, json};
 
 use crate::pg::scan::Latest;
 use crate::pg::{self, lookup, spi};
 use crate::{live, seal};
 
-/// For each member: the shape that it starts from, its plan, and its mappings.
-pub fn members(latest: &Latest, settings: &Settings) -> Vec<Value> {
-    latest.members(settings.id).into_iter().map(|member| rematch(latest, settings, member)).collect()
+/// For each synced table: the shape that it starts from, its plan, and its mappings.
+pub fn sync_tables(latest: &Latest, settings: &Settings) -> Vec<Value> {
+    latest.sync_tables(settings.id).into_iter().map(|sync_table| rematch(latest, settings, sync_table)).collect()
 }
 
-fn rematch(latest: &Latest, settings: &Settings, mut member: Member) -> Value {
-    let (rows, mut plan) = (latest.first_shapes(member.id), latest.table_plan(member.id));
+fn rematch(latest: &Latest, settings: &Settings, mut sync_table: SyncTable) -> Value {
+    let (rows, mut plan) = (latest.first_shapes(sync_table.id), latest.table_plan(sync_table.id));
     let last = rows.last().filter(|row| !row.table_name.is_empty()).and_then(|row| row.after.as_ref());
     let live = last.and_then(|last| live_like(latest, last));
     let rematch = Rematch { pair: last.zip(live.as_ref()), planned: plan.as_ref().map(|plan| plan.shape.oid) };
-    rematch.member(&mut member);
-    member.derived.iter_mut().for_each(reseal);
-    plan.iter_mut().for_each(|plan| rematch.plan(&member, plan));
+    rematch.sync_table(&mut sync_table);
+    sync_table.derived.iter_mut().for_each(reseal);
+    plan.iter_mut().for_each(|plan| rematch.plan(&sync_table, plan));
     let is_listed = !settings.recording || rows.iter().any(|row| row.facts.listed);
     let shape = match &plan {
-        Some(plan) if !member.removed => (!plan.dropped).then_some(&plan.shape),
+        Some(plan) if !sync_table.removed => (!plan.dropped).then_some(&plan.shape),
         // A table whose arrival was still to be approved arrives again.
-        _ => live.as_ref().filter(|_| is_listed || member.removed),
+        _ => live.as_ref().filter(|_| is_listed || sync_table.removed),
     };
     json!({
-        "id": member.id, "shape": shape, "plan": plan,
-        "columns": member.columns, "selection": member.selection, "derived": member.derived,
+        "id": sync_table.id, "shape": shape, "plan": plan,
+        "columns": sync_table.columns, "selection": sync_table.selection, "derived": sync_table.derived,
     })
 }
 

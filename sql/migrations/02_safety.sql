@@ -51,3 +51,13 @@ ALTER EXTENSION datasync ADD TABLE datasync.job;
 
 DROP FUNCTION IF EXISTS datasync._shapes;
 DROP FUNCTION IF EXISTS datasync._derive, datasync._compute, datasync._evaluate;
+
+ALTER TABLE datasync.alert_message RENAME place TO outbox_id;
+ALTER SEQUENCE datasync.alert_message_place_seq RENAME TO alert_message_outbox_id_seq;
+COMMENT ON TABLE datasync.sync_table IS 'Internal: a synced table, which outlasts renames and swaps';
+
+-- The manual's views depend on this one, and keep their grants.
+ALTER VIEW IF EXISTS datasync._member RENAME TO _sync_table;
+DROP FUNCTION IF EXISTS datasync._find_member, datasync._members_of, datasync._readable_member, datasync._new_member, datasync._planned_columns,
+    datasync._check_present, datasync._named, datasync._column, datasync._check_key, datasync._set_key, datasync._configure,
+    datasync._select, datasync._queue, datasync._refuse, datasync._refusals, datasync._finish_plan;

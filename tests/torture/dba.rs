@@ -108,8 +108,8 @@ pub fn edit_mapping(
     table: &mut Table,
     oracle: &mut Oracle,
 ) -> &'static str {
-    let (place, fresh) = (rng.usize(2..table.columns.len()), format!("m{}", serial.next()));
-    let (shadow, name, column) = (oracle.shadow(table.id), &table.name, &mut table.columns[place]);
+    let (index, fresh) = (rng.usize(2..table.columns.len()), format!("m{}", serial.next()));
+    let (shadow, name, column) = (oracle.shadow(table.id), &table.name, &mut table.columns[index]);
     match rng.u8(..3) {
         0 if column.target().is_some() => {
             shadow.fade_out(column.id);

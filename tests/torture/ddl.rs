@@ -85,16 +85,16 @@ impl Author<'_> {
     }
 
     fn alter_column(&mut self, table: &mut Table) -> Option<Migration> {
-        let (place, count) = (self.rng.usize(..table.columns.len()), table.columns.len());
-        let column = &mut table.columns[place];
+        let (index, count) = (self.rng.usize(..table.columns.len()), table.columns.len());
+        let column = &mut table.columns[index];
         let (alter, name, subject) =
             (format!("ALTER TABLE {}", table.name), column.name.clone(), Subject::Column(column.id));
-        let is_free = place > 1 && column.mapping == Mapping::Plain;
+        let is_free = index > 1 && column.mapping == Mapping::Plain;
         match (self.rng.u8(..9), &mut column.ty) {
-            (0, _) if place > 1 && count > 3 => {
+            (0, _) if index > 1 && count > 3 => {
                 let class = if column.target().is_some() { Class::Breaking } else { Class::Ignored };
                 table.freed.extend(is_free.then(|| name.clone()));
-                table.columns.remove(place);
+                table.columns.remove(index);
                 migration(format!("{alter} DROP {name}"), "drop_column", subject, class)
             }
             (1, _) if is_free => {
@@ -107,7 +107,7 @@ impl Author<'_> {
                     Class::Breaking,
                 )
             }
-            (2 | 3, ty) if is_free || (place == 0 && !table.partitioned) => {
+            (2 | 3, ty) if is_free || (index == 0 && !table.partitioned) => {
                 *ty = ty.wider()?;
                 migration(format!("{alter} ALTER {name} TYPE {}", ty.sql()), "widen_type", subject, Class::Compatible)
             }

@@ -42,12 +42,12 @@ impl Oracle {
     pub fn advance(&mut self, history: &[Transaction], tick: usize) {
         assert!(tick <= history.len(), "the target has a transaction that never committed");
         for steps in &history[self.position..tick] {
-            for (place, step) in steps.iter().enumerate() {
+            for (index, step) in steps.iter().enumerate() {
                 match step {
-                    Step::Write(table, ..) if steps[place..].iter().any(|later| starts_afresh(later, *table)) => {}
+                    Step::Write(table, ..) if steps[index..].iter().any(|later| starts_afresh(later, *table)) => {}
                     Step::Write(table, old, new) => self.shadow(*table).write(*old, new.as_ref()),
                     Step::Resync(table) => self.live.get_mut(table).expect("it is synced").prune(&self.ranges[table]),
-                    Step::Change(change) => self.change(change, &steps[..place]),
+                    Step::Change(change) => self.change(change, &steps[..index]),
                 }
             }
         }

@@ -108,7 +108,7 @@ impl Shadow {
         self.columns.iter().any(|column| column.name == name)
     }
 
-    fn place(&self, feed: ColumnId) -> usize {
+    fn index(&self, feed: ColumnId) -> usize {
         let feeds = |column: &Column| column.feed == Some(feed) && column.fade != Some(Fade::Out);
         self.columns.iter().position(feeds).expect("the column is carried")
     }
@@ -125,49 +125,49 @@ impl Shadow {
 
     /// The source's values have changed without row events, and a backfill may bring them at any time.
     pub fn open_seam(&mut self, feed: ColumnId, images: &[Image]) {
-        let place = self.place(feed);
+        let index = self.index(feed);
         for image in images {
-            allow(&mut self.rows.get_mut(&image.id).expect("the row is known").cells[place], &image.cells[&feed]);
+            allow(&mut self.rows.get_mut(&image.id).expect("the row is known").cells[index], &image.cells[&feed]);
         }
     }
 
     pub fn retain(&mut self, feed: ColumnId) {
-        for (place, column) in self.columns.iter_mut().enumerate().filter(|(_, column)| column.feed == Some(feed)) {
+        for (index, column) in self.columns.iter_mut().enumerate().filter(|(_, column)| column.feed == Some(feed)) {
             (column.feed, column.fade) = (None, None);
             // A row that comes later is a new one.
-            self.rows.values_mut().filter(|row| !row.is_there).for_each(|row| allow(&mut row.cells[place], &None));
+            self.rows.values_mut().filter(|row| !row.is_there).for_each(|row| allow(&mut row.cells[index], &None));
         }
     }
 
     pub fn drop_column(&mut self, feed: ColumnId) {
-        let place = self.place(feed);
-        self.columns.remove(place);
-        self.rows.values_mut().for_each(|row| drop(row.cells.remove(place)));
+        let index = self.index(feed);
+        self.columns.remove(index);
+        self.rows.values_mut().for_each(|row| drop(row.cells.remove(index)));
     }
 
     pub fn rename_column(&mut self, feed: ColumnId, name: &str) {
-        let place = self.place(feed);
-        self.columns[place].name = name.into();
+        let index = self.index(feed);
+        self.columns[index].name = name.into();
     }
 
     pub fn empty_column(&mut self, feed: ColumnId, may_be_spared: impl Fn(i64) -> bool) {
-        let place = self.place(feed);
+        let index = self.index(feed);
         for (&id, row) in &mut self.rows {
-            row.cells[place].retain(|_| may_be_spared(id));
-            allow(&mut row.cells[place], &None);
+            row.cells[index].retain(|_| may_be_spared(id));
+            allow(&mut row.cells[index], &None);
         }
     }
 
     pub fn fade_out(&mut self, feed: ColumnId) {
-        let place = self.place(feed);
-        self.columns[place].fade = Some(Fade::Out);
+        let index = self.index(feed);
+        self.columns[index].fade = Some(Fade::Out);
     }
 
     pub fn fade_in(&mut self, name: &str, feed: ColumnId) {
-        let twins: Vec<_> = (0..self.columns.len()).filter(|&place| self.columns[place].feed == Some(feed)).collect();
+        let twins: Vec<_> = (0..self.columns.len()).filter(|&index| self.columns[index].feed == Some(feed)).collect();
         self.columns.push(Column { name: name.into(), feed: Some(feed), fade: Some(Fade::In) });
         for row in self.rows.values_mut() {
-            row.cells.push(twins.iter().flat_map(|&place| row.cells[place].clone()).chain([None]).collect());
+            row.cells.push(twins.iter().flat_map(|&index| row.cells[index].clone()).chain([None]).collect());
         }
     }
 
@@ -201,7 +201,7 @@ impl Shadow {
     pub fn adopt(&mut self, table: &Table, images: &[Image]) {
         let mut moves = Vec::new();
         for column in table.columns.iter().filter(|column| column.mapping == Mapping::Plain) {
-            let now = &self.columns[self.place(column.id)].name;
+            let now = &self.columns[self.index(column.id)].name;
             if *now != column.name && (self.has_column(&column.name) || table.columns.iter().any(|it| it.name == *now))
             {
                 moves.push(column);
@@ -255,14 +255,14 @@ impl Shadow {
         if self.adopting {
             return;
         }
-        let places: Vec<_> =
+        let indexes: Vec<_> =
             self.columns.iter().map(|ours| found.columns.iter().position(|name| *name == ours.name)).collect();
         let (mut unseen, adopted) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.adopted));
         for theirs in &found.rows {
             let id = history::id(theirs);
             let mut row = unseen.remove(&id).unwrap_or_else(|| panic!("the target has a row too many: {name} {id}"));
-            for ((column, cell), place) in self.columns.iter().zip(&mut row.cells).zip(&places) {
-                let value = history::value(place.and_then(|place| theirs[place].as_deref()));
+            for ((column, cell), index) in self.columns.iter().zip(&mut row.cells).zip(&indexes) {
+                let value = history::value(index.and_then(|index| theirs[index].as_deref()));
                 let short = |value: &Value| value.as_ref().map(|text| format!("{text:.24}"));
                 assert!(
                     cell.contains(&value) || (adopted && column.feed.is_none()),

@@ -7,7 +7,7 @@ use super::Statement;
 use super::record::{Recorded, insert_change};
 use crate::pg::scan::Latest;
 use crate::pg::spi;
-use crate::{commit, outlook};
+use crate::{commit, forecast};
 
 /// A message for `datasync._after_ddl` to raise.
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Notice {
 pub fn announce(settings: &Settings, statement: &Statement, recorded: &[Recorded]) -> Vec<Notice> {
     let mut notices = Vec::new();
     for recorded in recorded {
-        commit::guard(recorded.xid, settings.id, recorded.member.id);
+        commit::guard(recorded.xid, settings.id, recorded.sync_table.id);
     }
     for recorded in recorded.iter().filter(|recorded| !recorded.fresh.is_empty()) {
         match kinds_to_approve(statement) {
@@ -29,8 +29,8 @@ pub fn announce(settings: &Settings, statement: &Statement, recorded: &[Recorded
             Err(warning) => notices.push(warning),
         }
         Latest::with(|latest| {
-            let verdicts = outlook::verdicts(latest, settings, Some(recorded.member.id));
-            let changes = latest.open_changes(settings.id, Some(recorded.member.id));
+            let verdicts = forecast::verdicts(latest, settings, Some(recorded.sync_table.id));
+            let changes = latest.open_changes(settings.id, Some(recorded.sync_table.id));
             let fresh = changes.iter().filter(|change| recorded.fresh.contains(&change.id));
             notices.extend(fresh.filter_map(|change| notice(settings, change, &verdicts.get(&change.id)?.verdict)));
         });
@@ -57,8 +57,8 @@ fn kinds_to_approve(statement: &Statement) -> Result<Vec<&str>, Notice> {
 
 /// Gives each fresh change of those `kinds` its first action, which never destroys anything.
 fn approve(latest: &Latest, settings: &Settings, statement: &Statement, recorded: &Recorded, kinds: &[&str]) {
-    let verdicts = outlook::verdicts(latest, settings, Some(recorded.member.id));
-    for mut row in latest.take_changes(recorded.xid, &recorded.member) {
+    let verdicts = forecast::verdicts(latest, settings, Some(recorded.sync_table.id));
+    for mut row in latest.take_changes(recorded.xid, &recorded.sync_table) {
         let id = row["id"].as_i64().filter(|id| recorded.fresh.contains(id));
         let is_named = kinds.iter().any(|&kind| kind == "all" || row["kind"] == kind);
         // `on_truncate` has decided a removed partition that is to be applied.

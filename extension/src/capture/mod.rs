@@ -72,12 +72,12 @@ pub fn call_own_function(name: &std::ffi::CStr, argument: &str) {
     unsafe { pg_sys::OidFunctionCall1Coll(function, pg_sys::DEFAULT_COLLATION_OID, argument) };
 }
 
-/// The syncs that a relation may concern, each with a member, or with none if it follows the relation's schema.
+/// The syncs that a relation may concern, each with a synced table, or with none if it follows the relation's schema.
 fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<i32>)> {
     let name = lookup::name_of(relid);
-    let members = latest.concerned(relid, name.as_ref()).into_iter().map(|(sync, member)| (sync, Some(member)));
+    let sync_tables = latest.concerned(relid, name.as_ref()).into_iter().map(|(sync, table_id)| (sync, Some(table_id)));
     let followers = name.map(|name| latest.followers(&name.schema)).unwrap_or_default();
-    members.chain(followers.into_iter().map(|sync| (sync, None))).collect()
+    sync_tables.chain(followers.into_iter().map(|sync| (sync, None))).collect()
 }
 
 /// Records what a statement did, and gives what its author should be told.
@@ -85,13 +85,13 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
     crate::home::require_own_catalog();
     let recorded: Vec<_> = Latest::with(|latest| {
         let mut syncs: BTreeMap<i32, BTreeSet<i32>> = BTreeMap::new();
-        for (sync, member) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {
-            syncs.entry(sync).or_default().extend(member);
+        for (sync, table_id) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {
+            syncs.entry(sync).or_default().extend(table_id);
         }
-        let record = |(sync, members): (i32, BTreeSet<i32>)| {
+        let record = |(sync, sync_tables): (i32, BTreeSet<i32>)| {
             // In a restored dump, the recorded OIDs are another database's.
             let settings = latest.settings(sync).filter(|settings| settings.home == crate::home::identity())?;
-            let members = members.into_iter().filter_map(|id| latest.member(id)).collect();
+            let sync_tables = sync_tables.into_iter().filter_map(|id| latest.sync_table(id)).collect();
             let recorder = Recorder {
                 latest,
                 settings: &settings,
@@ -99,7 +99,7 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
                 unseen: false,
                 rekeys: false,
             };
-            let recorded = recorder.record(members, &statement.relids);
+            let recorded = recorder.record(sync_tables, &statement.relids);
             Some((settings, recorded))
         };
         syncs.into_iter().filter_map(record).collect()
@@ -108,38 +108,38 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
 }
 
 /// Records how a sync's tables, or one of them, differ from their last shapes. `suspects` weren't captured.
-pub fn compare(sync: i32, member: Option<i32>, suspects: &[Statement]) {
+pub fn compare(sync: i32, table_id: Option<i32>, suspects: &[Statement]) {
     const FOLLOWED: &str = "SELECT json_agg(r::int8) FROM datasync.sync_schema, datasync._followable(schema_name) r WHERE sync_id = $1::int";
     Latest::with(|latest| {
         let Some(settings) = latest.settings(sync) else { return };
         let recorder = Recorder { latest, settings: &settings, statements: suspects, unseen: true, rekeys: false };
-        // Tables can trade places, so one can't be compared without the rest unless it still has its name.
-        let alone = member.and_then(|id| latest.member(id)).filter(|member| {
-            let shape = latest.last_shape(member.id).and_then(|row| row.after);
+        // Tables can trade names, so one can't be compared without the rest unless it still has its name.
+        let alone = table_id.and_then(|id| latest.sync_table(id)).filter(|sync_table| {
+            let shape = latest.last_shape(sync_table.id).and_then(|row| row.after);
             shape.is_some_and(|shape| lookup::relation_named(&shape.name) == Some(shape.oid))
         });
         match alone {
-            Some(member) => recorder.record(vec![member], &[]),
+            Some(sync_table) => recorder.record(vec![sync_table], &[]),
             None => {
                 let followed = spi::read(FOLLOWED, &[&sync.to_string()]).map(|json| text::from_json::<Vec<u32>>(&json));
-                recorder.record(latest.members(sync), &followed.unwrap_or_default())
+                recorder.record(latest.sync_tables(sync), &followed.unwrap_or_default())
             }
         };
     });
 }
 
-/// Records a member's shape with the key that a person has named.
-pub fn rekey(member: i32) {
+/// Records a synced table's shape with the key that a person has named.
+pub fn rekey(table_id: i32) {
     // Without a chosen key, the table's own is that of the identity index that it had.
     Latest::with(|latest| {
-        let chooses = latest.member(member).is_some_and(|member| member.key.is_some());
-        let shape = latest.last_shape(member).and_then(|row| row.after).filter(|_| !chooses);
+        let chooses = latest.sync_table(table_id).is_some_and(|sync_table| sync_table.key.is_some());
+        let shape = latest.last_shape(table_id).and_then(|row| row.after).filter(|_| !chooses);
         shape.into_iter().for_each(|shape| quietly(|| crate::identity::give_back_index(latest, shape.oid)));
     });
     Latest::with(|latest| {
-        let Some(member) = latest.member(member) else { return };
-        let Some(settings) = latest.settings(member.sync_id) else { return };
+        let Some(sync_table) = latest.sync_table(table_id) else { return };
+        let Some(settings) = latest.settings(sync_table.sync_id) else { return };
         Recorder { latest, settings: &settings, statements: &[], unseen: false, rekeys: true }
-            .record(vec![member], &[]);
+            .record(vec![sync_table], &[]);
     });
 }

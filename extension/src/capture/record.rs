@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use datasync_schema::{Change, Facts, Member, Name, NewChange, Settings, Shape, TableState, diff};
+use datasync_schema::{Change, Facts, Name, NewChange, Settings, Shape, SyncTable, TableState, diff};
 use serde_json::{Value, json};
 
 use super::Statement;
-use super::assign::{Place, assign};
+use super::assign::{TrackedTable, assign};
 use crate::pg::scan::Latest;
 use crate::pg::{self, lookup, spi, text, version};
-use crate::{identity, joining, live, outlook};
+use crate::{forecast, identity, joining, live};
 
 pub struct Recorder<'a> {
     pub latest: &'a Latest,
@@ -21,39 +21,43 @@ pub struct Recorder<'a> {
     pub rekeys: bool,
 }
 
-/// A member whose shape was recorded, with the changes that are new or read differently now.
+/// A synced table whose shape was recorded, with the changes that are new or read differently now.
 pub struct Recorded {
-    pub member: Member,
+    pub sync_table: SyncTable,
     pub xid: u64,
     pub fresh: Vec<i64>,
 }
 
 impl Recorder<'_> {
-    /// Compares `members` with the live catalog, and gives a place to those of `relids` that the sync follows.
-    pub fn record(&self, members: Vec<Member>, relids: &[u32]) -> Vec<Recorded> {
-        let mut places: Vec<Place> = members.into_iter().filter_map(|member| self.place(member)).collect();
+    /// Compares `sync_tables` with the live catalog, and adds those of `relids` whose schema the sync follows.
+    pub fn record(&self, sync_tables: Vec<SyncTable>, relids: &[u32]) -> Vec<Recorded> {
+        let mut tracked_tables: Vec<TrackedTable> =
+            sync_tables.into_iter().filter_map(|sync_table| self.track(sync_table)).collect();
         let mut wanted: BTreeSet<u32> = relids.iter().copied().collect();
-        for place in places.iter().filter(|place| !place.member.removed) {
-            wanted.extend(place.before.iter().chain(&place.previous).map(|shape| shape.oid));
-            wanted.extend(place.claims_name().and_then(lookup::relation_named));
+        for tracked in tracked_tables.iter().filter(|tracked| !tracked.sync_table.removed) {
+            wanted.extend(tracked.before.iter().chain(&tracked.previous).map(|shape| shape.oid));
+            wanted.extend(tracked.claims_name().and_then(lookup::relation_named));
         }
-        // A relation that one of these places may take or give up can belong to yet another.
-        let known: BTreeSet<i32> = places.iter().map(|place| place.member.id).collect();
+        // A relation that one of these tables may take or give up can belong to yet another.
+        let known: BTreeSet<i32> = tracked_tables.iter().map(|tracked| tracked.sync_table.id).collect();
         let others =
             wanted.iter().filter(|relid| !relids.contains(relid)).flat_map(|&relid| self.latest.concerned(relid, None));
         let others: BTreeSet<i32> =
             others.filter(|(sync, id)| *sync == self.settings.id && !known.contains(id)).map(|(_, id)| id).collect();
-        for place in others.into_iter().filter_map(|id| self.place(self.latest.member(id)?)) {
-            wanted.extend(place.own_relation().into_iter().chain(place.claims_name().and_then(lookup::relation_named)));
-            places.push(place);
+        for tracked in others.into_iter().filter_map(|id| self.track(self.latest.sync_table(id)?)) {
+            wanted.extend(
+                tracked.own_relation().into_iter().chain(tracked.claims_name().and_then(lookup::relation_named)),
+            );
+            tracked_tables.push(tracked);
         }
 
         let mut tables = live::tables(wanted);
         for table in tables.values_mut().filter(|table| table.logged && !self.rekeys) {
             let Some(obstacle) = identity::obstacle(self.latest, &table.shape) else { continue };
             table.logged = false;
-            let held = |place: &Place| place.previous.as_ref().map(|shape| (shape.oid, place.member.removed));
-            let is_wanted = match places.iter().filter_map(held).find(|(oid, _)| *oid == table.shape.oid) {
+            let held =
+                |tracked: &TrackedTable| tracked.previous.as_ref().map(|shape| (shape.oid, tracked.sync_table.removed));
+            let is_wanted = match tracked_tables.iter().filter_map(held).find(|(oid, _)| *oid == table.shape.oid) {
                 Some((_, removed)) => !removed,
                 None => table.ancestors.is_empty(),
             };
@@ -62,20 +66,22 @@ impl Recorder<'_> {
             }
         }
         let (holders, arrivals) =
-            assign(&places, &tables, |schema| self.latest.followers(schema).contains(&self.settings.id));
+            assign(&tracked_tables, &tables, |schema| self.latest.followers(schema).contains(&self.settings.id));
         let mut shape = |oid: Option<u32>| tables.remove(&oid?).map(|table| table.shape);
         let mut recorded = Vec::new();
-        for (place, holder) in places.into_iter().zip(holders).filter(|(place, _)| !place.member.removed) {
-            recorded.extend(self.advance(place, shape(holder)));
+        for (tracked, holder) in
+            tracked_tables.into_iter().zip(holders).filter(|(tracked, _)| !tracked.sync_table.removed)
+        {
+            recorded.extend(self.advance(tracked, shape(holder)));
         }
         for after in arrivals.into_iter().filter_map(|oid| shape(Some(oid))) {
-            const INSERT: &str = "SELECT to_json(datasync._new_member($1::int, true, $2::jsonb))";
+            const INSERT: &str = "SELECT to_json(datasync._new_table($1::int, true, $2::jsonb))";
             let mapping = text::to_json(&joining::inherited(self.latest, self.settings, &after));
-            let member =
+            let sync_table =
                 text::from_json(&spi::write(INSERT, &[&self.settings.id.to_string(), &mapping]).unwrap_or_default());
             let facts = Facts { listed: !self.settings.recording, ..Facts::default() };
-            let place = Place {
-                member,
+            let tracked = TrackedTable {
+                sync_table,
                 before: None,
                 previous: None,
                 facts,
@@ -84,23 +90,23 @@ impl Recorder<'_> {
                 stale: false,
                 rejected: false,
             };
-            recorded.extend(self.advance(place, Some(after)));
+            recorded.extend(self.advance(tracked, Some(after)));
         }
         recorded
     }
 
-    fn place(&self, member: Member) -> Option<Place> {
-        if let Some(own) = pg::current_xid().and_then(|xid| self.latest.last_shape_of(xid, member.id)) {
-            // With no shape before, the place is new, unless an earlier transaction dropped its table.
+    fn track(&self, sync_table: SyncTable) -> Option<TrackedTable> {
+        if let Some(own) = pg::current_xid().and_then(|xid| self.latest.last_shape_of(xid, sync_table.id)) {
+            // With no shape before, the synced table is new, unless an earlier transaction dropped its table.
             let older = own
                 .before
                 .is_none()
-                .then(|| self.latest.first_shapes(member.id).into_iter().rfind(|row| row.xid != own.xid));
+                .then(|| self.latest.first_shapes(sync_table.id).into_iter().rfind(|row| row.xid != own.xid));
             let is_new = matches!(older, Some(None));
             let name = older.flatten().map_or_else(|| own.name(), |row| row.name());
-            let rejected = own.after.is_none() && member.followed && self.is_rejected(&member);
-            return Some(Place {
-                member,
+            let rejected = own.after.is_none() && sync_table.followed && self.is_rejected(&sync_table);
+            return Some(TrackedTable {
+                sync_table,
                 name,
                 before: own.before,
                 previous: own.after,
@@ -110,28 +116,29 @@ impl Recorder<'_> {
                 rejected,
             });
         }
-        let last = self.latest.last_shape(member.id)?;
+        let last = self.latest.last_shape(sync_table.id)?;
         let plan = self
             .latest
-            .table_plan(member.id)
+            .table_plan(sync_table.id)
             .filter(|plan| plan.shape_id >= last.id && !plan.dropped && last.after.is_some());
         let (name, planned) = (last.name(), plan.map(|plan| plan.shape));
         let stale = planned.is_some() && planned != last.after;
         let before = planned.or(last.after);
-        let rejected = before.is_none() && member.followed && self.is_rejected(&member);
+        let rejected = before.is_none() && sync_table.followed && self.is_rejected(&sync_table);
         let (previous, facts) = (before.clone(), Facts::default());
-        Some(Place { member, name, previous, before, facts, is_new: false, stale, rejected })
+        Some(TrackedTable { sync_table, name, previous, before, facts, is_new: false, stale, rejected })
     }
 
-    fn is_rejected(&self, member: &Member) -> bool {
-        outlook::final_plan(self.latest, self.settings, member).is_some_and(|plan| plan.state == TableState::Excluded)
+    fn is_rejected(&self, sync_table: &SyncTable) -> bool {
+        forecast::final_plan(self.latest, self.settings, sync_table)
+            .is_some_and(|plan| plan.state == TableState::Excluded)
     }
 
-    /// Takes a place to its shape `after` the statement.
-    fn advance(&self, place: Place, mut after: Option<Shape>) -> Option<Recorded> {
-        let Place { member, before, previous, name, .. } = &place;
-        if let (None, true, Some(xid)) = (&after, place.is_new && member.followed, pg::current_xid()) {
-            self.latest.forget(xid, member);
+    /// Records the shape that a synced table has `after` the statement, and its changes, if there is anything new.
+    fn advance(&self, tracked: TrackedTable, mut after: Option<Shape>) -> Option<Recorded> {
+        let TrackedTable { sync_table, before, previous, name, .. } = &tracked;
+        if let (None, true, Some(xid)) = (&after, tracked.is_new && sync_table.followed, pg::current_xid()) {
+            self.latest.forget(xid, sync_table);
             return None;
         }
         if let Some(shape) = &mut after {
@@ -139,7 +146,7 @@ impl Recorder<'_> {
             earlier.into_iter().for_each(|earlier| shape.keep_key(earlier));
             let joins = self.rekeys || !self.settings.recording || before.as_ref().is_none_or(|it| it.oid != shape.oid);
             if joins {
-                joining::give_key(shape, member.key.as_deref().filter(|_| earlier.is_none()));
+                joining::give_key(shape, sync_table.key.as_deref().filter(|_| earlier.is_none()));
             }
             if self.rekeys {
                 identity::require(self.latest, shape);
@@ -149,10 +156,10 @@ impl Recorder<'_> {
             |statement: &&Statement| after.as_ref().is_some_and(|shape| statement.altered.contains(&shape.oid));
         let using: Vec<_> =
             self.statements.iter().filter(applies).flat_map(|statement| statement.using.clone()).collect();
-        let unchanged = Facts { unseen: self.unseen, ..place.facts.clone() };
+        let unchanged = Facts { unseen: self.unseen, ..tracked.facts.clone() };
         let mut facts = unchanged.clone();
         facts.note(previous.as_ref(), after.as_ref(), &using, live::has_rows);
-        if after == *previous && facts == unchanged && !place.stale && !has_news(previous.as_ref(), after.as_ref()) {
+        if after == *previous && facts == unchanged && !tracked.stale && !has_news(previous.as_ref(), after.as_ref()) {
             return None;
         }
         if let Some(shape) = &mut after {
@@ -164,7 +171,7 @@ impl Recorder<'_> {
 
         let name = after.as_ref().map_or(name, |shape| &shape.name);
         let row = json!({
-            "sync_id": member.sync_id, "table_id": member.id, "relid": after.as_ref().map(|shape| shape.oid),
+            "sync_id": sync_table.sync_id, "table_id": sync_table.id, "relid": after.as_ref().map(|shape| shape.oid),
             "schema_name": name.schema, "table_name": name.name, "before": before, "after": after, "facts": facts,
         });
         const INSERT: &str = "
@@ -174,22 +181,22 @@ impl Recorder<'_> {
         spi::write(INSERT, &[&row.to_string()]);
 
         let xid = pg::current_xid().filter(|_| self.settings.recording)?;
-        let changes = diff(before.as_ref(), after.as_ref(), &facts, member.followed);
-        let fresh = self.replace_changes(member, xid, name, &changes);
-        Some(Recorded { member: place.member, xid, fresh })
+        let changes = diff(before.as_ref(), after.as_ref(), &facts, sync_table.followed);
+        let fresh = self.replace_changes(sync_table, xid, name, &changes);
+        Some(Recorded { sync_table: tracked.sync_table, xid, fresh })
     }
 
     /// A change keeps its id through the transaction, and its decision for as long as it reads the same.
-    fn replace_changes(&self, member: &Member, xid: u64, name: &Name, changes: &[Change]) -> Vec<i64> {
-        let mut earlier = self.latest.take_changes(xid, member);
+    fn replace_changes(&self, sync_table: &SyncTable, xid: u64, name: &Name, changes: &[Change]) -> Vec<i64> {
+        let mut earlier = self.latest.take_changes(xid, sync_table);
         let statement = self.statements.first().filter(|_| !self.unseen);
         let mut fresh = Vec::new();
         for change in changes {
             let table = if let Change::RenameTable { from, .. } = change { from } else { name };
-            let mut row = json!(NewChange::new(member, xid, table, change, self.unseen));
+            let mut row = json!(NewChange::new(sync_table, xid, table, change, self.unseen));
             let is_same =
                 |old: &Value| serde_json::from_value(old["body"].clone()).is_ok_and(|old: Change| old.matches(change));
-            let old = earlier.iter().position(is_same).map(|place| earlier.swap_remove(place)).unwrap_or_default();
+            let old = earlier.iter().position(is_same).map(|index| earlier.swap_remove(index)).unwrap_or_default();
             let is_fresh = old["summary"] != row["summary"];
             if is_fresh {
                 row["id"] = old["id"].clone();

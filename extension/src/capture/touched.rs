@@ -60,7 +60,7 @@ pub fn begin() {
     }
 }
 
-/// The most that a statement can do to a table. The less it is, the fewer places there are to look.
+/// The most that a statement can do to a table. The less it is, the fewer indexes are probed.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Ord, Eq)]
 pub enum Reach {
     /// It leaves the table's row type as it is.

@@ -133,15 +133,15 @@ impl Identity {
 
 /// The identity of each relation that holds the table's rows.
 pub fn identities(latest: &Latest, shape: &Shape) -> Vec<Identity> {
-    let members = latest.concerned(shape.oid, Some(&shape.name)).into_iter().map(|(_, member)| member);
+    let table_ids = latest.concerned(shape.oid, Some(&shape.name)).into_iter().map(|(_, table_id)| table_id);
     let chosen = |id: i32| {
-        let names = latest.member(id).filter(|member| !member.removed)?.key?;
+        let names = latest.sync_table(id).filter(|sync_table| !sync_table.removed)?.key?;
         match latest.last_shape(id)?.after {
             Some(ours) => (ours.oid == shape.oid).then_some(ours.key),
             None => names.iter().map(|name| Some(shape.column_named(name)?.number)).collect(),
         }
     };
-    let numbers: BTreeSet<i16> = members.filter_map(chosen).flatten().chain(shape.key.iter().copied()).collect();
+    let numbers: BTreeSet<i16> = table_ids.filter_map(chosen).flatten().chain(shape.key.iter().copied()).collect();
     let key: Vec<_> = numbers.into_iter().filter_map(|number| Some(&shape.column(number)?.name)).collect();
     let (relations, key) = (describe::oid_array(shape.relations()), text::to_json(&key));
     let [found, others] =

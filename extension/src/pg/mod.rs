@@ -3,10 +3,11 @@
 //! Every function here must be called on the backend's thread, inside a transaction, which is how PostgreSQL calls
 //! the extension. A server error unwinds as a panic, and the abort that follows releases whatever was held.
 
+mod error_encoding;
 pub mod lookup;
 pub mod report;
 pub mod scan;
-pub mod spelling;
+
 pub mod spi;
 pub mod text;
 pub mod trigger;
@@ -15,6 +16,8 @@ pub mod version;
 use std::ffi::CStr;
 
 use pgrx::pg_sys;
+
+pub use self::error_encoding::preserve_error_encoding;
 
 const PG_PUBLICATION_REL: u32 = 6106;
 

@@ -135,8 +135,8 @@ impl Tuple {
     pub fn delete(&self) {
         // SAFETY: the tuple is of the open table, and its pointer is copied before the call.
         unsafe {
-            let mut place = (*self.tuple).t_self;
-            pg_sys::simple_heap_delete(self.table, &mut place);
+            let mut tid = (*self.tuple).t_self;
+            pg_sys::simple_heap_delete(self.table, &mut tid);
         }
     }
 }

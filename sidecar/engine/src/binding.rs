@@ -30,10 +30,10 @@ pub fn streamed(relation: &Relation) -> Streamed<'_> {
 impl Binding {
     /// `columns` are the shape's columns in the relation's order.
     pub fn new(table_id: i32, layout: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
-        let places: HashMap<i16, usize> =
-            columns.iter().enumerate().map(|(place, column)| (column.number, place)).collect();
-        let picks: Vec<_> = layout.columns.iter().map(|column| places.get(&column.number).copied()).collect();
-        let identity = picks.iter().map(|place| place.is_some_and(|place| relation.columns[place].identity)).collect();
+        let indexes: HashMap<i16, usize> =
+            columns.iter().enumerate().map(|(index, column)| (column.number, index)).collect();
+        let picks: Vec<_> = layout.columns.iter().map(|column| indexes.get(&column.number).copied()).collect();
+        let identity = picks.iter().map(|index| index.is_some_and(|index| relation.columns[index].identity)).collect();
         let is_plain = picks.iter().copied().eq((0..columns.len()).map(Some));
         Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity }
     }
@@ -43,7 +43,7 @@ impl Binding {
         let cells: Vec<_> = row.cells().collect();
         picks
             .iter()
-            .map(|place| place.map_or(UNSTREAMED, |place| cells.get(place).copied().unwrap_or(Cell::Null)))
+            .map(|index| index.map_or(UNSTREAMED, |index| cells.get(index).copied().unwrap_or(Cell::Null)))
             .collect()
     }
 

@@ -85,21 +85,21 @@ impl<'a> Screen<'a> {
             *ops = std::mem::take(ops).into_iter().filter_map(|op| self.cleaned_op(op)).collect();
         }
         let key_names =
-            self.identity().into_iter().map(|place| self.layout.columns[place].source_name.as_str()).collect();
-        Ok(Some(Ledger { cleared, key_names, columns: self.layout.places().map(|at| self.name(at)).collect(), rows }))
+            self.identity().into_iter().map(|index| self.layout.columns[index].source_name.as_str()).collect();
+        Ok(Some(Ledger { cleared, key_names, columns: self.layout.indexes().map(|at| self.name(at)).collect(), rows }))
     }
 
-    /// The places of the cells that name a row in the quarantine: its key, or all that aren't derived.
+    /// The indexes of the cells that name a row in the quarantine: its key, or all that aren't derived.
     fn identity(&self) -> Vec<usize> {
         let own = self
             .layout
-            .places()
-            .filter(|&place| self.table.column(self.layout.columns[place].number).is_some_and(|it| !it.generated));
+            .indexes()
+            .filter(|&index| self.table.column(self.layout.columns[index].number).is_some_and(|it| !it.generated));
         if self.layout.key.is_empty() { own.collect() } else { self.layout.key.clone() }
     }
 
-    fn name(&self, place: usize) -> &'a str {
-        &self.layout.target(place).name
+    fn name(&self, index: usize) -> &'a str {
+        &self.layout.target(index).name
     }
 
     fn fate(&self, origin: Option<&Row>, image: Option<&Row>) -> Result<Fate<'a>> {
@@ -109,24 +109,24 @@ impl<'a> Screen<'a> {
         let Some(image) = image else { return Ok(fate) };
         fate.key = Some(image.pick(&self.identity()).texts());
         let kept = image.cells().enumerate().filter(|(_, cell)| *cell == Cell::Keep);
-        fate.kept = kept.map(|(place, _)| self.name(place)).collect();
+        fate.kept = kept.map(|(index, _)| self.name(index)).collect();
         for problem in self.layout.problems(image, &self.bounds) {
-            let (place, is_key) = (problem.place, self.layout.key.contains(&problem.place));
-            let needs_value = !is_key && self.layout.target(place).not_null;
+            let (index, is_key) = (problem.index, self.layout.key.contains(&problem.index));
+            let needs_value = !is_key && self.layout.target(index).not_null;
             if needs_value || self.settings.on_bad_value == OnBadValue::Fail {
                 return Err(self.failure(image, &problem, needs_value));
             }
             let value =
-                image.cells().nth(place).filter(|&cell| raised(cell).is_none()).and_then(Cell::text).map(Into::into);
+                image.cells().nth(index).filter(|&cell| raised(cell).is_none()).and_then(Cell::text).map(Into::into);
             let reason = problem.reason + if is_key { ", so the whole row is left out" } else { "" };
-            let column_name = &self.layout.columns[place].source_name;
-            fate.bad.push(BadValue { column_name, target_column: self.name(place), value, reason });
+            let column_name = &self.layout.columns[index].source_name;
+            fate.bad.push(BadValue { column_name, target_column: self.name(index), value, reason });
         }
         Ok(fate)
     }
 
-    fn failure(&self, row: &Row, Problem { place, reason }: &Problem, needs_value: bool) -> Fault {
-        let (theirs, sync) = (self.layout.target(*place), literal(&self.settings.name));
+    fn failure(&self, row: &Row, Problem { index, reason }: &Problem, needs_value: bool) -> Fault {
+        let (theirs, sync) = (self.layout.target(*index), literal(&self.settings.name));
         let advice = if needs_value {
             let (table, column, ty) = (self.layout.table.name.clone(), theirs.name.clone(), theirs.ty.clone());
             let relax = self.settings.dialect().ddl(&Alter::DropNotNull { table, column, ty });
@@ -137,7 +137,7 @@ impl<'a> Screen<'a> {
                  SELECT datasync.alter_sync({sync}, on_bad_value => 'quarantine');"
             )
         };
-        let column = format!("{}.{}", self.table.name, ident(&self.layout.columns[*place].source_name));
+        let column = format!("{}.{}", self.table.name, ident(&self.layout.columns[*index].source_name));
         let message = |row: &str, reason: &str| {
             format!(
                 "the value of {column} in {row} can't go to target column {} ({}), as {reason}. {advice}",
@@ -145,7 +145,7 @@ impl<'a> Screen<'a> {
             )
         };
         // What an expression raises may quote its inputs.
-        let is_raised = row.cells().nth(*place).and_then(raised).is_some();
+        let is_raised = row.cells().nth(*index).and_then(raised).is_some();
         let shown = message("a row", if is_raised { "its expression raises" } else { reason });
         let full = message(&format!("the row {}", self.layout.text_of(row, &self.identity())), reason);
         Fault::Refused(Error::new(Next::Fail, shown).quoting(Some(&self.layout.table.name), full))
@@ -156,7 +156,7 @@ impl<'a> Screen<'a> {
         let problems = self.layout.problems(&row, &self.bounds);
         problems
             .iter()
-            .all(|problem| !self.layout.key.contains(&problem.place))
+            .all(|problem| !self.layout.key.contains(&problem.index))
             .then(|| Problem::blank(&problems, &row))
     }
 

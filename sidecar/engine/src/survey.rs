@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use datasync_schema::{Finding, Name, Severity, TableState, World, warnings};
+use datasync_schema::{Finding, Name, Severity, TableState, TargetView, warnings};
 use datasync_sink::Sink;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::tables::Tables;
 use crate::writers::Writers;
 use crate::{Options, sinks};
 
-/// Describes the target tables that the members `only`, or all members, have or may come to have.
+/// Describes the target tables that the synced tables `only`, or all synced tables, have or may come to have.
 pub async fn describe(
     catalog: &Catalog,
     sink: &mut dyn Sink,
@@ -73,7 +73,7 @@ pub fn pause(usual: Duration, began: Instant) -> Duration {
 
 /// Stores what makes the two ends differ. `refusal` is why the sidecar has given up altering the target.
 pub async fn warn(catalog: &Catalog, config: &Config, tables: &Tables, refusal: Option<&str>) -> Result<()> {
-    let plans = tables.plans().filter_map(|plan| Some((config.members.get(&plan.id)?, plan)));
+    let plans = tables.plans().filter_map(|plan| Some((config.sync_tables.get(&plan.id)?, plan)));
     let mut found = warnings(&config.settings, tables, plans);
     if let Some((warning, refusal)) = found.warning.as_mut().zip(refusal) {
         *warning += &format!(" The last try failed: {refusal}.");
@@ -86,5 +86,5 @@ pub async fn once(options: &Options, catalog: &Catalog) -> Result<Duration> {
     let mut sink = sinks::open(options, catalog, &mut catalog.config().await?).await?;
     let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
     describe(catalog, &mut *sink, &mut Writers::default(), &mut tables, None).await?;
-    Ok(sink.limits().look)
+    Ok(sink.limits().describe_interval)
 }

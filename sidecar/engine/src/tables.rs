@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datasync_schema::{
     Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TablePlan, TableState, Target, TargetTable,
-    Type, World,
+    TargetView, Type,
 };
 use datasync_sink::Layout;
 use foldhash::HashMap;
@@ -163,7 +163,7 @@ impl Tables {
     }
 }
 
-impl World for Tables {
+impl TargetView for Tables {
     fn is_described(&self) -> bool {
         self.target.is_some()
     }

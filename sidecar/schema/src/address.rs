@@ -57,9 +57,9 @@ fn parameters<'a>(query: &'a str, names: [&str; 2]) -> Result<[Option<&'a str>; 
     let mut values = [None; 2];
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let place = names.iter().position(|known| *known == name);
-        let place = place.ok_or_else(|| format!("it has a parameter other than {}", names.join(" and ")))?;
-        if values[place].replace(value).is_some() {
+        let index = names.iter().position(|known| *known == name);
+        let index = index.ok_or_else(|| format!("it has a parameter other than {}", names.join(" and ")))?;
+        if values[index].replace(value).is_some() {
             return Err(format!("it has {name} twice"));
         }
     }

@@ -52,12 +52,12 @@ pub fn is_simple_key(ty: &Type) -> bool {
     matches!(ty.oid, oid::INT2 | oid::INT4 | oid::INT8 | oid::TEXT | oid::VARCHAR | oid::UUID)
 }
 
-/// The key of a binary row as text, given the place and type of each of its columns.
+/// The key of a binary row as text, given the index and type of each of its columns.
 pub fn binary_key(row: &[u8], key: &[(usize, u32)]) -> Option<Row> {
     let mut fields = Vec::new();
     binary_fields(row, |field| fields.push(field))?;
-    let text = |&(place, ty): &(usize, u32)| {
-        let field = (*fields.get(place)?)?;
+    let text = |&(index, ty): &(usize, u32)| {
+        let field = (*fields.get(index)?)?;
         Some(match ty {
             oid::INT2 => i16::from_be_bytes(field.try_into().ok()?).to_string(),
             oid::INT4 => i32::from_be_bytes(field.try_into().ok()?).to_string(),
@@ -74,8 +74,8 @@ pub fn binary_key(row: &[u8], key: &[(usize, u32)]) -> Option<Row> {
 
 /// Appends a whole row as a line of text.
 pub fn put_text(row: &Row, out: &mut impl BufMut) {
-    for (place, cell) in row.cells().enumerate() {
-        if place > 0 {
+    for (index, cell) in row.cells().enumerate() {
+        if index > 0 {
             out.put_u8(b'\t');
         }
         let Cell::Text(mut text) = cell else {

@@ -85,11 +85,11 @@ impl Expression {
 pub struct Derived {
     pub column: LayoutColumn,
     pub expression: Expression,
-    /// The places of its inputs.
+    /// The indexes of its inputs.
     pub inputs: Vec<usize>,
     /// It reads a column that isn't carried, whose values an error's message could quote.
     pub is_private: bool,
-    /// The place of a generated column's stored value, or of [`UNSTREAMED`].
+    /// The index of a generated column's stored value, or of [`UNSTREAMED`].
     pub stored: Option<usize>,
     /// What is computed only stands in until the row has been read again.
     pub is_provisional: bool,
@@ -164,7 +164,7 @@ impl Derived {
 
 impl Layout {
     fn shown(&self) -> Vec<usize> {
-        self.places().filter(|&place| !self.columns[place].hidden).collect()
+        self.indexes().filter(|&index| !self.columns[index].hidden).collect()
     }
 
     /// The layout that the sink gets: without the cells that are only inputs, and with the computed ones last.

@@ -33,7 +33,7 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
     for from in before.columns.iter().filter(|column| after.column(column.number).is_none()) {
         let twin = added.iter().position(|column| facts.unseen && column.ty.is(&from.ty) && column.name != from.name);
         changes.push(match twin {
-            Some(place) => Change::RenameColumn { from: from.clone(), column: added.remove(place).clone() },
+            Some(index) => Change::RenameColumn { from: from.clone(), column: added.remove(index).clone() },
             None => Change::DropColumn { column: from.clone() },
         });
     }

@@ -16,7 +16,7 @@ pub struct Facts {
     pub listed: bool,
     /// No trigger saw the statements.
     pub unseen: bool,
-    /// For a while another relation, or none, stood in the table's place.
+    /// For a while the synced table was another relation, or none.
     pub detour: bool,
     /// Columns whose stored values may have changed.
     pub rewritten: BTreeSet<i16>,

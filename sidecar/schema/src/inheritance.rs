@@ -1,20 +1,20 @@
 //! The mappings that a table leaves to a later one of its name, or to itself when it is added to the sync again.
 //!
 //! A plan knows columns that are left out by a decision or a setting, and by names that they no longer have. A new
-//! member has a new plan, so all those become exclusions.
+//! synced table has a new plan, so all those become exclusions.
 
-use crate::member::{Member, Named};
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
 use crate::records::Settings;
 use crate::shape::Shape;
+use crate::sync_table::{Named, SyncTable};
 
-impl Member {
+impl SyncTable {
     /// The mappings by their columns' latest names. `shape` is the table's last, and `plan` is past all its changes.
     #[must_use]
-    pub fn legacy(&self, settings: &Settings, shape: &Shape, plan: Option<&TablePlan>) -> Self {
-        let mut legacy = self.clone();
-        let rules = legacy.columns.iter_mut().map(|rule| &mut rule.column);
-        for named in rules.chain(&mut legacy.selection.include).filter(|named| named.relid == shape.oid) {
+    pub fn inheritable(&self, settings: &Settings, shape: &Shape, plan: Option<&TablePlan>) -> Self {
+        let mut inheritable = self.clone();
+        let rules = inheritable.columns.iter_mut().map(|rule| &mut rule.column);
+        for named in rules.chain(&mut inheritable.selection.include).filter(|named| named.relid == shape.oid) {
             if let Some(column) = shape.column(named.number) {
                 named.name.clone_from(&column.name);
             }
@@ -30,20 +30,20 @@ impl Member {
                 self.selection.bars(shape.oid, column) || settings.denial(&shape.name, &column.name).is_some();
             let named = Named::new(shape.oid, column);
             if (is_excluded || (is_left_out(column.number) && !stays_out_anyway))
-                && !legacy.selection.exclude.contains(&named)
+                && !inheritable.selection.exclude.contains(&named)
             {
-                legacy.selection.exclude.push(named);
+                inheritable.selection.exclude.push(named);
                 // A plan that has taken in no selection has version zero.
-                legacy.selection.version = legacy.selection.version.max(1);
+                inheritable.selection.version = inheritable.selection.version.max(1);
             }
         }
         if let Some(plan) = plan {
-            legacy.retains = plan.surplus == Some(Surplus::Retained) || plan.state == TableState::Retained;
+            inheritable.retains = plan.surplus == Some(Surplus::Retained) || plan.state == TableState::Retained;
         }
-        legacy
+        inheritable
     }
 
-    /// Whether it has anything that a new member would lack.
+    /// Whether it has anything that a new synced table would lack.
     pub fn has_mappings(&self) -> bool {
         let Self { id, sync_id, followed, removed, takes_over, .. } = *self;
         *self != Self { id, sync_id, followed, removed, takes_over, ..Self::default() }

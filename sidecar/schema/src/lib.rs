@@ -17,7 +17,6 @@ mod format;
 mod inheritance;
 mod keyset;
 mod layout;
-mod member;
 mod money;
 mod name;
 pub mod native;
@@ -27,6 +26,7 @@ mod records;
 mod rematch;
 mod row;
 mod shape;
+mod sync_table;
 mod target;
 mod types;
 mod unseen;
@@ -40,12 +40,11 @@ pub use facts::{Facts, Using};
 pub use format::{FormatNumber, Numbered};
 pub use keyset::Keyset;
 pub use layout::{Layout, LayoutColumn, Problem, SourceLocale};
-pub use member::{Derivation, Member};
 pub use money::MONEY_DIGITS;
 pub use name::{Name, ident, list, literal};
 pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, TablePlan, TableState};
 pub use planner::{
-    Claim, Finding, Fit, Misfit, Planner, Reach, Refusal, Route, Severity, Verdict, Warnings, World, warnings,
+    Claim, Finding, Fit, MayAlter, Misfit, Planner, Refusal, Route, Severity, TargetView, Verdict, Warnings, warnings,
 };
 pub use records::{
     Action, ChangeRow, Decision, NewChange, NewColumns, OnBadValue, OnTruncate, Policy, Settings, ShapeRow, Status,
@@ -53,6 +52,7 @@ pub use records::{
 pub use rematch::Rematch;
 pub use row::{Cell, Row};
 pub use shape::{Aside, Column, Leaf, Shape};
+pub use sync_table::{Derivation, SyncTable};
 pub use target::{Alter, Identity, Rival, Target, TargetColumn, TargetTable};
 pub use types::{Drift, Field, Form, Label, Type, oid};
 pub use unseen::{Streamed, StreamedColumn};

@@ -12,7 +12,7 @@ use crate::shape::{Column, Shape};
 pub struct TablePlan {
     #[serde(default)]
     pub format: FormatNumber,
-    /// The [`Member`](crate::Member) that it is for.
+    /// The [`SyncTable`](crate::SyncTable) that it is for.
     pub id: i32,
     /// The latest shape row that it takes into account.
     pub shape_id: i64,
@@ -169,7 +169,7 @@ impl TablePlan {
     }
 
     /// Forgets the differences that a job has mended, which began under the plan `since`.
-    pub fn mend(&mut self, scope: &Scope, since: i64) {
+    pub fn close_seams(&mut self, scope: &Scope, since: i64) {
         if scope.filter.is_some() || scope.leaf.is_some() || scope.keys.is_some() {
             return;
         }
@@ -185,18 +185,18 @@ impl TablePlan {
     }
 
     /// Where in `columns` the source's present column of that number is.
-    pub fn place_of(&self, number: i16) -> Option<usize> {
+    pub fn index_of(&self, number: i16) -> Option<usize> {
         self.columns.iter().position(|column| column.source.number == number && column.state != ColumnState::Retained)
     }
 
     pub fn column(&self, number: i16) -> Option<&ColumnPlan> {
-        self.place_of(number).map(|place| &self.columns[place])
+        self.index_of(number).map(|index| &self.columns[index])
     }
 
-    /// What goes by `name` at the target, besides the column at `place`.
-    pub fn holder(&self, place: usize, name: &str) -> Option<&ColumnPlan> {
+    /// What goes by `name` at the target, besides the column at `index`.
+    pub fn holder(&self, index: usize, name: &str) -> Option<&ColumnPlan> {
         let holds = |column: &ColumnPlan| column.state.is_accepted() || column.state == ColumnState::Retained;
-        let others = self.columns.iter().enumerate().filter(|(other, _)| *other != place);
+        let others = self.columns.iter().enumerate().filter(|(other, _)| *other != index);
         others.map(|(_, column)| column).find(|column| self.target.same_column(&column.target, name) && holds(column))
     }
 
@@ -217,7 +217,7 @@ impl TablePlan {
     }
 
     /// Takes in what is no change, such as a type's new name or a new empty partition.
-    pub fn settle(&mut self, after: Option<&Shape>) {
+    pub fn update_shape(&mut self, after: Option<&Shape>) {
         self.dropped = after.is_none();
         let Some(shape) = after else { return };
         self.shape = shape.clone();

@@ -8,9 +8,9 @@ use crate::change::Change;
 use crate::dialect::{Dialect, SinkKind};
 use crate::facts::Facts;
 use crate::format::Numbered;
-use crate::member::Member;
 use crate::name::Name;
 use crate::shape::Shape;
+use crate::sync_table::SyncTable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -194,11 +194,11 @@ pub struct NewChange<'a> {
 }
 
 impl<'a> NewChange<'a> {
-    pub fn new(member: &Member, xid: u64, relation: &'a Name, body: &'a Change, unseen: bool) -> Self {
+    pub fn new(sync_table: &SyncTable, xid: u64, relation: &'a Name, body: &'a Change, unseen: bool) -> Self {
         let note = if unseen { " (no trigger saw this)" } else { "" };
         Self {
-            sync_id: member.sync_id,
-            table_id: member.id,
+            sync_id: sync_table.sync_id,
+            table_id: sync_table.id,
             xid,
             relation,
             column_name: body.column().map(|column| column.name.as_str()),

@@ -4,9 +4,9 @@
 //! from there to the live table. So a change that was pending is still a difference afterwards, and of the same kind.
 
 use crate::derived::Expression;
-use crate::member::{Member, Named};
 use crate::plan::{ColumnState, TablePlan};
 use crate::shape::{Column, Leaf, Shape};
+use crate::sync_table::{Named, SyncTable};
 use crate::types::{Form, Type};
 
 /// The OID of a relation or type that has no like here.
@@ -86,21 +86,21 @@ impl Rematch<'_> {
     }
 
     /// The roles, result types and seals of its derived columns are left to the caller.
-    pub fn member(&self, member: &mut Member) {
-        let rules = member.columns.iter_mut().map(|rule| &mut rule.column);
+    pub fn sync_table(&self, sync_table: &mut SyncTable) {
+        let rules = sync_table.columns.iter_mut().map(|rule| &mut rule.column);
         for Named { relid, number, .. } in
-            rules.chain(&mut member.selection.include).chain(&mut member.selection.exclude)
+            rules.chain(&mut sync_table.selection.include).chain(&mut sync_table.selection.exclude)
         {
             (*relid, *number) = (self.relid(*relid), self.number(*relid, *number));
         }
-        for rule in &mut member.derived {
+        for rule in &mut sync_table.derived {
             self.inputs(rule.relid, &mut rule.expression);
             rule.relid = self.relid(rule.relid);
         }
     }
 
-    /// `member` is matched already. Derived columns take their expressions from it, as the sidecar writes plans.
-    pub fn plan(&self, member: &Member, plan: &mut TablePlan) {
+    /// `sync_table` is matched already. Derived columns take their expressions from it, as the sidecar writes plans.
+    pub fn plan(&self, sync_table: &SyncTable, plan: &mut TablePlan) {
         let relid = plan.shape.oid;
         let number = |old| self.number(relid, old);
         self.shape(&mut plan.shape);
@@ -112,7 +112,7 @@ impl Rematch<'_> {
             self.column(relid, &mut column.source);
             let Some(bound) = bound.filter(|_| column.state != ColumnState::Retained) else { continue };
             let version = plan.derived.get(&column.source.number);
-            let Some(rule) = member.derived.iter().find(|rule| Some(&rule.version) == version) else {
+            let Some(rule) = sync_table.derived.iter().find(|rule| Some(&rule.version) == version) else {
                 plan.derived.remove(&column.source.number);
                 column.state = ColumnState::Retained;
                 continue;

@@ -79,14 +79,14 @@ impl Row {
         self.cells().zip(older.cells()).map(|(new, old)| if new == Cell::Keep { old } else { new }).collect()
     }
 
-    /// The cells at `places`, in that order. One that the row lacks is NULL.
+    /// The cells at `indexes`, in that order. One that the row lacks is NULL.
     #[must_use]
-    pub fn pick(&self, places: &[usize]) -> Self {
-        if let [place] = places {
-            return std::iter::once(self.cells().nth(*place).unwrap_or(Cell::Null)).collect();
+    pub fn pick(&self, indexes: &[usize]) -> Self {
+        if let [index] = indexes {
+            return std::iter::once(self.cells().nth(*index).unwrap_or(Cell::Null)).collect();
         }
         let cells: Vec<_> = self.cells().collect();
-        places.iter().map(|&place| cells.get(place).copied().unwrap_or(Cell::Null)).collect()
+        indexes.iter().map(|&index| cells.get(index).copied().unwrap_or(Cell::Null)).collect()
     }
 
     /// The text of each cell, for a row such as a key, which has every value.

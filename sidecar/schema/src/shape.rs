@@ -89,8 +89,8 @@ impl Column {
 
 impl Shape {
     pub fn column(&self, number: i16) -> Option<&Column> {
-        // Unless columns were dropped, the number gives the place.
-        let likely = usize::try_from(number - 1).ok().and_then(|place| self.columns.get(place));
+        // Unless columns were dropped, the number gives the index.
+        let likely = usize::try_from(number - 1).ok().and_then(|index| self.columns.get(index));
         likely.into_iter().chain(&self.columns).find(|column| column.number == number)
     }
 
@@ -163,7 +163,7 @@ impl Shape {
     }
 
     pub fn leaf(&self, oid: u32) -> Option<&Leaf> {
-        self.leaves().binary_search_by_key(&oid, |leaf| leaf.oid).ok().map(|place| &self.leaves()[place])
+        self.leaves().binary_search_by_key(&oid, |leaf| leaf.oid).ok().map(|index| &self.leaves()[index])
     }
 
     /// The relations under which the table's rows stream.

@@ -107,7 +107,7 @@ impl<'a> Reading<'a> {
         Keyset(self.shape.key_columns().map(|column| (column.name.as_str(), &column.ty)).collect())
     }
 
-    /// The rows of `keys`, as text columns `k0`, `k1` and so on, with their places from 1 as `place`.
+    /// The rows of `keys`, as text columns `k0`, `k1` and so on, numbered from 1 as `ordinal`.
     fn listed(&self, keys: &[Vec<String>]) -> String {
         let columns = 0..self.shape.key.len();
         let arrays = columns.clone().map(|n| {
@@ -115,7 +115,7 @@ impl<'a> Reading<'a> {
             format!("pg_catalog.unnest({}::text[])", literal(&format!("{{{}}}", list(items, ","))))
         });
         format!(
-            "ROWS FROM ({}) WITH ORDINALITY k ({}, place)",
+            "ROWS FROM ({}) WITH ORDINALITY k ({}, ordinal)",
             list(arrays, ", "),
             list(columns.map(|n| format!("k{n}")), ", ")
         )
@@ -211,9 +211,9 @@ impl<'a> Reading<'a> {
             is_absent = format!("CASE WHEN {} IS FALSE THEN true ELSE {is_absent} END", meets(bounds));
         }
         let (listed, filter) = (self.listed(&texts), meets(filter.unwrap_or("true")));
-        let query = format!("SELECT ARRAY(SELECT k.place FROM {listed} WHERE {is_absent} AND {filter})");
-        let places: Vec<i64> = self.source.query_typed_one(&query, &[]).await?.get(0);
-        let absent = places.into_iter().filter_map(|place| keys.get(place as usize - 1).cloned());
+        let query = format!("SELECT ARRAY(SELECT k.ordinal FROM {listed} WHERE {is_absent} AND {filter})");
+        let indexes: Vec<i64> = self.source.query_typed_one(&query, &[]).await?.get(0);
+        let absent = indexes.into_iter().filter_map(|index| keys.get(index as usize - 1).cloned());
         Ok(absent.chain(foreign.into_iter().filter(|_| is_unfiltered)).collect())
     }
 

@@ -11,24 +11,24 @@ use crate::writer::{WRITERS, Writer};
 
 impl Run {
     pub(super) fn step(&mut self) {
-        let (who, place) = (self.rng.usize(..self.writers.len()), self.rng.usize(..self.tables.len()));
+        let (who, index) = (self.rng.usize(..self.writers.len()), self.rng.usize(..self.tables.len()));
         let (roll, megabytes) = (self.rng.u32(..1000), if self.is_postgres() { 10 } else { 1 });
-        let (writer, table) = (&mut self.writers[who], &mut self.tables[place]);
+        let (writer, table) = (&mut self.writers[who], &mut self.tables[index]);
         match roll {
             0..560 => writer.write(&mut self.rng, table),
             560..780 => writer.commit(&mut self.history, roll % 10 == 0),
             780..795 => writer.roll_back(),
             795..797 => writer.flood(&mut self.rng, table, megabytes),
-            797..842 => self.migrate(who, place),
+            797..842 => self.migrate(who, index),
             842..857 if table.calm && table.derived.len() < 2 => {
                 let edit = dba::edit_mapping(&mut self.dba, &mut self.rng, &self.serial, table, &mut self.oracle);
                 self.tally.add("mapping edits", edit, 1);
-                self.note(&format!("{edit} on {}", self.tables[place].name));
+                self.note(&format!("{edit} on {}", self.tables[index].name));
             }
             857..867 if table.known => {
                 let job = dba::queue_job(writer, &mut self.rng, table);
                 self.tally.add("jobs", job, 1);
-                self.note(&format!("{job} of {}", self.tables[place].name));
+                self.note(&format!("{job} of {}", self.tables[index].name));
                 self.commit(who);
             }
             867..889 => self.faults.strike(&self.rig.target, &mut self.tally),
@@ -50,18 +50,18 @@ impl Run {
     }
 
     /// Commits a transaction with DDL on one table or two, and perhaps writes to them on both sides of it.
-    fn migrate(&mut self, who: usize, place: usize) {
-        let other = (self.rng.u8(..6) == 0).then(|| (place + 1) % self.tables.len());
-        let ids: Vec<_> = [place].into_iter().chain(other).map(|place| self.tables[place].id).collect();
+    fn migrate(&mut self, who: usize, index: usize) {
+        let other = (self.rng.u8(..6) == 0).then(|| (index + 1) % self.tables.len());
+        let ids: Vec<_> = [index].into_iter().chain(other).map(|index| self.tables[index].id).collect();
         for writer in 0..self.writers.len() {
             if writer != who && ids.iter().any(|&id| self.writers[writer].has_locked(id)) {
                 self.commit(writer);
             }
         }
         for id in ids {
-            let mut place = self.tables.iter().position(|table| table.id == id).expect("it has yet to be dropped");
+            let mut index = self.tables.iter().position(|table| table.id == id).expect("it has yet to be dropped");
             let (writer, may_lack_key) = (&mut self.writers[who], matches!(self.rig.target, Far::Postgres(..)));
-            (0..self.rng.u8(..3)).for_each(|_| writer.write(&mut self.rng, &self.tables[place]));
+            (0..self.rng.u8(..3)).for_each(|_| writer.write(&mut self.rng, &self.tables[index]));
             let (roll, count, policy_is_approve) = (self.rng.u8(..24), self.tables.len(), self.policy_is_approve);
             let mut author = Author { rng: &mut self.rng, serial: &self.serial, may_lack_key, policy_is_approve };
             let migration = match roll {
@@ -69,33 +69,33 @@ impl Run {
                     let (table, migration) = author.create();
                     self.rig.target.create(&table.name, &table);
                     self.tables.push(table);
-                    place = count;
+                    index = count;
                     migration
                 }
-                2 if count > 2 => Author::drop(&self.tables[place]),
+                2 if count > 2 => Author::drop(&self.tables[index]),
                 3 => {
-                    let Migration { sql, .. } = author.alter(&mut self.tables[place].clone());
+                    let Migration { sql, .. } = author.alter(&mut self.tables[index].clone());
                     writer.steps();
                     writer.session.run(&format!("SAVEPOINT undone; {sql}; ROLLBACK TO undone"));
                     continue;
                 }
-                _ => author.alter(&mut self.tables[place]),
+                _ => author.alter(&mut self.tables[index]),
             };
-            self.record(who, place, &migration);
+            self.record(who, index, &migration);
             match migration.kind {
-                "drop_table" => drop(self.tables.remove(place)),
+                "drop_table" => drop(self.tables.remove(index)),
                 // A label can't be used until it is committed.
                 "add_enum_value" => {}
-                _ => (0..self.rng.u8(..3)).for_each(|_| self.writers[who].write(&mut self.rng, &self.tables[place])),
+                _ => (0..self.rng.u8(..3)).for_each(|_| self.writers[who].write(&mut self.rng, &self.tables[index])),
             }
         }
         self.commit(who);
     }
 
     /// Runs a migration, sees that it is recorded as what it is, and sometimes decides it before the commit.
-    fn record(&mut self, who: usize, place: usize, Migration { sql, kind, subject, class }: &Migration) {
+    fn record(&mut self, who: usize, index: usize, Migration { sql, kind, subject, class }: &Migration) {
         self.note(&format!("{kind}: {sql}"));
-        let (writer, table) = (&mut self.writers[who], self.tables[place].clone());
+        let (writer, table) = (&mut self.writers[who], self.tables[index].clone());
         writer.steps();
         writer.session.run(sql);
         let recorded =

@@ -21,8 +21,8 @@ impl Catalog {
 
     /// Has the extension compare the sync's tables, or one, with the live catalog. What it finds comes by the stream.
     /// Gives false if a lock was in the way.
-    pub async fn check(&self, member: Option<i32>) -> Result<bool> {
-        match self.try_query("SELECT datasync._check($1, $2)", &[&member]).await {
+    pub async fn check(&self, sync_table: Option<i32>) -> Result<bool> {
+        match self.try_query("SELECT datasync._check($1, $2)", &[&sync_table]).await {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),
             checked => Ok(checked.map(|_| true)?),
         }

@@ -106,7 +106,7 @@ impl Catalog {
                 UPDATE datasync.job SET scope = jsonb_set(scope, '{keys}', (scope -> 'keys') || $3::jsonb)
                 WHERE id = $4 AND jsonb_array_length(scope -> 'keys') + jsonb_array_length($3::jsonb) <= $5::int8 RETURNING 1)
             INSERT INTO datasync.job (sync_id, table_id, table_name, kind, scope)
-            SELECT $1, id, name, 'refetch', jsonb_build_object('format', datasync._format(), 'keys', $3) FROM datasync._member
+            SELECT $1, id, name, 'refetch', jsonb_build_object('format', datasync._format(), 'keys', $3) FROM datasync._sync_table
             WHERE id = $2 AND NOT EXISTS (SELECT FROM joined)";
         let keys: serde_json::Value = keys.iter().map(Row::texts).collect();
         self.execute(SQL, &[&table_id, &keys, &waiting, &(most as i64)]).await

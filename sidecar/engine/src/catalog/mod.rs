@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use datasync_connect::{Connection, RawText, Storable, connect};
 use datasync_conninfo::Conninfo;
-use datasync_schema::{MONEY_DIGITS, Member, Settings, SinkKind, SourceLocale, Warnings};
+use datasync_schema::{MONEY_DIGITS, Settings, SinkKind, SourceLocale, SyncTable, Warnings};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -57,7 +57,7 @@ pub struct Config {
     pub sink: String,
     pub secret: Option<String>,
     pub state: String,
-    pub members: BTreeMap<i32, Member>,
+    pub sync_tables: BTreeMap<i32, SyncTable>,
     pub suspects: bool,
 }
 
@@ -200,7 +200,7 @@ impl Catalog {
         const SQL: &str = "
             SELECT json_build_object(
                 'settings', s, 'sink', datasync._address(id), 'secret', secret, 'state', state,
-                'members', (SELECT coalesce(json_object_agg(id, t), '{}') FROM datasync.sync_table t WHERE sync_id = $1 AND NOT removed),
+                'sync_tables', (SELECT coalesce(json_object_agg(id, t), '{}') FROM datasync.sync_table t WHERE sync_id = $1 AND NOT removed),
                 'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text
             FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";
         self.parsed(SQL, &[]).await?.pop().ok_or(Fault::Stopped)

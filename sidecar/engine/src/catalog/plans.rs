@@ -43,7 +43,7 @@ impl Catalog {
         .await
     }
 
-    /// The names that the members `only`, or all members, may come to have at the target.
+    /// The names that the synced tables `only`, or all synced tables, may come to have at the target.
     pub async fn wanted_names(&self, only: Option<&[i32]>) -> Result<Vec<Name>> {
         const SQL: &str = "
             SELECT DISTINCT name::text FROM (

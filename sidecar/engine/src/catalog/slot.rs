@@ -132,7 +132,7 @@ impl Catalog {
             FROM datasync.progress LEFT JOIN datasync._slot USING (sync_id) WHERE sync_id = $1";
         self.execute("SELECT datasync._free_slot($1)", &[]).await?;
         let row = self.one(SQL, &[]).await?;
-        let lsn = |place| row.get::<_, Option<PgLsn>>(place).map(Lsn::from);
+        let lsn = |index| row.get::<_, Option<PgLsn>>(index).map(Lsn::from);
         let confirmed = lsn(0).ok_or_else(|| Fault::Retry("the replication slot has just been dropped".into()))?;
         Ok(Slot { confirmed, noted: lsn(1).unwrap_or(0), shape_table: row.get(2), fork: lsn(3), former: row.get(4) })
     }

@@ -34,7 +34,7 @@ impl Catalog {
                 'former_slots', former_slots, 'may_share', may_share, 'record', record,
                 'routes', ARRAY(
                     SELECT DISTINCT jsonb_build_array(own, goal)
-                    FROM datasync._member m LEFT JOIN datasync.table_plan p ON p.table_id = m.id,
+                    FROM datasync._sync_table m LEFT JOIN datasync.table_plan p ON p.table_id = m.id,
                          jsonb_build_object('schema', schema_name, 'name', table_name) own,
                          unnest(ARRAY[coalesce(m.target, body -> 'target', own), body -> 'target']) goal
                     WHERE record IS NOT NULL AND m.sync_id = $1 AND NOT removed AND goal IS NOT NULL ORDER BY 1))::text

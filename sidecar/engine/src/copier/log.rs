@@ -39,13 +39,13 @@ impl Log {
     }
 
     /// Makes `chunk` what it would be if it were read now, as far as the stream hasn't written that already. Its rows
-    /// have the `places` of `layout`, and are `whole` if they are all the table's. Gives the keys to read again,
+    /// have the `indexes` of `layout`, and are `whole` if they are all the table's. Gives the keys to read again,
     /// and those that the stream has written.
     pub fn bring_forward(
         &mut self,
         chunk: &mut Chunk,
         layout: &Layout,
-        places: &[usize],
+        indexes: &[usize],
         whole: bool,
         spool: Spool,
     ) -> io::Result<(Vec<Row>, HashSet<Row>)> {
@@ -67,25 +67,25 @@ impl Log {
                 );
             }
             Body::Rows { rows, .. } if layout.key.is_empty() => {
-                *rows = recount(rows, &effects, places.len(), whole, out)?
+                *rows = recount(rows, &effects, indexes.len(), whole, out)?
             }
             Body::Rows { rows, format } => {
                 let (narrow, is_provisional) =
-                    (layout.narrowed(places), layout.derived.iter().any(|it| it.is_provisional));
+                    (layout.narrowed(indexes), layout.derived.iter().any(|it| it.is_provisional));
                 let key: Vec<_> =
-                    narrow.key.iter().map(|&place| (place, narrow.columns[place].source_type.oid)).collect();
+                    narrow.key.iter().map(|&index| (index, narrow.columns[index].source_type.oid)).collect();
                 let fates: HashMap<&Row, Option<&Row>> = effects
                     .iter()
                     .filter_map(|effect| Some((effect.origin.as_ref()?, effect.image.as_ref())))
                     .collect();
                 each_row(rows, *format, |row| {
-                    let text = (*format == Format::Text).then(|| copy::parse_text(row, places.len()));
+                    let text = (*format == Format::Text).then(|| copy::parse_text(row, indexes.len()));
                     let origin = text.as_ref().map(|text| narrow.key_of(text)).or_else(|| copy::binary_key(row, &key));
                     let Some(fate) = origin.and_then(|origin| fates.get(&origin)) else {
                         return out.put(|block| block.extend_from_slice(row));
                     };
                     // The stream has written a row that is whole, and deleted one that is gone.
-                    match (fate.map(|image| image.pick(places)).filter(|image| !image.is_whole()), text) {
+                    match (fate.map(|image| image.pick(indexes)).filter(|image| !image.is_whole()), text) {
                         (Some(image), _) if is_provisional && image.cells().any(|cell| cell == UNSTREAMED) => {
                             refetch.push(narrow.key_of(&image));
                         }

@@ -58,8 +58,8 @@ struct Run {
     job: Job,
     /// The table's layout.
     whole: Arc<Layout>,
-    /// The places in it of the columns that it reads, and their own layout.
-    places: Vec<usize>,
+    /// The indexes in it of the columns that it reads, and their own layout.
+    indexes: Vec<usize>,
     layout: Arc<Layout>,
     log: Log,
     held: Option<Chunk>,
@@ -215,9 +215,9 @@ impl Copier {
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.catalog.snapshot().await?, share);
         let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, number, share / 2);
-        let (places, layout, reading) = (reader.places.clone(), reader.layout.clone(), reader.reading.clone());
+        let (indexes, layout, reading) = (reader.indexes.clone(), reader.layout.clone(), reader.reading.clone());
         let reader = tokio::spawn(reader.run().in_current_span());
-        self.runs.push(Run { job, whole, places, layout, log, held: None, reports, reading, reader });
+        self.runs.push(Run { job, whole, indexes, layout, log, held: None, reports, reading, reader });
         Ok(())
     }
 
@@ -258,7 +258,7 @@ impl Copier {
             let Some(mut chunk) = run.held.take_if(|chunk| chunk.lsn <= position) else { continue };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
             let spool = datasync_source::Spool::new(self.shared.options.spool_dir.clone(), MEMORY / self.workers / 2);
-            let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.whole, &run.places, is_whole, spool)?;
+            let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, spool)?;
             return Ok(Some(Ready { job: run.job.clone(), layout: run.layout.clone(), chunk, refetch, rewritten }));
         }
         Ok(None)

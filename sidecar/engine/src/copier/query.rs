@@ -54,9 +54,9 @@ impl Query<'_> {
             return Ok(None);
         };
         // A column of text has a row for each spelling. Where the rows are read next, the source's own takes its place.
-        let is_spelled = |(_, place): &(usize, &usize)| {
-            let ours = &self.layout.columns[**place].source_type;
-            !self.scope.prune_only && ours.has_spellings() && self.layout.target(**place).ty.is_text()
+        let is_spelled = |(_, index): &(usize, &usize)| {
+            let ours = &self.layout.columns[**index].source_type;
+            !self.scope.prune_only && ours.has_spellings() && self.layout.target(**index).ty.is_text()
         };
         let spelled: Vec<usize> = self.layout.key.iter().enumerate().filter(is_spelled).map(|(n, _)| n).collect();
         let mut absent = keys.to_vec();

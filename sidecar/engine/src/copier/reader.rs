@@ -36,7 +36,7 @@ pub struct Shared {
     pub throttle: Throttle,
     /// Connections between jobs, with their server processes.
     pub idle: Mutex<Vec<(Connection, i32)>>,
-    /// By member, for the tables whose indexes or `where_clause` have a function that fails without one.
+    /// By synced table, for the tables whose indexes or `where_clause` have a function that fails without one.
     pub search_paths: Mutex<BTreeMap<i32, String>>,
 }
 
@@ -44,8 +44,8 @@ pub struct Reader {
     shared: Arc<Shared>,
     job: Job,
     plan: Arc<TablePlan>,
-    /// The places in the table's layout of the columns to read, and their own layout.
-    pub places: Vec<usize>,
+    /// The indexes in the table's layout of the columns to read, and their own layout.
+    pub indexes: Vec<usize>,
     pub layout: Arc<Layout>,
     named: Option<Vec<i16>>,
     format: Format,
@@ -74,17 +74,17 @@ impl Reader {
         number: i64,
         spool_limit: usize,
     ) -> (Self, mpsc::Receiver<Report>) {
-        let (places, layout, named) = match &job.scope.columns {
+        let (indexes, layout, named) = match &job.scope.columns {
             Some(numbers) => {
-                let (places, layout, named) = whole.for_columns(numbers);
-                (places, layout, Some(named))
+                let (indexes, layout, named) = whole.for_columns(numbers);
+                (indexes, layout, Some(named))
             }
-            None => (whole.places().collect(), Layout::clone(whole), None),
+            None => (whole.indexes().collect(), Layout::clone(whole), None),
         };
 
         // A refetch is for rows that keep changing, and only a row of text can be brought forward.
         let has_simple_key = !layout.key.is_empty()
-            && layout.key.iter().all(|&place| copy::is_simple_key(&layout.columns[place].source_type));
+            && layout.key.iter().all(|&index| copy::is_simple_key(&layout.columns[index].source_type));
         let format = if binary && has_simple_key && job.loads() { Format::Binary } else { Format::Text };
         let order =
             list(plan.shape.key_columns().map(|key| format!("{}:{}:{}", key.number, key.ty.oid, key.collation)), ",");
@@ -102,7 +102,7 @@ impl Reader {
             shared,
             job,
             plan,
-            places,
+            indexes,
             layout,
             named,
             format,

@@ -2,20 +2,20 @@
 //!
 //! Nothing of a transaction is written before all of it has been judged, and all before it has been committed. So if
 //! it may not pass, the sink is exactly at the transaction before, and the sync only has to stop reading. Shapes come
-//! from the stream and decisions from the catalog, and the gate works the changes out itself: a change row is only the
-//! place where a decision is kept, made here if capture didn't make it.
+//! from the stream and decisions from the catalog, and the gate works the changes out itself: a change row only
+//! holds the decision, and is made here if capture didn't make it.
 
-mod passage;
+mod ddl;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use datasync_schema::{
-    Action, Alter, Change, ChangeRow, Class, ColumnState, Fit, FormatNumber, JobKind, Member, NewChange, NewJob,
-    Planner, Policy, Reach, Route, Scope, Status, TablePlan, TableState, Verdict,
+    Action, Alter, Change, ChangeRow, Class, ColumnState, Fit, FormatNumber, JobKind, MayAlter, NewChange, NewJob,
+    Planner, Policy, Route, Scope, Status, SyncTable, TablePlan, TableState, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::passage::{Passage, needs_judging, unexplained};
+pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
 use crate::catalog::{Catalog, Config};
 use crate::fault::{Fault, Result};
 use crate::tables::Tables;
@@ -70,7 +70,7 @@ pub struct Gate<'a> {
     pub catalog: &'a Catalog,
     pub config: &'a Config,
     pub tables: &'a Tables,
-    pub passage: Option<&'a Passage>,
+    pub ddl: Option<&'a TransactionDdl>,
     /// Whether to fit every table to the target, and not just those of the passage.
     pub everything: bool,
     /// Whether the target may be altered for tables and columns that are missing.
@@ -114,36 +114,36 @@ impl Gate<'_> {
         plan.map(Judgement::Pass)
     }
 
-    /// For each member, the rows of the changes that are to be judged. `None` if the catalog first had to be mended.
+    /// For each synced table, the rows of the changes that are to be judged. `None` if the catalog first had to be mended.
     async fn change_rows(&self) -> Result<Option<BTreeMap<i32, Vec<ChangeRow>>>> {
-        let xid = self.passage.map_or(0, |passage| passage.xid);
+        let xid = self.ddl.map_or(0, |ddl| ddl.xid);
         let mut stored: BTreeMap<i32, Vec<ChangeRow>> = BTreeMap::new();
         for row in self.catalog.changes(xid).await? {
             stored.entry(row.table_id).or_default().push(row);
         }
         let (mut judged, mut whole) = (BTreeMap::new(), true);
-        for (id, member) in &self.config.members {
+        for (id, sync_table) in &self.config.sync_tables {
             let mut rows = stored.remove(id).unwrap_or_default();
             let mut ours: Vec<ChangeRow> = rows.extract_if(.., |row| row.held).collect();
-            whole &= self.record_withheld(member, &ours).await?;
-            if let Some(step) = self.passage.and_then(|passage| passage.steps.get(id)) {
-                for change in step.changes(member) {
+            whole &= self.record_withheld(sync_table, &ours).await?;
+            if let Some(step) = self.ddl.and_then(|ddl| ddl.steps.get(id)) {
+                for change in step.changes(sync_table) {
                     let found = |is_own: bool| {
                         rows.iter().position(|row| row.body.matches(&change) && (row.xid == xid) == is_own)
                     };
                     match (found(true), found(false).filter(|_| step.facts.unseen)) {
-                        (Some(place), _) => {
-                            ours.push(ChangeRow { body: change, ..rows.remove(place) });
+                        (Some(index), _) => {
+                            ours.push(ChangeRow { body: change, ..rows.remove(index) });
                             continue;
                         }
-                        (None, Some(place)) => self.catalog.backdate(rows.remove(place).id, xid).await?,
+                        (None, Some(index)) => self.catalog.backdate(rows.remove(index).id, xid).await?,
                         (None, None) => {
                             let Some(shape) = step.after().or(step.before()) else { continue };
                             let unseen = !matches!(change, Change::Truncate { removed: false, .. });
                             self.catalog
                                 .record(&NewChange {
                                     reached: true,
-                                    ..NewChange::new(member, xid, &shape.name, &change, unseen)
+                                    ..NewChange::new(sync_table, xid, &shape.name, &change, unseen)
                                 })
                                 .await?;
                         }
@@ -160,14 +160,17 @@ impl Gate<'_> {
     }
 
     /// Gives each withheld column that came with a replacement table a change to approve. True if none needed one.
-    async fn record_withheld(&self, member: &Member, held: &[ChangeRow]) -> Result<bool> {
-        let Some(plan) = self.tables.plan(member.id).filter(|plan| plan.is_accepted()) else { return Ok(true) };
+    async fn record_withheld(&self, sync_table: &SyncTable, held: &[ChangeRow]) -> Result<bool> {
+        let Some(plan) = self.tables.plan(sync_table.id).filter(|plan| plan.is_accepted()) else { return Ok(true) };
         let mut whole = true;
         for column in plan.columns_in(ColumnState::Withheld) {
             let change = Change::AddColumn { column: column.source.clone(), required: false, filled: true };
             if !held.iter().any(|row| row.body.matches(&change)) {
                 self.catalog
-                    .record(&NewChange { held: true, ..NewChange::new(member, 0, &plan.shape.name, &change, false) })
+                    .record(&NewChange {
+                        held: true,
+                        ..NewChange::new(sync_table, 0, &plan.shape.name, &change, false)
+                    })
                     .await?;
                 whole = false;
             }
@@ -177,18 +180,18 @@ impl Gate<'_> {
 
     /// The next plan, unless the target can't take it, and the verdict on each change.
     fn plan<'c>(&self, changes: &'c BTreeMap<i32, Vec<ChangeRow>>) -> (Result<Plan>, Vec<(&'c ChangeRow, Verdict)>) {
-        let Config { settings, members, .. } = self.config;
-        let fitting = if self.may_fit { Reach::Settings } else { Reach::Nothing };
+        let Config { settings, sync_tables, .. } = self.config;
+        let fitting = if self.may_fit { MayAlter::PerSettings } else { MayAlter::Nothing };
         let mut planner = Planner::new(settings, self.tables, fitting, self.number);
-        let mut plan = Plan { number: self.number, xid: self.passage.map(|passage| passage.xid), ..Plan::default() };
-        for removed in self.tables.plans().filter(|table| !members.contains_key(&table.id)) {
-            planner.release(removed);
+        let mut plan = Plan { number: self.number, xid: self.ddl.map(|ddl| ddl.xid), ..Plan::default() };
+        for removed in self.tables.plans().filter(|table| !sync_tables.contains_key(&table.id)) {
+            planner.release_claims(removed);
             plan.removed.push(removed.id);
         }
 
         let (mut verdicts, mut fits) = (Vec::new(), Ok(()));
-        for (id, member) in members {
-            let (step, rows) = (self.passage.and_then(|passage| passage.steps.get(id)), &changes[id]);
+        for (id, sync_table) in sync_tables {
+            let (step, rows) = (self.ddl.and_then(|ddl| ddl.steps.get(id)), &changes[id]);
             if step.is_none() && !self.everything {
                 continue;
             }
@@ -196,7 +199,7 @@ impl Gate<'_> {
             let mut table = match (old, step.and_then(|step| step.after())) {
                 (Some(old), _) => TablePlan::clone(old),
                 (None, Some(shape)) if rows.is_empty() => {
-                    let (table, joined) = planner.join(member, shape);
+                    let (table, joined) = planner.join(sync_table, shape);
                     fits = fits.and(joined);
                     table
                 }
@@ -205,21 +208,23 @@ impl Gate<'_> {
             };
             // A misfit now may be just what the changes are about, so only the one after them counts.
             if !rows.is_empty() {
-                planner.gain(member, &mut table).ok();
+                planner.fit_to_additions(sync_table, &mut table).ok();
             }
-            planner.reach = Reach::Settings;
+            planner.may_alter = MayAlter::PerSettings;
             let (held, arriving): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.held);
             for group in [held, arriving] {
-                for (id, verdict) in planner.judge(member, &mut table, group.clone()) {
+                for (id, verdict) in planner.judge(sync_table, &mut table, group.clone()) {
                     verdicts.extend(group.iter().find(|row| row.id == id).map(|&row| (row, verdict)));
                 }
             }
-            planner.reach = fitting;
+            planner.may_alter = fitting;
             if let Some(step) = step {
-                table.settle(step.after());
+                table.update_shape(step.after());
                 table.shape_id = step.shape_id;
             }
-            fits = fits.and(planner.gain(member, &mut table)).and(planner.lose(member, &mut table));
+            fits = fits
+                .and(planner.fit_to_additions(sync_table, &mut table))
+                .and(planner.fit_to_losses(sync_table, &mut table));
             if step.is_some_and(|step| step.strayed)
                 && table.state == TableState::Carried
                 && !planner.ended.contains(id)
@@ -232,8 +237,8 @@ impl Gate<'_> {
             }
         }
 
-        let blame = |place| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&place)).map(|(row, _)| row.id);
-        plan.alters = planner.alters.into_iter().enumerate().map(|(place, alter)| (alter, blame(place))).collect();
+        let blame = |index| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&index)).map(|(row, _)| row.id);
+        plan.alters = planner.alters.into_iter().enumerate().map(|(index, alter)| (alter, blame(index))).collect();
         (plan.jobs, plan.cleared) = (planner.jobs, planner.cleared);
         plan.ended = planner.ended.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
         // The stream is past a withheld column, so one that can't be carried yet holds nothing up.

@@ -62,8 +62,8 @@ pub async fn start(listen: Option<Listen>, options: &Options) -> Result<(), Stri
 }
 
 async fn accept(listener: TcpListener, reader: Arc<Reader>) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // The process may be out of file descriptors.
             sleep(Duration::from_millis(100)).await;
@@ -77,7 +77,7 @@ async fn accept(listener: TcpListener, reader: Arc<Reader>) {
                 .max_buf_size(16 << 10)
                 .serve_connection(TokioIo::new(stream), service);
             timeout(CONNECTION, connection).await.ok();
-            drop(place);
+            drop(permit);
         });
     }
 }

@@ -34,7 +34,7 @@ const REFETCH: usize = 10_000;
 pub struct Batch {
     tables: Vec<i32>,
     changes: Vec<Changes>,
-    places: HashMap<i32, usize>,
+    indexes: HashMap<i32, usize>,
     size: usize,
     /// The weight of all that isn't committed, if the sink has a capacity.
     weight: Weight,
@@ -51,7 +51,7 @@ pub struct Batch {
 }
 
 /// Where an operation is in the stream: its transaction's commit, and the rows before it there.
-pub type Place = (Lsn, i64);
+pub type StreamPosition = (Lsn, i64);
 
 impl Batch {
     pub fn is_open(&self) -> bool {
@@ -59,18 +59,18 @@ impl Batch {
     }
 
     fn has_other_layout(&self, table_id: i32, layout: &Arc<Layout>) -> bool {
-        self.places.get(&table_id).is_some_and(|&place| !Arc::ptr_eq(&self.changes[place].layout, layout))
+        self.indexes.get(&table_id).is_some_and(|&index| !Arc::ptr_eq(&self.changes[index].layout, layout))
     }
 
     fn add(&mut self, table_id: i32, layout: &Arc<Layout>, op: Op, weight: Weight) {
-        let place = *self.places.entry(table_id).or_insert_with(|| {
+        let index = *self.indexes.entry(table_id).or_insert_with(|| {
             self.tables.push(table_id);
             self.changes.push(Changes { layout: layout.clone(), ops: Vec::new() });
             self.changes.len() - 1
         });
         (self.size, self.weight) = (self.size + op.size(), self.weight + weight);
-        self.changes[place].ops.push(op);
-        self.latest.iter_mut().for_each(|latest| latest.push(place));
+        self.changes[index].ops.push(op);
+        self.latest.iter_mut().for_each(|latest| latest.push(index));
     }
 }
 
@@ -83,7 +83,7 @@ impl Session<'_> {
         self.batch.latest = (self.limits.capacity.is_some() && self.batch.is_open()).then(Vec::new);
     }
 
-    pub(super) async fn push(&mut self, table_id: i32, layout: &Arc<Layout>, op: Op, at: Place) -> Result<()> {
+    pub(super) async fn push(&mut self, table_id: i32, layout: &Arc<Layout>, op: Op, at: StreamPosition) -> Result<()> {
         // An operation that waits long mustn't keep the stream's buffers alive.
         let op = if self.config.settings.flush_ms > 0 { op.detached() } else { op };
         let mut weight = Weight::default();
@@ -130,9 +130,9 @@ impl Session<'_> {
     async fn commit_earlier(&mut self) -> Result<()> {
         let Some(latest) = self.batch.latest.take() else { return Ok(()) };
         let mut own = Vec::with_capacity(latest.len());
-        for place in latest.into_iter().rev() {
-            let changes = &mut self.batch.changes[place];
-            own.extend(changes.ops.pop().map(|op| (self.batch.tables[place], changes.layout.clone(), op)));
+        for index in latest.into_iter().rev() {
+            let changes = &mut self.batch.changes[index];
+            own.extend(changes.ops.pop().map(|op| (self.batch.tables[index], changes.layout.clone(), op)));
         }
         self.commit().await?;
         for (table_id, layout, op) in own.into_iter().rev() {
@@ -146,7 +146,7 @@ impl Session<'_> {
     async fn write(&mut self) -> Result<()> {
         let (mut tables, mut batch) = (Vec::new(), Vec::new());
         let gathered = std::mem::take(&mut self.batch.tables).into_iter().zip(std::mem::take(&mut self.batch.changes));
-        (self.batch.places, self.batch.size) = Default::default();
+        (self.batch.indexes, self.batch.size) = Default::default();
         for (table_id, mut changes) in gathered {
             if changes.layout.needs_screening() {
                 self.derive(table_id, &mut changes).await?;
@@ -193,7 +193,7 @@ impl Session<'_> {
             true => self.catalog.pulse().lag.is_some_and(|lag| lag > BEHIND),
             false => self.config.settings.copy_rate == 0 && self.copier.is_loading(),
         };
-        self.stored_at + self.limits.unstored * if is_pressed { BACKLOG_PATIENCE } else { 1 }
+        self.stored_at + self.limits.durable_interval * if is_pressed { BACKLOG_PATIENCE } else { 1 }
     }
 
     /// When the next commit is due, if there is anything to commit.
@@ -202,7 +202,9 @@ impl Session<'_> {
             () if self.batch.written || self.is_full() => Duration::ZERO,
             () if self.batch.is_open() => self.flush_interval(),
             // Storing holds nothing up once the rows have stopped coming, however far behind the last of them was.
-            () if self.batch.shown => return Some(self.store_at().min(self.committed_at + self.limits.unstored)),
+            () if self.batch.shown => {
+                return Some(self.store_at().min(self.committed_at + self.limits.durable_interval));
+            }
             () if self.position > self.durable.lsn => self.flush_interval().max(self.limits.idle_commit),
             () => return None,
         };
@@ -226,7 +228,7 @@ impl Session<'_> {
             return self.commit().await;
         }
         self.write().await?;
-        self.sink.show(Checkpoint { lsn: self.position, ordinal: 0, plan: self.durable.plan }).await?;
+        self.sink.commit_async(Checkpoint { lsn: self.position, ordinal: 0, plan: self.durable.plan }).await?;
         self.end_batch();
         self.batch.shown = true;
         Ok(())

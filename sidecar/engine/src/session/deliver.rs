@@ -9,10 +9,10 @@ use datasync_source::pgoutput::{Message, Relation};
 use foldhash::HashMap;
 
 use super::Session;
-use super::commit::Place;
+use super::commit::StreamPosition;
 use crate::binding::{Binding, streamed};
 use crate::fault::{Fault, Result};
-use crate::gate::{Passage, Plan, unexplained};
+use crate::gate::{Plan, TransactionDdl, unexplained};
 use crate::tables::Tables;
 
 /// The relations that the stream has described.
@@ -44,8 +44,8 @@ impl Relations {
 }
 
 /// What it takes to write the transaction with which a plan begins, whose rows may be of earlier shapes.
-pub struct Crossing<'a> {
-    pub passage: &'a Passage,
+pub struct Transition<'a> {
+    pub ddl: &'a TransactionDdl,
     pub plan: &'a Plan,
     /// The tables' plans before.
     pub before: &'a Tables,
@@ -56,7 +56,7 @@ impl Session<'_> {
     pub(super) async fn deliver(
         &mut self,
         transaction: &Transaction,
-        mut crossing: Option<Crossing<'_>>,
+        mut transition: Option<Transition<'_>>,
     ) -> Result<()> {
         // A replay may describe other relations, so only rows and truncations count.
         let (done, mut count) = (if transaction.commit_lsn == self.durable.lsn { self.durable.ordinal } else { 0 }, 0);
@@ -69,7 +69,7 @@ impl Session<'_> {
             ));
             let (relid, old, new, is_update) = match message {
                 Message::Insert { relation, .. } if relation == self.shape_table => {
-                    if crossing.is_some() {
+                    if transition.is_some() {
                         self.relations.unbind();
                     }
                     continue;
@@ -83,12 +83,12 @@ impl Session<'_> {
                 Message::Update { relation, old, new } => (relation, old, Some(new), true),
                 Message::Delete { relation, old } => (relation, Some(old), None, false),
                 Message::Truncate { relations } => {
-                    self.mirror_truncate(&relations, index, at, crossing.as_ref()).await?;
+                    self.mirror_truncate(&relations, index, at, transition.as_ref()).await?;
                     continue;
                 }
                 _ => continue,
             };
-            let Some(binding) = self.binding(relid, index, crossing.as_mut())? else { continue };
+            let Some(binding) = self.binding(relid, index, transition.as_mut())? else { continue };
             let op = match (old, new) {
                 (old, Some(new)) if is_update => binding.update(old, new),
                 (_, Some(new)) => binding.insert(new),
@@ -107,12 +107,12 @@ impl Session<'_> {
         &mut self,
         relations: &[u32],
         index: u64,
-        at: Place,
-        crossing: Option<&Crossing<'_>>,
+        at: StreamPosition,
+        transition: Option<&Transition<'_>>,
     ) -> Result<()> {
-        let Some(crossing) = crossing else { return Ok(()) };
-        let owners = relations.iter().filter_map(|&relid| crossing.passage.owner(crossing.before, relid, index));
-        for id in owners.filter(|id| crossing.plan.cleared.contains(id)).collect::<std::collections::BTreeSet<_>>() {
+        let Some(transition) = transition else { return Ok(()) };
+        let owners = relations.iter().filter_map(|&relid| transition.ddl.owner(transition.before, relid, index));
+        for id in owners.filter(|id| transition.plan.cleared.contains(id)).collect::<std::collections::BTreeSet<_>>() {
             if let Some(layout) = self.tables.layout(id)? {
                 self.push(id, &layout, Op::Clear, at).await?;
             }
@@ -120,21 +120,21 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn binding(&mut self, relid: u32, index: u64, crossing: Option<&mut Crossing>) -> Result<Option<Arc<Binding>>> {
+    fn binding(&mut self, relid: u32, index: u64, transition: Option<&mut Transition>) -> Result<Option<Arc<Binding>>> {
         if let Some(binding) = self.relations.bindings.get(&relid) {
             return Ok(binding.clone());
         }
         let relation = self.relations.relations.get(&relid).cloned();
         let relation = relation
             .ok_or_else(|| Fault::Retry(format!("the stream has a row of relation {relid}, and didn't describe it")))?;
-        let owner = match &crossing {
-            Some(crossing) => crossing.passage.owner(crossing.before, relid, index),
+        let owner = match &transition {
+            Some(transition) => transition.ddl.owner(transition.before, relid, index),
             None => self.tables.owner(relid).map(|plan| plan.id),
         };
-        let binding = match (owner.and_then(|id| self.tables.plan(id)).cloned(), crossing) {
+        let binding = match (owner.and_then(|id| self.tables.plan(id)).cloned(), transition) {
             (None, _) => None,
-            (Some(plan), Some(crossing)) if crossing.passage.steps.contains_key(&plan.id) => {
-                self.bind_across(&plan, &relation, index, crossing)?
+            (Some(plan), Some(transition)) if transition.ddl.steps.contains_key(&plan.id) => {
+                self.bind_across(&plan, &relation, index, transition)?
             }
             (Some(plan), _) => {
                 let columns = streamed(&relation).columns_in(&plan.shape).ok_or_else(|| unexplained(&relation))?;
@@ -150,12 +150,12 @@ impl Session<'_> {
         plan: &TablePlan,
         relation: &Relation,
         index: u64,
-        crossing: &mut Crossing,
+        transition: &mut Transition,
     ) -> Result<Option<Binding>> {
-        let step = &crossing.passage.steps[&plan.id];
-        let is_written =
-            matches!(plan.state, TableState::Carried | TableState::Retained) && !crossing.plan.ended.contains(&plan.id);
-        let Some(old) = crossing.before.plan(plan.id).filter(|_| is_written) else { return Ok(None) };
+        let step = &transition.ddl.steps[&plan.id];
+        let is_written = matches!(plan.state, TableState::Carried | TableState::Retained)
+            && !transition.plan.ended.contains(&plan.id);
+        let Some(old) = transition.before.plan(plan.id).filter(|_| is_written) else { return Ok(None) };
         let (version, columns) = step.explaining(relation, index).ok_or_else(|| unexplained(relation))?;
         // Rows under another key are left to the resync that the gate has queued.
         let Some(shape) = step.versions[version]
@@ -165,7 +165,7 @@ impl Session<'_> {
         else {
             return Ok(None);
         };
-        let layout = match crossing.layouts.get(&(plan.id, version)) {
+        let layout = match transition.layouts.get(&(plan.id, version)) {
             Some(layout) => Some(layout.clone()),
             None if version + 1 == step.versions.len() => self.tables.layout(plan.id)?,
             None => {
@@ -173,7 +173,7 @@ impl Session<'_> {
                 let holds =
                     |target: &_, source: &_| dialect.holds(target, source).is_some_and(|first| first.is_empty());
                 let layout = Arc::new(self.tables.earlier_layout(old, plan, shape, holds)?);
-                Some(crossing.layouts.entry((plan.id, version)).or_insert(layout).clone())
+                Some(transition.layouts.entry((plan.id, version)).or_insert(layout).clone())
             }
         };
         Ok(layout.map(|layout| Binding::new(plan.id, &layout, relation, &columns)))

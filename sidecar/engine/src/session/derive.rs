@@ -78,7 +78,7 @@ impl Session<'_> {
         }
         let mut rows = compute(self.catalog, layout, &images.iter().map(|row| &**row).collect::<Vec<_>>()).await?;
         rows.extend(layout.complete(&origins.iter().map(|row| &**row).collect::<Vec<_>>(), Vec::new()));
-        images.into_iter().chain(origins).zip(rows).for_each(|(place, row)| *place = row);
+        images.into_iter().chain(origins).zip(rows).for_each(|(index, row)| *index = row);
         *layout = Arc::new(layout.output());
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Session<'_> {
     /// Queues a job for each table that a crash of the target may have emptied. It must come before any row is written.
     pub(super) async fn refill_emptied(&mut self) -> Result<()> {
         let carried = || self.tables.plans().filter(|plan| plan.state == TableState::Carried);
-        let emptied = self.sink.emptied(&carried().map(|plan| &plan.target).collect::<Vec<_>>()).await?;
+        let emptied = self.sink.emptied_tables(&carried().map(|plan| &plan.target).collect::<Vec<_>>()).await?;
         for plan in carried().filter(|plan| emptied.contains(&plan.target)) {
             self.catalog.refill(plan.id).await?;
         }
@@ -82,7 +82,7 @@ impl Session<'_> {
             }
             Report::Scan { layout, after, limit, reply } => self
                 .sink
-                .scan(&layout.narrowed(&layout.key), after.as_deref(), limit)
+                .scan_keys(&layout.narrowed(&layout.key), after.as_deref(), limit)
                 .await
                 .map(|keys| drop(reply.send(keys)))
                 .map_err(Fault::from),
@@ -112,15 +112,15 @@ impl Session<'_> {
         let differing = match &chunk.body {
             Body::Rows { rows, format } if chunk.count > 0 || layout.key.is_empty() => {
                 let (scope, keyless) = (&job.scope, layout.key.is_empty());
-                let is_updated = |place: &usize| match &chunk.named {
-                    Some(named) => named.contains(&layout.columns[*place].number) && !layout.key.contains(place),
-                    None => !scope.prune_only && !layout.key.contains(place),
+                let is_updated = |index: &usize| match &chunk.named {
+                    Some(named) => named.contains(&layout.columns[*index].number) && !layout.key.contains(index),
+                    None => !scope.prune_only && !layout.key.contains(index),
                 };
                 let load = Load {
                     layout: &layout,
                     format: *format,
                     blocks: rows,
-                    updates: &layout.places().filter(is_updated).collect::<Vec<_>>(),
+                    updates: &layout.indexes().filter(is_updated).collect::<Vec<_>>(),
                     inserts: scope.columns.is_none() && !scope.prune_only,
                     fresh: chunk.fresh,
                     prune: (scope.prune && keyless).then(|| scope.filter.as_deref().unwrap_or("true")),
@@ -187,7 +187,7 @@ impl Session<'_> {
     async fn close_seams(&mut self, job: &Job, cursor: &Cursor) -> Result<()> {
         let Some(old) = self.tables.plan(job.table_id) else { return Ok(()) };
         let mut table = TablePlan::clone(old);
-        table.mend(&job.scope, cursor.since);
+        table.close_seams(&job.scope, cursor.since);
         if table != **old {
             let plan = Plan { number: self.durable.plan + 1, tables: vec![table], ..Plan::default() };
             self.catalog.store_plan(&plan).await?;

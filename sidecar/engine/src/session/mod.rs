@@ -30,7 +30,7 @@ use self::deliver::Relations;
 use crate::catalog::{Catalog, Config, Origin};
 use crate::copier::Copier;
 use crate::fault::Result;
-use crate::gate::{self, Passage, Plan};
+use crate::gate::{self, Plan, TransactionDdl};
 use crate::tables::Tables;
 use crate::worker::{STEADY, Wakes};
 use crate::writers::Writers;
@@ -217,11 +217,11 @@ impl Session<'_> {
             self.position = self.position.max(transaction.end_lsn);
         } else if self.unsettled.is_some() || gate::needs_judging(transaction, &self.tables, self.catalog.sync.id) {
             self.commit_rows().await?;
-            let mut passage = Passage::read(transaction, &self.tables, self.catalog).await?;
+            let mut ddl = TransactionDdl::read(transaction, &self.tables, self.catalog).await?;
             if self.unsettled.is_some() {
-                passage.foresee(&self.tables, &self.catalog.silent_changes().await?);
+                ddl.foresee(&self.tables, &self.catalog.silent_changes().await?);
             }
-            self.pass(Some(&passage), Some(transaction)).await?;
+            self.pass(Some(&ddl), Some(transaction)).await?;
         } else {
             self.deliver(transaction, None).await?;
         }
@@ -245,7 +245,7 @@ impl Session<'_> {
             self.stream().request_position();
         }
         let usual = if checked && !self.tables.is_incomplete() { REFRESH } else { REFRESH_MISSING };
-        self.refresh_at = Instant::now() + survey::pause(self.limits.look * usual, began);
+        self.refresh_at = Instant::now() + survey::pause(self.limits.describe_interval * usual, began);
         self.catalog.unpublish().await
     }
 

@@ -13,7 +13,7 @@ use super::{Session, Setbacks};
 use crate::catalog::{Catalog, Slot};
 use crate::copier::Copier;
 use crate::fault::{Fault, Result};
-use crate::gate::Passage;
+use crate::gate::TransactionDdl;
 use crate::tables::Tables;
 use crate::worker::Wakes;
 use crate::{Options, sinks};
@@ -154,14 +154,15 @@ impl<'a> Session<'a> {
     pub(super) async fn pass_early_shapes(&mut self) -> Result<()> {
         let mut rows = self.catalog.early_shapes().await?.into_iter().peekable();
         while let Some(xid) = rows.peek().map(|row| row.xid) {
-            let mut passage = Passage { xid, ..Passage::default() };
+            let mut ddl = TransactionDdl { xid, ..TransactionDdl::default() };
             while let Some(row) = rows.next_if(|row| row.xid == xid) {
-                if self.config.members.contains_key(&row.table_id) && (row.after.is_some() || row.before.is_some()) {
-                    passage.add_shape(&self.tables, 0, row);
+                if self.config.sync_tables.contains_key(&row.table_id) && (row.after.is_some() || row.before.is_some())
+                {
+                    ddl.add_shape(&self.tables, 0, row);
                 }
             }
-            if !passage.steps.is_empty() {
-                self.pass(Some(&passage), None).await?;
+            if !ddl.steps.is_empty() {
+                self.pass(Some(&ddl), None).await?;
             }
         }
         // Only now, as a decision on one of those changes bears on which rows a resync may delete.

@@ -6,15 +6,15 @@
 
 use std::time::Duration;
 
-use datasync_schema::{Alter, Route, TablePlan, World};
+use datasync_schema::{Alter, Route, TablePlan, TargetView};
 use datasync_sink::Next;
 use datasync_source::Transaction;
 use tokio::time::{Instant, timeout};
 
-use super::deliver::Crossing;
+use super::deliver::Transition;
 use super::{REFRESH, REFRESH_MISSING, Session};
 use crate::fault::{Fault, Result};
-use crate::gate::{Gate, Judgement, Passage, Plan};
+use crate::gate::{Gate, Judgement, Plan, TransactionDdl};
 use crate::{crash, survey};
 
 /// An alteration that takes longer than this shows in the status.
@@ -22,11 +22,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Session<'_> {
     /// Judges a transaction and writes it under its plan. With none, it fits the plans to the settings and the target.
-    pub(super) async fn pass(&mut self, passage: Option<&Passage>, transaction: Option<&Transaction>) -> Result<()> {
+    pub(super) async fn pass(&mut self, ddl: Option<&TransactionDdl>, transaction: Option<&Transaction>) -> Result<()> {
         // Where settings have changed, the passage has no tables.
-        let everything = self.unsettled.is_some() || passage.is_none_or(|passage| passage.steps.is_empty());
+        let everything = self.unsettled.is_some() || ddl.is_none_or(|ddl| ddl.steps.is_empty());
         loop {
-            let stored = self.unfinished.take_if(|plan| plan.xid == passage.map(|passage| passage.xid));
+            let stored = self.unfinished.take_if(|plan| plan.xid == ddl.map(|ddl| ddl.xid));
             if let Some(stray) = self.unfinished.as_ref() {
                 return Err(Fault::Fail(format!(
                     "plan {} is stored for a transaction that the stream didn't bring",
@@ -35,9 +35,9 @@ impl Session<'_> {
             }
             let plan = match stored {
                 Some(plan) => plan,
-                None => match self.judge(passage, everything).await? {
+                None => match self.judge(ddl, everything).await? {
                     Judgement::Again => continue,
-                    Judgement::Park(detail) => return self.park(passage, detail).await,
+                    Judgement::Park(detail) => return self.park(ddl, detail).await,
                     Judgement::Pass(plan) if plan.is_empty() => {
                         if let Some(transaction) = transaction {
                             self.deliver(transaction, None).await?;
@@ -46,7 +46,7 @@ impl Session<'_> {
                     }
                     Judgement::Pass(plan) => {
                         // Recovery takes a stored plan to be for the first transaction after the checkpoint.
-                        if passage.is_some() {
+                        if ddl.is_some() {
                             self.commit().await?
                         } else {
                             self.commit_rows().await?
@@ -57,7 +57,7 @@ impl Session<'_> {
                     }
                 },
             };
-            if self.carry_out(plan, passage.zip(transaction)).await? {
+            if self.carry_out(plan, ddl.zip(transaction)).await? {
                 break;
             }
         }
@@ -77,10 +77,9 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn judge(&mut self, passage: Option<&Passage>, everything: bool) -> Result<Judgement> {
+    async fn judge(&mut self, ddl: Option<&TransactionDdl>, everything: bool) -> Result<Judgement> {
         self.config = self.catalog.started_config().await?;
-        let only: Option<Vec<i32>> =
-            passage.filter(|_| !everything).map(|passage| passage.steps.keys().copied().collect());
+        let only: Option<Vec<i32>> = ddl.filter(|_| !everything).map(|ddl| ddl.steps.keys().copied().collect());
         self.describe(only.as_deref()).await?;
         if everything && self.take_over().await? {
             return Ok(Judgement::Again);
@@ -90,7 +89,7 @@ impl Session<'_> {
             catalog,
             config,
             tables,
-            passage,
+            ddl,
             everything,
             may_fit: self.refusal.is_none(),
             number: self.durable.plan + 1,
@@ -107,8 +106,8 @@ impl Session<'_> {
 
     /// Does what `take_over` has asked for, and says whether there was anything.
     async fn take_over(&mut self) -> Result<bool> {
-        let asked = self.config.members.values().filter(|member| member.takes_over);
-        let plans = asked.filter_map(|member| self.tables.plan(member.id));
+        let asked = self.config.sync_tables.values().filter(|sync_table| sync_table.takes_over);
+        let plans = asked.filter_map(|sync_table| self.tables.plan(sync_table.id));
         let (ids, names): (Vec<_>, Vec<_>) = plans.map(|plan| (plan.id, plan.target.clone())).unzip();
         if !ids.is_empty() {
             self.writers.assert(self.catalog, &mut *self.sink, &names, &self.tables).await?;
@@ -148,15 +147,19 @@ impl Session<'_> {
     }
 
     /// Carries out a stored plan. Gives false if the target refused it, and it has been abandoned.
-    pub(super) async fn carry_out(&mut self, plan: Plan, rows: Option<(&Passage, &Transaction)>) -> Result<bool> {
+    pub(super) async fn carry_out(
+        &mut self,
+        plan: Plan,
+        rows: Option<(&TransactionDdl, &Transaction)>,
+    ) -> Result<bool> {
         crash::point("plan-stored");
         let alters: Vec<Alter> = plan.alters.iter().map(|(alter, _)| alter.clone()).collect();
         if !alters.is_empty() {
             let script = self.config.settings.dialect().script(&alters);
             match self.alter(plan.number, &alters, &script).await? {
-                Err(datasync_sink::Error { next: Next::Replan(place), message, .. }) => {
+                Err(datasync_sink::Error { next: Next::Replan(index), message, .. }) => {
                     tracing::warn!("{message}");
-                    match plan.alters[place].1 {
+                    match plan.alters[index].1 {
                         Some(change) => self.catalog.obstruct(change, &message, false).await?,
                         None => self.refusal = Some(message),
                     }
@@ -178,8 +181,8 @@ impl Session<'_> {
             let ids: Vec<i32> = plan.tables.iter().map(|table| table.id).collect();
             self.describe(alters.iter().all(|alter| alter.table().is_some()).then_some(&ids)).await?;
         }
-        if let Some(((passage, transaction), before)) = rows.zip(before.as_ref()) {
-            self.deliver(transaction, Some(Crossing { passage, plan: &plan, before, layouts: Default::default() }))
+        if let Some(((ddl, transaction), before)) = rows.zip(before.as_ref()) {
+            self.deliver(transaction, Some(Transition { ddl, plan: &plan, before, layouts: Default::default() }))
                 .await?;
             self.relations.unbind();
         }
@@ -189,7 +192,7 @@ impl Session<'_> {
         crash::point("plan-finished");
         self.confirm();
         if plan.tables.iter().any(TablePlan::is_incomplete) {
-            self.refresh_at = self.refresh_at.min(Instant::now() + self.limits.look * REFRESH_MISSING);
+            self.refresh_at = self.refresh_at.min(Instant::now() + self.limits.describe_interval * REFRESH_MISSING);
         }
         if !plan.removed.is_empty() || !plan.ended.is_empty() {
             self.catalog.unpublish().await?;
@@ -206,7 +209,7 @@ impl Session<'_> {
     }
 
     /// Holds the position until the passage may go on. Ends only with an error, which is [`Fault::Resume`] if it may.
-    async fn park(&mut self, passage: Option<&Passage>, mut detail: String) -> Result<()> {
+    async fn park(&mut self, ddl: Option<&TransactionDdl>, mut detail: String) -> Result<()> {
         self.commit().await?;
         self.copier.suspend();
         if let Some(stream) = self.stream.take() {
@@ -215,7 +218,7 @@ impl Session<'_> {
         self.confirm();
         self.catalog.rest().await?;
         self.setbacks.is_troubled = false;
-        let refresh = self.limits.look * REFRESH;
+        let refresh = self.limits.describe_interval * REFRESH;
         let (mut ticket, mut answered, mut told, mut survey_at) = (0, 0, String::new(), Instant::now() + refresh);
         loop {
             self.catalog.set_trouble(None).await?;
@@ -231,7 +234,7 @@ impl Session<'_> {
                 answered = ticket;
             }
             if self.catalog.ticket().await? == ticket {
-                timeout(self.limits.look, self.wakes.changed()).await.ok();
+                timeout(self.limits.describe_interval, self.wakes.changed()).await.ok();
             }
             ticket = self.catalog.ticket().await?;
             if ticket > answered || Instant::now() > survey_at {
@@ -240,7 +243,7 @@ impl Session<'_> {
                 survey_at = Instant::now() + survey::pause(refresh, began);
             }
             detail = loop {
-                match self.judge(passage, passage.is_none()).await? {
+                match self.judge(ddl, ddl.is_none()).await? {
                     Judgement::Again => {}
                     Judgement::Park(detail) => break detail,
                     Judgement::Pass(_) => return Err(Fault::Resume),

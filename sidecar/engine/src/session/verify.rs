@@ -53,21 +53,21 @@ impl Findings {
         self.missing + self.extra + self.changed
     }
 
-    fn list(&mut self, layout: &Layout, row: &Row, problem: &'static str, places: &[usize]) {
+    fn list(&mut self, layout: &Layout, row: &Row, problem: &'static str, indexes: &[usize]) {
         if self.listed.len() < LISTED {
-            let name = |place: usize| layout.columns[place].source_name.clone();
+            let name = |index: usize| layout.columns[index].source_name.clone();
             let cells =
-                layout.places().zip(row.cells()).filter(|(at, _)| layout.key.is_empty() || layout.key.contains(at));
+                layout.indexes().zip(row.cells()).filter(|(at, _)| layout.key.is_empty() || layout.key.contains(at));
             let shown = |text: &str| text[..text.floor_char_boundary(1000)].to_owned();
-            let key = cells.map(|(place, cell)| (name(place), cell.text().as_deref().map(shown).into())).collect();
-            self.listed.push(Listed { key, problem, columns: places.iter().copied().map(name).collect() });
+            let key = cells.map(|(index, cell)| (name(index), cell.text().as_deref().map(shown).into())).collect();
+            self.listed.push(Listed { key, problem, columns: indexes.iter().copied().map(name).collect() });
         }
     }
 
-    /// Notes a row that is missing, or else differs at `places`.
-    fn note(&mut self, layout: &Layout, row: &Row, places: Option<&[usize]>) {
-        *if places.is_some() { &mut self.changed } else { &mut self.missing } += 1;
-        self.list(layout, row, if places.is_some() { "changed" } else { "missing" }, places.unwrap_or_default());
+    /// Notes a row that is missing, or else differs at `indexes`.
+    fn note(&mut self, layout: &Layout, row: &Row, indexes: Option<&[usize]>) {
+        *if indexes.is_some() { &mut self.changed } else { &mut self.missing } += 1;
+        self.list(layout, row, if indexes.is_some() { "changed" } else { "missing" }, indexes.unwrap_or_default());
     }
 }
 
@@ -151,7 +151,7 @@ impl Session<'_> {
                 sifted.strays.insert(layout.key_of(&copy::parse_text(line, layout.columns.len())));
             }
         };
-        Ok(self.sink.print(layout, range, &mut visit).await?.then_some(sifted))
+        Ok(self.sink.read_range(layout, range, &mut visit).await?.then_some(sifted))
     }
 
     /// A value that the target can't hold differs, unless the table `has_quarantine` and the target has NULL for it.
@@ -166,26 +166,26 @@ impl Session<'_> {
         let mut differing = std::collections::BTreeMap::new();
         for row in rows {
             let problems = layout.problems(&row, &bounds);
-            let is_left_out = problems.iter().any(|problem| layout.key.contains(&problem.place));
+            let is_left_out = problems.iter().any(|problem| layout.key.contains(&problem.index));
             if has_quarantine {
                 findings.quarantined += u64::from(!problems.is_empty());
             } else if is_left_out {
                 findings.note(layout, &row, None);
             } else if !problems.is_empty() {
-                differing.insert(fitting.len(), Some(problems.iter().map(|problem| problem.place).collect()));
+                differing.insert(fitting.len(), Some(problems.iter().map(|problem| problem.index).collect()));
             }
             fitting.extend((!is_left_out).then(|| Problem::blank(&problems, &row)));
         }
         if !fitting.is_empty() {
             for difference in self.sink.compare(layout, &fitting).await? {
                 let unfit: Vec<usize> = differing.remove(&difference.row).flatten().unwrap_or_default();
-                let merged = |places: Vec<usize>| {
-                    layout.places().filter(|at| places.contains(at) || unfit.contains(at)).collect()
+                let merged = |indexes: Vec<usize>| {
+                    layout.indexes().filter(|at| indexes.contains(at) || unfit.contains(at)).collect()
                 };
-                differing.insert(difference.row, difference.places.map(merged));
+                differing.insert(difference.row, difference.indexes.map(merged));
             }
         }
-        differing.iter().for_each(|(&row, places)| findings.note(layout, &fitting[row], places.as_deref()));
+        differing.iter().for_each(|(&row, indexes)| findings.note(layout, &fitting[row], indexes.as_deref()));
         Ok(())
     }
 
@@ -206,7 +206,7 @@ impl Session<'_> {
     async fn tally(&mut self, layout: &Layout, blocks: &Rows) -> Result<Findings> {
         let load =
             Load { layout, format: Format::Text, blocks, updates: &[], inserts: false, fresh: false, prune: None };
-        let tally = self.sink.tally(load, LISTED).await?;
+        let tally = self.sink.compare_keyless(load, LISTED).await?;
         let mut findings = Findings { missing: tally.missing, extra: tally.extra, ..Findings::default() };
         for (row, is_missing) in &tally.rows {
             findings.list(layout, row, if *is_missing { "missing" } else { "extra" }, &[]);

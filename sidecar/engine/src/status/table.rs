@@ -57,9 +57,9 @@ pub fn syncs(syncs: &[SyncStatus]) -> String {
 pub fn bars(jobs: &[Job]) -> String {
     let lines = aligned(jobs.iter().map(|job| {
         let done = "#".repeat(BAR * job.percent_done.min(100) / 100);
-        let outlook = job.time_left.map_or(job.state.clone(), |seconds| format!("{} left", clock(seconds)));
+        let forecast = job.time_left.map_or(job.state.clone(), |seconds| format!("{} left", clock(seconds)));
         let (bar, rows) = (format!("[{done:-<BAR$}] {:>3}%", job.percent_done), format!("{} rows", job.rows_read));
-        [job.sync.clone(), job.kind.clone(), job.table_name.clone(), bar, rows, outlook]
+        [job.sync.clone(), job.kind.clone(), job.table_name.clone(), bar, rows, forecast]
     }));
     if lines.is_empty() { String::new() } else { format!("\n{}", lines.concat()) }
 }

@@ -14,7 +14,7 @@ mod record;
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
-use datasync_schema::{Name, Rival, TablePlan, TableState, TargetTable, World};
+use datasync_schema::{Name, Rival, TablePlan, TableState, TargetTable, TargetView};
 use datasync_sink::{Sink, WriterRecord};
 
 use self::record::{Hold, Hop, Record, Writer, names_of};

@@ -55,10 +55,10 @@ fn missing_labels(target: &Type, have: &[Label], want: &[Label]) -> Vec<Alter> {
     let has = |label: &Label| have.iter().any(|theirs| theirs.name == label.name);
     let missing = want.iter().enumerate().filter(|(_, label)| !has(label));
     missing
-        .map(|(place, label)| Alter::AddLabel {
+        .map(|(index, label)| Alter::AddLabel {
             ty: target.bare.clone(),
             label: label.name.clone(),
-            before: want[place..].iter().find(|later| has(later)).map(|later| later.name.clone()),
+            before: want[index..].iter().find(|later| has(later)).map(|later| later.name.clone()),
         })
         .collect()
 }
@@ -266,8 +266,8 @@ impl Dialect for Postgres {
                 return statements;
             }
             Alter::AddLabel { ty, label, before } => {
-                let place = before.as_ref().map(|next| format!(" BEFORE {}", literal(next))).unwrap_or_default();
-                format!("ALTER TYPE {ty} ADD VALUE IF NOT EXISTS {}{place}", literal(label))
+                let index = before.as_ref().map(|next| format!(" BEFORE {}", literal(next))).unwrap_or_default();
+                format!("ALTER TYPE {ty} ADD VALUE IF NOT EXISTS {}{index}", literal(label))
             }
             Alter::RelaxDomain(domain) => format!("ALTER DOMAIN {domain} DROP NOT NULL"),
             Alter::AddColumn { table, column, ty } => {

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Planner;
 use super::columns::cannot_hold;
-use crate::member::Member;
 use crate::name::{ident, list, literal};
 use crate::plan::{ColumnPlan, ColumnState, Surplus, TablePlan, TableState};
+use crate::sync_table::SyncTable;
 use crate::target::{Alter, Rival, TargetColumn, TargetTable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Planner<'_> {
 
     /// What to do about a target column that can't hold the values of `column`, short of emptying it.
     pub(super) fn another_column(&self, plan: &TablePlan, column: &ColumnPlan) -> String {
-        let theirs = self.world.table(&plan.target).unwrap_or_default();
+        let theirs = self.view.table(&plan.target).unwrap_or_default();
         let is_free = |name: &String| plan.holder(usize::MAX, name).is_none() && theirs.column(name).is_none();
         let free = crate::name::versions(&column.target).find(is_free).unwrap_or_default();
         let rest = format!(", {}, {}", literal(&column.source.name), literal(&free));
@@ -65,15 +65,15 @@ impl Planner<'_> {
     }
 
     /// The findings on a plan that this planner has made. `outstanding` is the DDL that only a person may run for it.
-    pub fn check(&self, member: &Member, plan: &TablePlan, outstanding: &[Alter]) -> Vec<Finding> {
+    pub fn check(&self, sync_table: &SyncTable, plan: &TablePlan, outstanding: &[Alter]) -> Vec<Finding> {
         let (table, target) = (&plan.shape.name, &plan.target);
         let mut found = Vec::new();
-        for refusal in self.refusals(member, plan) {
+        for refusal in self.refusals(sync_table, plan) {
             let column = refusal.columns.first().map(|column| format!(".{}", ident(column))).unwrap_or_default();
             found.push(Finding::new(Severity::Error, format!("{table}{column}"), refusal.problem, refusal.fix));
         }
         if !outstanding.is_empty() {
-            let state = if self.world.table(target).is_some() { "doesn't fit" } else { "is missing" };
+            let state = if self.view.table(target).is_some() { "doesn't fit" } else { "is missing" };
             let problem = format!("target table {target} {state}, and the sidecar may not mend that");
             found.push(Finding::new(Severity::Error, table, problem, self.at_target(outstanding)));
         }
@@ -95,7 +95,7 @@ impl Planner<'_> {
                 format!("ALTER TABLE {} SET LOGGED;", leaf.name),
             ));
         }
-        if let Some(theirs) = self.world.table(target).filter(|_| plan.state == TableState::Carried) {
+        if let Some(theirs) = self.view.table(target).filter(|_| plan.state == TableState::Carried) {
             found.extend(
                 plan.columns.iter().filter_map(|column| self.check_column(plan, column, theirs.column(&column.target))),
             );
@@ -116,7 +116,7 @@ impl Planner<'_> {
             ));
         }
         let theirs = theirs.filter(|theirs| column.state.is_accepted() && !theirs.generated)?;
-        let (severity, fix) = match self.room(&plan.target, theirs, ours) {
+        let (severity, fix) = match self.alters_to_hold(&plan.target, theirs, ours) {
             None => (Severity::Error, self.another_column(plan, column)),
             Some(_) if theirs.ty.native().is_some_and(|native| !native.holds_all(ours)) => (
                 Severity::Warning,
@@ -136,7 +136,12 @@ impl Planner<'_> {
         for column in theirs.columns.iter().filter(is_needy) {
             let problem =
                 format!("target column {} is NOT NULL, has no default, and isn't written", ident(&column.name));
-            found.push(Finding::new(Severity::Error, table, problem, self.at_target(&Self::relaxing(target, column))));
+            found.push(Finding::new(
+                Severity::Error,
+                table,
+                problem,
+                self.at_target(&Self::alters_to_allow_null(target, column)),
+            ));
         }
         if !target.is_flat() && !key.is_empty() && !theirs.enforces(&key) {
             let fix = format!(
@@ -159,7 +164,7 @@ impl Planner<'_> {
                 fix,
             ));
         }
-        for parent in theirs.parents.iter().filter(|parent| self.world.claim(parent).is_none()) {
+        for parent in theirs.parents.iter().filter(|parent| self.view.claim(parent).is_none()) {
             let problem =
                 format!("{target} has a foreign key to or is interleaved in {parent}, which the sync doesn't write");
             found.push(Finding::new(

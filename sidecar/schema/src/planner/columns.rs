@@ -13,37 +13,39 @@ use crate::target::{Alter, TargetColumn};
 use crate::types::{Type, oid};
 
 impl Draft<'_> {
-    /// The place in the plan of the column that `change` is about, which [`Planner::consume`] has made sure of.
-    fn place(&self, change: &Change) -> usize {
-        change.column().and_then(|column| self.plan.place_of(column.number)).expect("a routed column is in the plan")
+    /// The index in the plan of the column that `change` is about, which [`Planner::skip_if_uncarried`] has made sure of.
+    fn index(&self, change: &Change) -> usize {
+        change.column().and_then(|column| self.plan.index_of(column.number)).expect("a routed column is in the plan")
     }
 
     fn adoptable(&self, column: &Column) -> String {
-        self.decision.target_column.clone().unwrap_or_else(|| self.own_name(column))
+        self.decision.target_column.clone().unwrap_or_else(|| self.default_name(column))
     }
 
-    fn may_adopt(&self, place: usize, column: &Column) -> bool {
-        self.plan.holder(place, &self.adoptable(column)).is_none_or(|holder| holder.state == ColumnState::Retained)
+    fn may_adopt(&self, index: usize, column: &Column) -> bool {
+        self.plan.holder(index, &self.adoptable(column)).is_none_or(|holder| holder.state == ColumnState::Retained)
     }
 }
 
 impl Planner<'_> {
     /// The type of the column at the target, or the one that it will get if it is missing.
-    fn target_type(&self, d: &Draft, place: usize) -> Type {
-        let column = &d.plan.columns[place];
-        let planned = || self.dialect.column_type(&column.source.ty, &|bare| self.world.ty(bare)).0;
-        self.actual(d, &column.target).map_or_else(planned, |theirs| theirs.ty)
+    fn target_type(&self, draft: &Draft, index: usize) -> Type {
+        let column = &draft.plan.columns[index];
+        let planned = || self.dialect.column_type(&column.source.ty, &|bare| self.view.ty(bare)).0;
+        self.target_column(draft, &column.target).map_or_else(planned, |theirs| theirs.ty)
     }
 
     /// Why `column` can't be written under `name`.
-    fn objection_to(&self, d: &Draft, place: usize, name: &str, column: &Column) -> Option<String> {
+    fn objection_to(&self, draft: &Draft, index: usize, name: &str, column: &Column) -> Option<String> {
         let target = ident(name);
-        match (d.plan.holder(place, name), self.actual(d, name)) {
+        match (draft.plan.holder(index, name), self.target_column(draft, name)) {
             (Some(holder), _) if holder.state == ColumnState::Retained => {
                 Some(format!("target column {target} holds the retained data of an earlier column"))
             }
             (Some(holder), _) => Some(format!("target column {target} is written from {}", ident(&holder.source.name))),
-            (None, Some(theirs)) if !theirs.generated && self.room(&d.plan.target, &theirs, &column.ty).is_none() => {
+            (None, Some(theirs))
+                if !theirs.generated && self.alters_to_hold(&draft.plan.target, &theirs, &column.ty).is_none() =>
+            {
                 Some(cannot_hold(name, &theirs.ty, &column.ty))
             }
             _ => None,
@@ -58,49 +60,50 @@ impl Planner<'_> {
             || is_same_kind(&theirs.ty, &self.dialect.column_type(ty, &|_| None).0)
     }
 
-    fn can_adopt(&self, d: &Draft, place: usize, column: &Column) -> bool {
-        let theirs = self.actual(d, &d.adoptable(column));
-        d.may_adopt(place, column) && theirs.is_none_or(|theirs| self.can_be_made_to_hold(&theirs, &column.ty))
+    fn can_adopt(&self, draft: &Draft, index: usize, column: &Column) -> bool {
+        let theirs = self.target_column(draft, &draft.adoptable(column));
+        draft.may_adopt(index, column) && theirs.is_none_or(|theirs| self.can_be_made_to_hold(&theirs, &column.ty))
     }
 
     /// Says that a column is too narrow, and how a person can widen it where the sink lets them.
-    fn outgrown(&self, d: &Draft, name: &str, theirs: &Type, ours: &Type) -> String {
+    fn outgrown(&self, draft: &Draft, name: &str, theirs: &Type, ours: &Type) -> String {
         let (problem, ty) = (cannot_hold(name, theirs, ours), self.dialect.column_type(ours, &|_| None).0);
         if !is_same_kind(theirs, &ty) {
             return problem;
         }
-        let widen = self.dialect.ddl(&Alter::Widen { table: d.plan.target.clone(), column: name.to_owned(), ty });
+        let widen = self.dialect.ddl(&Alter::Widen { table: draft.plan.target.clone(), column: name.to_owned(), ty });
         format!("{problem} (until you run this at the target: {})", widen.join(" "))
     }
 
-    pub(super) fn column_options(&self, d: &Draft, change: &Change) -> Options {
-        let place = d.place(change);
-        let planned = &d.plan.columns[place];
-        let theirs = self.target_type(d, place);
+    pub(super) fn column_options(&self, draft: &Draft, change: &Change) -> Options {
+        let index = draft.index(change);
+        let planned = &draft.plan.columns[index];
+        let theirs = self.target_type(draft, index);
         // A column that the target has yet to get will be made to fit.
-        let is_unmade = self.world.base.is_described()
+        let is_unmade = self.view.base.is_described()
             && planned.state == ColumnState::Missing
-            && self.world.table(&d.plan.target).is_none_or(|table| table.column(&planned.target).is_none());
+            && self.view.table(&draft.plan.target).is_none_or(|table| table.column(&planned.target).is_none());
         let holds = |column: &Column| is_unmade || self.dialect.holds_all(&theirs, &column.ty);
         let conflict = |conflict, column: &Column| Options {
             conflict: Some(conflict),
-            ..Options::of([(Action::NewColumn, true), (Action::Adopt, self.can_adopt(d, place, column))])
+            ..Options::of([(Action::NewColumn, true), (Action::Adopt, self.can_adopt(draft, index, column))])
         };
         match change {
             Change::AddColumn { .. } => {
                 let column = &planned.source;
-                let objection = self.objection_to(d, place, &d.own_name(column), column).filter(|_| !d.leaving);
+                let objection =
+                    self.objection_to(draft, index, &draft.default_name(column), column).filter(|_| !draft.leaving);
                 objection.map_or(Options::only(Action::Add), |objection| conflict(objection, column))
             }
             Change::DropColumn { .. } => Options::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::RenameColumn { from, column } => {
-                let name = d.decision.target_column.as_deref().unwrap_or(&column.name);
+                let name = draft.decision.target_column.as_deref().unwrap_or(&column.name);
                 let (old_there, new_there) =
-                    (self.actual(d, &planned.target).is_some(), self.actual(d, name).is_some());
+                    (self.target_column(draft, &planned.target).is_some(), self.target_column(draft, name).is_some());
                 let renames = self.dialect.rewrites()
-                    && d.plan.holder(place, name).is_none()
+                    && draft.plan.holder(index, name).is_none()
                     && (name == planned.target || !(old_there && new_there));
-                let is_key = d.plan.shape.key.contains(&from.number) && !d.leaving;
+                let is_key = draft.plan.shape.key.contains(&from.number) && !draft.leaving;
                 let mut options =
                     Options::of([(Action::Keep, true), (Action::Rename, renames), (Action::NewColumn, !is_key)]);
                 if from.number != column.number && !is_key {
@@ -112,13 +115,15 @@ impl Planner<'_> {
                 options
             }
             Change::WidenType { column, .. } | Change::AddEnumValue { column }
-                if !holds(column) && !theirs.widens_to(&column.ty) && !d.plan.shape.key.contains(&column.number) =>
+                if !holds(column)
+                    && !theirs.widens_to(&column.ty)
+                    && !draft.plan.shape.key.contains(&column.number) =>
             {
-                conflict(self.outgrown(d, &planned.target, &theirs, &column.ty), column)
+                conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty), column)
             }
             // A key can't move to a new column. It may go on with the values that fit.
             Change::WidenType { column, .. } if !holds(column) && theirs.native().is_some() => Options {
-                conflict: Some(self.outgrown(d, &planned.target, &theirs, &column.ty)),
+                conflict: Some(self.outgrown(draft, &planned.target, &theirs, &column.ty)),
                 ..Options::only(Action::Widen)
             },
             Change::WidenType { .. } => Options::only(Action::Widen),
@@ -126,7 +131,7 @@ impl Planner<'_> {
                 (Action::Keep, holds(column)),
                 (Action::NewColumn, true),
                 (Action::Retype, self.dialect.rewrites()),
-                (Action::Adopt, self.can_adopt(d, place, column)),
+                (Action::Adopt, self.can_adopt(draft, index, column)),
             ]),
             Change::ChangeValues { column, .. } => {
                 Options::of([(Action::Keep, holds(column)), (Action::NewColumn, true)])
@@ -137,89 +142,95 @@ impl Planner<'_> {
     }
 
     /// Takes `action`, and says what it does.
-    pub(super) fn perform_on_column(&mut self, d: &mut Draft, change: &Change, action: Action) -> String {
-        let place = d.place(change);
-        let planned = d.plan.columns[place].clone();
+    pub(super) fn perform_on_column(&mut self, draft: &mut Draft, change: &Change, action: Action) -> String {
+        let index = draft.index(change);
+        let planned = draft.plan.columns[index].clone();
         let column = match change {
             // A withheld column may have changed since it was added.
             Change::AddColumn { .. } => &planned.source,
             Change::RenameColumn { column, .. } => column,
             _ => change.column().unwrap_or(&planned.source),
         };
-        let (table, old) = (d.plan.target.clone(), ident(&planned.target));
-        let actual = self.actual(d, &planned.target);
+        let (table, old) = (draft.plan.target.clone(), ident(&planned.target));
+        let actual = self.target_column(draft, &planned.target);
         let is_new = matches!(change, Change::AddColumn { .. });
         let reread = match change {
             Change::RenameColumn { from, .. } => from.number != column.number,
             _ => true,
         };
         if !matches!(action, Action::NewColumn | Action::Adopt) {
-            d.plan.columns[place].take_source(column);
+            draft.plan.columns[index].take_source(column);
         }
         match (action, change) {
             (Action::Add, Change::AddColumn { required, filled, .. }) => {
-                let name = self.name_for(d, place, column, false);
-                let theirs = self.actual(d, &name);
-                let effect = self.carry_as(d, place, column, name);
+                let name = self.name_for(draft, index, column, false);
+                let theirs = self.target_column(draft, &name);
+                let effect = self.carry_as(draft, index, column, name);
                 let late = planned.state == ColumnState::Withheld;
                 if *required
                     || *filled
                     || late
                     || theirs.is_some_and(|theirs| theirs.defaulted)
-                    || d.decision.backfill == Some(true)
+                    || draft.decision.backfill == Some(true)
                 {
-                    self.open_seam(d, place, *required || late);
+                    self.open_seam(draft, index, *required || late);
                 }
                 effect
             }
             (Action::NewColumn | Action::Adopt, _) => {
-                self.move_column(d, place, column, action == Action::Adopt, is_new)
+                self.move_column(draft, index, column, action == Action::Adopt, is_new)
             }
             (Action::Retain, _) => {
-                self.retire(d, place);
+                self.retain_column(draft, index);
                 format!("keeps target column {old} and its data; new rows get NULL there")
             }
             (Action::Drop, _) => {
-                d.plan.columns.remove(place);
+                draft.plan.columns.remove(index);
                 if actual.is_some() {
-                    self.run(d, Alter::DropColumn { table, column: planned.target.clone() });
+                    self.add_alter(draft, Alter::DropColumn { table, column: planned.target.clone() });
                 }
                 format!("drops target column {old} and its data")
             }
             (Action::Rename, _) => {
-                let to = d.decision.target_column.clone().unwrap_or_else(|| column.name.clone());
+                let to = draft.decision.target_column.clone().unwrap_or_else(|| column.name.clone());
                 if actual.is_some() && to != planned.target {
-                    self.run(d, Alter::RenameColumn { table, column: planned.target.clone(), to: to.clone() });
+                    self.add_alter(
+                        draft,
+                        Alter::RenameColumn { table, column: planned.target.clone(), to: to.clone() },
+                    );
                 }
                 let effect = format!("renames target column {old} to {}", ident(&to));
-                d.plan.columns[place].target = to;
-                if reread || d.decision.backfill == Some(true) {
-                    self.open_seam(d, place, true);
+                draft.plan.columns[index].target = to;
+                if reread || draft.decision.backfill == Some(true) {
+                    self.open_seam(draft, index, true);
                 }
                 effect
             }
             (Action::Retype, _) => {
-                let (ty, alters) = self.dialect.column_type(&column.ty, &|bare| self.world.ty(bare));
+                let (ty, alters) = self.dialect.column_type(&column.ty, &|bare| self.view.ty(bare));
                 let effect = format!("empties target column {old} and makes it {}", ty.sql);
                 if let Some(theirs) = actual {
-                    let first = Self::unnumbering(&table, &theirs);
+                    let first = Self::drop_identity(&table, &theirs);
                     let retype = Alter::Retype { table, column: planned.target.clone(), ty };
-                    alters.into_iter().chain(first).chain([retype]).for_each(|alter| self.run(d, alter));
+                    alters.into_iter().chain(first).chain([retype]).for_each(|alter| self.add_alter(draft, alter));
                 }
-                self.open_seam(d, place, true);
+                self.open_seam(draft, index, true);
                 effect
             }
             (Action::Relax, _) => {
-                self.need(d, actual.map(|theirs| Self::relaxing(&table, &theirs)).unwrap_or_default());
+                self.require_alters(
+                    draft,
+                    actual.map(|theirs| Self::alters_to_allow_null(&table, &theirs)).unwrap_or_default(),
+                );
                 format!("lets target column {old} hold NULL")
             }
             _ => {
-                let room = actual.as_ref().map(|theirs| self.room(&table, theirs, &column.ty));
+                let room = actual.as_ref().map(|theirs| self.alters_to_hold(&table, theirs, &column.ty));
                 match room
                     .filter(|_| planned.state == ColumnState::Synced && !matches!(change, Change::RenameColumn { .. }))
                 {
-                    Some(Some(alters)) => self.need(d, alters),
-                    Some(None) => self.carry(d, place),
+                    Some(Some(alters)) => self.require_alters(draft, alters),
+                    Some(None) => self.carry(draft, index),
                     None => {}
                 }
 
@@ -230,8 +241,8 @@ impl Planner<'_> {
                     Change::AddEnumValue { .. } => false,
                     _ => reread,
                 };
-                if differs || d.decision.backfill == Some(true) {
-                    self.open_seam(d, place, true);
+                if differs || draft.decision.backfill == Some(true) {
+                    self.open_seam(draft, index, true);
                 }
                 match action {
                     Action::Keep => format!("keeps writing to target column {old}"),
@@ -242,88 +253,92 @@ impl Planner<'_> {
     }
 
     /// The name that a person gave, or else the source's own, or its first free version if it must be `fresh`.
-    pub(super) fn name_for(&self, d: &mut Draft, place: usize, column: &Column, fresh: bool) -> String {
-        if let Some(given) = &d.decision.target_column {
-            match self.objection_to(d, place, given, column).or_else(|| self.broken_rule(given)) {
+    pub(super) fn name_for(&self, draft: &mut Draft, index: usize, column: &Column, fresh: bool) -> String {
+        if let Some(given) = &draft.decision.target_column {
+            match self.objection_to(draft, index, given, column).or_else(|| self.broken_rule(given)) {
                 None => return given.clone(),
-                objection => d.objection = objection,
+                objection => draft.objection = objection,
             }
         }
-        let own = d.own_name(column);
+        let own = draft.default_name(column);
         let mut names = std::iter::once(own.clone()).chain(versions(&own));
         let is_free = |name: &String| {
             // A version must not take the name of another source column, which may want it later.
-            let is_spare = *name == own || d.plan.columns.iter().all(|other| other.source.name != *name);
-            !fresh || (is_spare && self.objection_to(d, place, name, column).is_none())
+            let is_spare = *name == own || draft.plan.columns.iter().all(|other| other.source.name != *name);
+            !fresh || (is_spare && self.objection_to(draft, index, name, column).is_none())
         };
         names.find(is_free).unwrap_or_default()
     }
 
     /// Writes the column to another target column, and retains the one that it had.
-    fn move_column(&mut self, d: &mut Draft, place: usize, column: &Column, adopt: bool, is_new: bool) -> String {
-        let old = d.plan.columns[place].target.clone();
-        let adopted = adopt.then(|| d.adoptable(column));
-        if let Some(rule) = d.decision.target_column.as_ref().and_then(|given| self.broken_rule(given)) {
-            d.objection = Some(rule);
+    fn move_column(&mut self, draft: &mut Draft, index: usize, column: &Column, adopt: bool, is_new: bool) -> String {
+        let old = draft.plan.columns[index].target.clone();
+        let adopted = adopt.then(|| draft.adoptable(column));
+        if let Some(rule) = draft.decision.target_column.as_ref().and_then(|given| self.broken_rule(given)) {
+            draft.objection = Some(rule);
         }
-        let stays = is_new || adopted.as_ref().is_some_and(|name| d.plan.target.same_column(name, &old));
+        let stays = is_new || adopted.as_ref().is_some_and(|name| draft.plan.target.same_column(name, &old));
         // A column that never reached the target still keeps its name from the new one, as `target_ddl` may make it.
-        let retains = !stays && self.retire(d, place);
+        let retains = !stays && self.retain_column(draft, index);
         if stays {
-            d.plan.columns.remove(place);
+            draft.plan.columns.remove(index);
         }
         if let Some(name) = &adopted {
-            let table = d.plan.target.clone();
-            d.plan
+            let table = draft.plan.target.clone();
+            draft
+                .plan
                 .columns
                 .retain(|other| other.state != ColumnState::Retained || !table.same_column(&other.target, name));
         }
-        d.plan.columns.push(ColumnPlan::new(column, ColumnState::Missing));
-        let place = d.plan.columns.len() - 1;
-        let name = adopted.unwrap_or_else(|| self.name_for(d, place, column, true));
+        draft.plan.columns.push(ColumnPlan::new(column, ColumnState::Missing));
+        let index = draft.plan.columns.len() - 1;
+        let name = adopted.unwrap_or_else(|| self.name_for(draft, index, column, true));
         let mut effect = match adopt {
             true => format!("writes over target column {}", ident(&name)),
             false => String::new(),
         };
-        let carries = self.carry_as(d, place, column, name);
-        self.open_seam(d, place, true);
+        let carries = self.carry_as(draft, index, column, name);
+        self.open_seam(draft, index, true);
         if !adopt {
             effect = carries;
         }
         if retains { format!("keeps the data of target column {} and {effect}", ident(&old)) } else { effect }
     }
 
-    fn carry_as(&mut self, d: &mut Draft, place: usize, column: &Column, name: String) -> String {
-        let exists = self.actual(d, &name).is_some();
-        d.plan.columns[place] = ColumnPlan { target: name.clone(), ..ColumnPlan::new(column, ColumnState::Missing) };
-        self.carry(d, place);
-        match d.plan.columns[place].state {
+    fn carry_as(&mut self, draft: &mut Draft, index: usize, column: &Column, name: String) -> String {
+        let exists = self.target_column(draft, &name).is_some();
+        draft.plan.columns[index] =
+            ColumnPlan { target: name.clone(), ..ColumnPlan::new(column, ColumnState::Missing) };
+        self.carry(draft, index);
+        match draft.plan.columns[index].state {
             ColumnState::Unstreamed => "leaves the column out, as its values can't be computed from the stream".into(),
-            ColumnState::Missing if d.refusal.is_some() => "leaves the column out until it is mapped".into(),
-            ColumnState::Missing if !d.leaving => format!("writes to target column {} once that exists", ident(&name)),
+            ColumnState::Missing if draft.refusal.is_some() => "leaves the column out until it is mapped".into(),
+            ColumnState::Missing if !draft.leaving => {
+                format!("writes to target column {} once that exists", ident(&name))
+            }
             _ if exists => format!("writes to the existing target column {}", ident(&name)),
             _ => format!("adds target column {}", ident(&name)),
         }
     }
 
     /// Stops writing a column, and says whether the target has it.
-    pub(super) fn retire(&mut self, d: &mut Draft, place: usize) -> bool {
-        let column = &mut d.plan.columns[place];
+    pub(super) fn retain_column(&mut self, draft: &mut Draft, index: usize) -> bool {
+        let column = &mut draft.plan.columns[index];
         (column.state, column.seam) = (ColumnState::Retained, None);
-        let Some(theirs) = self.actual(d, &d.plan.columns[place].target) else { return false };
+        let Some(theirs) = self.target_column(draft, &draft.plan.columns[index].target) else { return false };
         if !theirs.generated {
-            self.need(d, Self::relaxing(&d.plan.target.clone(), &theirs));
+            self.require_alters(draft, Self::alters_to_allow_null(&draft.plan.target.clone(), &theirs));
         }
         true
     }
 
-    pub(super) fn reject_column(&mut self, d: &mut Draft, column: &Column) -> String {
-        if let Some(place) = d.plan.place_of(column.number) {
-            if d.plan.columns[place].state.is_accepted() {
-                self.retire(d, place);
-                d.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));
+    pub(super) fn reject_column(&mut self, draft: &mut Draft, column: &Column) -> String {
+        if let Some(index) = draft.plan.index_of(column.number) {
+            if draft.plan.columns[index].state.is_accepted() {
+                self.retain_column(draft, index);
+                draft.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));
             } else {
-                d.plan.columns[place].state = ColumnState::Excluded;
+                draft.plan.columns[index].state = ColumnState::Excluded;
             }
         }
         format!("leaves column {} out", ident(&column.name))

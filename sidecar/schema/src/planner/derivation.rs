@@ -3,27 +3,27 @@
 use super::{Draft, Planner};
 use crate::change::Change;
 use crate::derived::Expression;
-use crate::member::{Derivation, Member};
 use crate::name::{ident, list, literal};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan};
 use crate::shape::{Aside, Column, FIRST_DERIVED, Shape};
+use crate::sync_table::{Derivation, SyncTable};
 
 impl TablePlan {
-    /// The derived columns that are in force, with their places.
+    /// The derived columns that are in force, with their indexes.
     fn derivations(&self) -> impl Iterator<Item = (usize, &ColumnPlan, &Expression)> {
         let present = self.columns.iter().enumerate().filter(|(_, column)| column.state != ColumnState::Retained);
         let derived = present.filter(|(_, column)| column.source.is_derived());
-        derived.filter_map(|(place, column)| Some((place, column, column.source.expression.0.as_ref()?)))
+        derived.filter_map(|(index, column)| Some((index, column, column.source.expression.0.as_ref()?)))
     }
 
-    fn place_of_derived(&self, name: &str) -> Option<usize> {
-        self.derivations().find(|(_, column, _)| column.source.name == name).map(|(place, ..)| place)
+    fn index_of_derived(&self, name: &str) -> Option<usize> {
+        self.derivations().find(|(_, column, _)| column.source.name == name).map(|(index, ..)| index)
     }
 
     /// Whether `rule` is the one in force for its column.
     fn follows(&self, rule: &Derivation) -> bool {
-        let place = self.place_of_derived(&rule.name);
-        place.is_some_and(|place| self.derived.get(&self.columns[place].source.number) == Some(&rule.version))
+        let index = self.index_of_derived(&rule.name);
+        index.is_some_and(|index| self.derived.get(&self.columns[index].source.number) == Some(&rule.version))
     }
 
     /// `expression` over the present columns, found by number if it was written for this `relid` and else by name.
@@ -57,21 +57,22 @@ impl Planner<'_> {
 
     /// The column that `rule` makes, or why the plan can't have it.
     fn derive(&self, plan: &TablePlan, rule: &Derivation) -> Result<Column, String> {
-        let (expression, place) = (self.bind(plan, &rule.expression, rule.relid)?, plan.place_of_derived(&rule.name));
+        let (expression, index) = (self.bind(plan, &rule.expression, rule.relid)?, plan.index_of_derived(&rule.name));
         // It may write over what an earlier expression left.
-        let holder = plan.holder(place.unwrap_or(usize::MAX), &rule.name);
+        let holder = plan.holder(index.unwrap_or(usize::MAX), &rule.name);
         let holder = holder.filter(|holder| holder.state != ColumnState::Retained || !holder.source.is_derived());
         let taken = holder.map(|holder| format!("that target column is for {}", ident(&holder.source.name)));
-        let misfit = self.world.table(&plan.target).and_then(|table| {
-            let theirs =
-                table.column(&rule.name).filter(|theirs| self.room(&table.name, theirs, &rule.ty).is_none())?;
+        let misfit = self.view.table(&plan.target).and_then(|table| {
+            let theirs = table
+                .column(&rule.name)
+                .filter(|theirs| self.alters_to_hold(&table.name, theirs, &rule.ty).is_none())?;
             Some(super::columns::cannot_hold(&theirs.name, &theirs.ty, &rule.ty))
         });
         if let Some(objection) = self.broken_rule(&rule.name).or(taken).or(misfit) {
             return Err(objection);
         }
         let is_free = |number: &i16| plan.columns.iter().all(|column| column.source.number != *number);
-        let number = place.map(|place| plan.columns[place].source.number).or((FIRST_DERIVED..i16::MAX).find(is_free));
+        let number = index.map(|index| plan.columns[index].source.number).or((FIRST_DERIVED..i16::MAX).find(is_free));
         Ok(Column {
             number: number.ok_or("the table has too many derived columns")?,
             name: rule.name.clone(),
@@ -84,36 +85,39 @@ impl Planner<'_> {
         })
     }
 
-    pub(super) fn take_derivations(&mut self, d: &mut Draft) {
-        for rule in d.member.derived.iter().filter(|rule| !d.plan.follows(rule)).collect::<Vec<_>>() {
-            let Ok(column) = self.derive(d.plan, rule) else { continue };
-            let table = d.plan.target.clone();
-            d.plan.columns.retain(|other| !other.source.is_derived() || !table.same_column(&other.target, &rule.name));
-            d.plan.derived.insert(column.number, rule.version);
-            d.plan.columns.push(ColumnPlan::new(&column, ColumnState::Missing));
-            self.bring_in(d, d.plan.columns.len() - 1);
+    pub(super) fn take_derivations(&mut self, draft: &mut Draft) {
+        for rule in draft.sync_table.derived.iter().filter(|rule| !draft.plan.follows(rule)).collect::<Vec<_>>() {
+            let Ok(column) = self.derive(draft.plan, rule) else { continue };
+            let table = draft.plan.target.clone();
+            draft
+                .plan
+                .columns
+                .retain(|other| !other.source.is_derived() || !table.same_column(&other.target, &rule.name));
+            draft.plan.derived.insert(column.number, rule.version);
+            draft.plan.columns.push(ColumnPlan::new(&column, ColumnState::Missing));
+            self.start_writing(draft, draft.plan.columns.len() - 1);
         }
         let has_ended = |(_, column, expression): &(usize, &ColumnPlan, &Expression)| {
-            d.member.derived.iter().all(|rule| rule.name != column.source.name)
-                || self.bind(d.plan, expression, d.plan.shape.oid).is_err()
+            draft.sync_table.derived.iter().all(|rule| rule.name != column.source.name)
+                || self.bind(draft.plan, expression, draft.plan.shape.oid).is_err()
         };
-        for place in d.plan.derivations().filter(has_ended).map(|(place, ..)| place).collect::<Vec<_>>() {
-            d.plan.derived.remove(&d.plan.columns[place].source.number);
-            self.retire(d, place);
+        for index in draft.plan.derivations().filter(has_ended).map(|(index, ..)| index).collect::<Vec<_>>() {
+            draft.plan.derived.remove(&draft.plan.columns[index].source.number);
+            self.retain_column(draft, index);
         }
     }
 
     /// The rules that aren't in force and can't be, each with why. One that replaces another waits for its change.
     pub(super) fn refused_derivations<'m>(
         &self,
-        member: &'m Member,
+        sync_table: &'m SyncTable,
         plan: &TablePlan,
     ) -> Vec<(&'m Derivation, String)> {
         let waits = |rule: &Derivation| {
             let is_unbound = rule.expression.bound(|input| Some(&plan.column(input.number)?.source)).is_err();
-            is_unbound && plan.place_of_derived(&rule.name).is_some()
+            is_unbound && plan.index_of_derived(&rule.name).is_some()
         };
-        let new = member.derived.iter().filter(|rule| !plan.follows(rule) && !waits(rule));
+        let new = sync_table.derived.iter().filter(|rule| !plan.follows(rule) && !waits(rule));
         new.filter_map(|rule| Some((rule, self.derive(plan, rule).err()?))).collect()
     }
 
@@ -127,9 +131,9 @@ impl Planner<'_> {
     }
 
     /// Why `change` can't pass until a person has seen to the derived columns that it would break.
-    pub(super) fn dependents(&self, d: &Draft, change: &Change) -> Option<(String, String)> {
+    pub(super) fn dependents(&self, draft: &Draft, change: &Change) -> Option<(String, String)> {
         let breaks = |expression: &Expression| match (change, change.new_lineage()) {
-            (_, Some(shape)) => rebound(d.plan, expression, shape).is_none(),
+            (_, Some(shape)) => rebound(draft.plan, expression, shape).is_none(),
             (Change::DropColumn { column }, _) => expression.reads(column.number),
             (Change::RenameColumn { from, column }, _) => from.number != column.number && expression.reads(from.number),
             (Change::WidenType { column, .. } | Change::ChangeType { column, .. }, _) => {
@@ -138,10 +142,10 @@ impl Planner<'_> {
             _ => false,
         };
         let is_unmended =
-            |name: &String| d.member.derived.iter().any(|rule| rule.name == *name && d.plan.follows(rule));
-        let broken = d.plan.derivations().filter(|(.., expression)| breaks(expression));
+            |name: &String| draft.sync_table.derived.iter().any(|rule| rule.name == *name && draft.plan.follows(rule));
+        let broken = draft.plan.derivations().filter(|(.., expression)| breaks(expression));
         let names: Vec<_> = broken.map(|(_, column, _)| &column.source.name).filter(|name| is_unmended(name)).collect();
-        let table = change.new_lineage().unwrap_or(&d.plan.shape).name.to_string();
+        let table = change.new_lineage().unwrap_or(&draft.plan.shape).name.to_string();
         let (sync, first) = (literal(&self.settings.name), literal(names.first()?));
         let (names, table) = (list(names.iter().map(|name| ident(name)), ", "), literal(&table));
         Some((
@@ -153,16 +157,16 @@ impl Planner<'_> {
     }
 
     /// Backfills the computed columns whose input has new values.
-    pub(super) fn recompute(&mut self, d: &mut Draft, change: &Change) {
+    pub(super) fn recompute(&mut self, draft: &mut Draft, change: &Change) {
         let (Change::WidenType { column, .. }
         | Change::ChangeType { column, .. }
         | Change::ChangeValues { column, .. }) = change
         else {
             return;
         };
-        for place in 0..d.plan.columns.len() {
-            if d.plan.columns[place].source.expression.0.as_ref().is_some_and(|it| it.reads(column.number)) {
-                self.open_seam(d, place, true);
+        for index in 0..draft.plan.columns.len() {
+            if draft.plan.columns[index].source.expression.0.as_ref().is_some_and(|it| it.reads(column.number)) {
+                self.open_seam(draft, index, true);
             }
         }
     }

@@ -16,29 +16,29 @@ mod refusal;
 mod route;
 mod selection;
 mod tables;
+mod view;
 mod warnings;
-mod world;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::check::{Finding, Severity};
 pub use self::refusal::Refusal;
+use self::view::Overlay;
+pub use self::view::{Claim, TargetView};
 pub use self::warnings::{Warnings, warnings};
-use self::world::Overlay;
-pub use self::world::{Claim, World};
 use crate::dialect::Dialect;
-use crate::member::Member;
 use crate::name::Name;
 use crate::plan::{ColumnState, JobKind, NewJob, Scope, Seam, TablePlan, TableState};
 use crate::records::{Action, Decision, Settings};
+use crate::sync_table::SyncTable;
 use crate::target::Alter;
 
 /// How far the planner may alter the target without a person naming the action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum MayAlter {
     Nothing,
     /// Any additive alteration that the settings and the dialect let the sidecar make.
-    Settings,
+    PerSettings,
     /// Any additive alteration: a person will run the DDL.
     Everything,
 }
@@ -97,7 +97,7 @@ pub struct Verdict {
     pub hindrance: Option<(String, String)>,
     /// Whether a person must alter the target before it can be applied.
     pub unmet: bool,
-    /// Its places in the planner's alterations.
+    /// Its indexes in the planner's alterations.
     #[serde(skip)]
     pub alters: std::ops::Range<usize>,
 }
@@ -110,8 +110,8 @@ pub struct Misfit(pub String);
 pub struct Planner<'a> {
     settings: &'a Settings,
     dialect: Box<dyn Dialect>,
-    world: Overlay<'a>,
-    pub reach: Reach,
+    view: Overlay<'a>,
+    pub may_alter: MayAlter,
     /// The number of the plan that is being made.
     number: i64,
     /// What to do to the target, in order.
@@ -125,10 +125,10 @@ pub struct Planner<'a> {
 
 /// One change, or one round of fitting, in the making.
 struct Draft<'d> {
-    member: &'d Member,
+    sync_table: &'d SyncTable,
     decision: &'d Decision,
     plan: &'d mut TablePlan,
-    reach: Reach,
+    may_alter: MayAlter,
     /// The table starts a new lineage in this transaction, so the old target needs no more room.
     leaving: bool,
     /// The column is in the key of that new lineage.
@@ -148,32 +148,32 @@ struct Draft<'d> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(settings: &'a Settings, world: &'a dyn World, reach: Reach, number: i64) -> Self {
+    pub fn new(settings: &'a Settings, view: &'a dyn TargetView, may_alter: MayAlter, number: i64) -> Self {
         let dialect = settings.dialect();
         let (alters, jobs, ended, cleared) = Default::default();
-        Self { settings, dialect, world: Overlay::new(world), reach, number, alters, jobs, ended, cleared }
+        Self { settings, dialect, view: Overlay::new(view), may_alter, number, alters, jobs, ended, cleared }
     }
 
     /// A target table, as it is once the alterations so far are made.
     pub fn target(&self, name: &Name) -> Option<std::sync::Arc<crate::TargetTable>> {
-        self.world.table(name)
+        self.view.table(name)
     }
 
     /// Runs `work` on a draft for `plan`, and keeps the claims on target tables up to date.
-    fn draft<T>(
+    fn with_draft<T>(
         &mut self,
-        member: &Member,
+        sync_table: &SyncTable,
         decision: &Decision,
         plan: &mut TablePlan,
         work: impl FnOnce(&mut Self, &mut Draft) -> T,
     ) -> T {
         let claimed: Vec<Name> = plan.claims().map(|(name, _)| name.clone()).collect();
-        let obstructed = decision.obstacle.is_some() && self.reach == Reach::Settings;
+        let obstructed = decision.obstacle.is_some() && self.may_alter == MayAlter::PerSettings;
         let mut draft = Draft {
-            member,
+            sync_table,
             decision,
             plan,
-            reach: if obstructed { Reach::Nothing } else { self.reach },
+            may_alter: if obstructed { MayAlter::Nothing } else { self.may_alter },
             leaving: false,
             becomes_key: false,
             alters: Vec::new(),
@@ -185,92 +185,93 @@ impl<'a> Planner<'a> {
             objection: None,
         };
         let result = work(self, &mut draft);
-        self.world.reclaim(claimed, plan);
+        self.view.reclaim(claimed, plan);
         result
     }
 
-    fn run(&mut self, d: &mut Draft, alter: Alter) {
-        if !self.world.has_done(&alter) {
-            self.world.apply(&alter);
-            d.alters.push(alter.clone());
+    fn add_alter(&mut self, draft: &mut Draft, alter: Alter) {
+        if !self.view.has_done(&alter) {
+            self.view.apply(&alter);
+            draft.alters.push(alter.clone());
             self.alters.push(alter);
         }
     }
 
     /// Whether an additive alteration may be made without a person naming it.
-    fn permits(&self, d: &Draft, alter: &Alter) -> bool {
+    fn may_run(&self, draft: &Draft, alter: &Alter) -> bool {
         let is_asked = match alter {
-            Alter::CreateTable(_) => d.member.auto_create_table.unwrap_or(self.settings.auto_create_table),
+            Alter::CreateTable(_) => draft.sync_table.auto_create_table.unwrap_or(self.settings.auto_create_table),
             _ => self.settings.evolve_schema,
         };
-        d.reach == Reach::Everything || (d.reach == Reach::Settings && is_asked && self.dialect.evolves(alter))
+        draft.may_alter == MayAlter::Everything
+            || (draft.may_alter == MayAlter::PerSettings && is_asked && self.dialect.evolves(alter))
     }
 
     /// Makes something new at the target if that is allowed, and says whether it was.
-    fn create(&mut self, d: &mut Draft, alters: Vec<Alter>) -> bool {
-        let allowed = alters.iter().all(|alter| self.permits(d, alter));
+    fn create_if_allowed(&mut self, draft: &mut Draft, alters: Vec<Alter>) -> bool {
+        let allowed = alters.iter().all(|alter| self.may_run(draft, alter));
         if allowed {
-            alters.into_iter().for_each(|alter| self.run(d, alter));
+            alters.into_iter().for_each(|alter| self.add_alter(draft, alter));
         } else {
-            d.absent = true;
-            d.alters.extend(alters);
+            draft.absent = true;
+            draft.alters.extend(alters);
         }
         allowed
     }
 
     /// Notes alterations without which the stream can't go on.
-    fn need(&mut self, d: &mut Draft, alters: Vec<Alter>) {
-        if d.leaving {
+    fn require_alters(&mut self, draft: &mut Draft, alters: Vec<Alter>) {
+        if draft.leaving {
             return;
         }
         for alter in alters {
-            if self.world.comes_by_parent(&alter) {
-                self.world.apply(&alter);
-            } else if self.permits(d, &alter) {
-                self.run(d, alter);
-            } else if !self.world.has_done(&alter) {
-                self.world.apply(&alter);
-                d.alters.push(alter);
-                d.unmet = true;
+            if self.view.comes_by_parent(&alter) {
+                self.view.apply(&alter);
+            } else if self.may_run(draft, &alter) {
+                self.add_alter(draft, alter);
+            } else if !self.view.has_done(&alter) {
+                self.view.apply(&alter);
+                draft.alters.push(alter);
+                draft.unmet = true;
             }
         }
     }
 
-    fn queue(&mut self, d: &mut Draft, kind: JobKind, scope: Scope) {
-        d.backfills = true;
-        self.jobs.push(NewJob { table_id: d.plan.id, kind, scope });
+    fn queue(&mut self, draft: &mut Draft, kind: JobKind, scope: Scope) {
+        draft.backfills = true;
+        self.jobs.push(NewJob { table_id: draft.plan.id, kind, scope });
     }
 
     /// Queues a backfill of one column, in one job with the table's other columns.
-    fn backfill(&mut self, d: &mut Draft, number: i16) {
-        let mut jobs = self.jobs.iter_mut().filter(|job| job.table_id == d.plan.id);
+    fn backfill(&mut self, draft: &mut Draft, number: i16) {
+        let mut jobs = self.jobs.iter_mut().filter(|job| job.table_id == draft.plan.id);
         match jobs.find_map(|job| job.scope.columns.as_mut()) {
             Some(columns) if columns.contains(&number) => {}
             Some(columns) => columns.push(number),
-            None => self.queue(d, JobKind::Backfill, Scope { columns: Some(vec![number]), ..Scope::default() }),
+            None => self.queue(draft, JobKind::Backfill, Scope { columns: Some(vec![number]), ..Scope::default() }),
         }
-        d.backfills = true;
+        draft.backfills = true;
     }
 
     /// Notes that the column's older rows differ. It is backfilled if the action `comes_with` that, or on request.
-    fn open_seam(&mut self, d: &mut Draft, place: usize, comes_with: bool) {
-        if d.plan.state != TableState::Carried || d.plan.columns[place].state != ColumnState::Synced {
+    fn open_seam(&mut self, draft: &mut Draft, index: usize, comes_with: bool) {
+        if draft.plan.state != TableState::Carried || draft.plan.columns[index].state != ColumnState::Synced {
             return;
         }
-        let wanted = d.decision.backfill.unwrap_or(comes_with || self.settings.auto_backfill);
-        let column = &mut d.plan.columns[place];
-        column.seam = Some(Seam { since: self.number, handled: wanted || d.decision.backfill.is_some() });
+        let wanted = draft.decision.backfill.unwrap_or(comes_with || self.settings.auto_backfill);
+        let column = &mut draft.plan.columns[index];
+        column.seam = Some(Seam { since: self.number, handled: wanted || draft.decision.backfill.is_some() });
         if wanted {
             let number = column.source.number;
-            self.backfill(d, number);
+            self.backfill(draft, number);
         }
     }
 
     /// Ends the lineage's jobs, those that this plan would have queued too.
-    fn end_lineage(&mut self, d: &mut Draft) {
-        self.jobs.retain(|job| job.table_id != d.plan.id);
-        self.ended.push(d.plan.id);
-        (d.plan.surplus, d.plan.gap, d.plan.written) = (None, None, None);
-        d.plan.columns.iter_mut().for_each(|column| column.seam = None);
+    fn end_lineage(&mut self, draft: &mut Draft) {
+        self.jobs.retain(|job| job.table_id != draft.plan.id);
+        self.ended.push(draft.plan.id);
+        (draft.plan.surplus, draft.plan.gap, draft.plan.written) = (None, None, None);
+        draft.plan.columns.iter_mut().for_each(|column| column.seam = None);
     }
 }

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::Planner;
 use super::mapping::{new_columns, new_table};
-use crate::member::Member;
 use crate::name::{Name, ident, list, literal, versions};
 use crate::plan::{ColumnState, TablePlan, TableState};
+use crate::sync_table::SyncTable;
 use crate::target::{Rival, TargetTable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -56,27 +56,27 @@ impl Planner<'_> {
     }
 
     /// All that keeps the table, a column of it or a mapping from the target.
-    pub fn refusals(&self, member: &Member, plan: &TablePlan) -> Vec<Refusal> {
+    pub fn refusals(&self, sync_table: &SyncTable, plan: &TablePlan) -> Vec<Refusal> {
         let mut refusals = Vec::new();
         if plan.state == TableState::Missing {
             refusals.extend(self.table_refusal(plan));
         }
-        if let Some(name) = new_table(member, plan) {
+        if let Some(name) = new_table(sync_table, plan) {
             refusals.extend(self.objection_to_move(plan, name).map(|reason| self.misnamed_table(plan, name, &reason)));
         }
-        for (number, name) in new_columns(member, plan) {
-            let Some(place) = plan.place_of(number) else { continue };
-            let objection = self.objection_to_name(plan, place, name);
-            refusals.extend(objection.map(|reason| self.misnamed_column(plan, place, name, &reason)));
+        for (number, name) in new_columns(sync_table, plan) {
+            let Some(index) = plan.index_of(number) else { continue };
+            let objection = self.objection_to_name(plan, index, name);
+            refusals.extend(objection.map(|reason| self.misnamed_column(plan, index, name, &reason)));
         }
-        refusals.extend(self.refused_derivations(member, plan).into_iter().map(|(rule, reason)| Refusal {
+        refusals.extend(self.refused_derivations(sync_table, plan).into_iter().map(|(rule, reason)| Refusal {
             about: "derived",
             problem: format!("{} can't have derived column {}, as {reason}", plan.shape.name, ident(&rule.name)),
             fix: self.call("derive_column", plan, &format!(", {}, NULL", literal(&rule.name))),
             columns: vec![rule.name.clone()],
         }));
-        let missing = (0..plan.columns.len()).filter(|&place| plan.columns[place].state == ColumnState::Missing);
-        refusals.extend(missing.filter_map(|place| self.column_refusal(plan, place)));
+        let missing = (0..plan.columns.len()).filter(|&index| plan.columns[index].state == ColumnState::Missing);
+        refusals.extend(missing.filter_map(|index| self.column_refusal(plan, index)));
         refusals
     }
 
@@ -87,7 +87,7 @@ impl Planner<'_> {
             return Some(self.misnamed_table(plan, &plan.target, &reason));
         }
         let key = plan.target_key();
-        let theirs = self.world.table(&plan.target);
+        let theirs = self.view.table(&plan.target);
         if let Some(reason) = theirs.as_ref().and_then(|theirs| theirs.objection()) {
             let mut refusal = Refusal { about: "writer", ..self.misnamed_table(plan, &plan.target, &reason) };
             if matches!(theirs?.rival, Some(Rival::Writer(_))) {
@@ -144,31 +144,31 @@ impl Planner<'_> {
     }
 
     /// Why a column can't be written under its name. Of two with one name, it is the one that came later.
-    pub(super) fn column_refusal(&self, plan: &TablePlan, place: usize) -> Option<Refusal> {
-        let name = &plan.columns[place].target;
+    pub(super) fn column_refusal(&self, plan: &TablePlan, index: usize) -> Option<Refusal> {
+        let name = &plan.columns[index].target;
         if let Some(rule) = self.broken_rule(name) {
-            return Some(self.misnamed_column(plan, place, name, &rule));
+            return Some(self.misnamed_column(plan, index, name, &rule));
         }
         let (_, rival) = plan.columns.iter().enumerate().find(|(other, rival)| {
             plan.target.same_column(&rival.target, name)
-                && if *other < place {
+                && if *other < index {
                     rival.state.is_accepted()
                 } else {
-                    *other > place && rival.state == ColumnState::Synced
+                    *other > index && rival.state == ColumnState::Synced
                 }
         })?;
         let reason = format!("it is written from {}", ident(&rival.source.name));
-        let mut refusal = self.misnamed_column(plan, place, name, &reason);
+        let mut refusal = self.misnamed_column(plan, index, name, &reason);
         refusal.columns.push(rival.source.name.clone());
         Some(refusal)
     }
 
     fn misnamed_table(&self, plan: &TablePlan, name: &Name, reason: &str) -> Refusal {
         let is_free = |other: &Name| {
-            let is_taken = self.world.table(other).is_some_and(|theirs| theirs.rival.is_some() || theirs.has_rows.0);
+            let is_taken = self.view.table(other).is_some_and(|theirs| theirs.rival.is_some() || theirs.has_rows.0);
             other != name
                 && !is_taken
-                && self.world.claim(other).is_none()
+                && self.view.claim(other).is_none()
                 && self.dialect.table_rule(&other.name).is_none()
         };
         let other = suggestions(&name.name).map(|other| Name::new(name.schema.clone(), other)).find(is_free);
@@ -181,11 +181,11 @@ impl Planner<'_> {
         }
     }
 
-    fn misnamed_column(&self, plan: &TablePlan, place: usize, name: &str, reason: &str) -> Refusal {
-        let source = &plan.columns[place].source;
-        let is_free = |other: &String| other != name && plan.holder(place, other).is_none();
-        let other = match plan.columns[place].state {
-            ColumnState::Synced if plan.shape.key.contains(&source.number) => Some(plan.columns[place].target.clone()),
+    fn misnamed_column(&self, plan: &TablePlan, index: usize, name: &str, reason: &str) -> Refusal {
+        let source = &plan.columns[index].source;
+        let is_free = |other: &String| other != name && plan.holder(index, other).is_none();
+        let other = match plan.columns[index].state {
+            ColumnState::Synced if plan.shape.key.contains(&source.number) => Some(plan.columns[index].target.clone()),
             _ => suggestions(name).find(is_free),
         };
         let column = format!("{}.{}", plan.shape.name, ident(&source.name));

@@ -2,9 +2,9 @@
 
 use super::{Draft, Fit, Planner, Route, Verdict};
 use crate::change::{Change, Class};
-use crate::member::Member;
 use crate::plan::{ColumnPlan, ColumnState, TablePlan, TableState};
 use crate::records::{Action, ChangeRow, NewColumns, OnTruncate, Policy, Status};
+use crate::sync_table::SyncTable;
 
 /// The actions that a change allows, the default first.
 pub(super) struct Options {
@@ -58,21 +58,22 @@ impl Planner<'_> {
     /// Judges one transaction's changes to one table, and takes `plan` past them. Each verdict has its change's id.
     pub fn judge(
         &mut self,
-        member: &Member,
+        sync_table: &SyncTable,
         plan: &mut TablePlan,
         mut changes: Vec<&ChangeRow>,
     ) -> Vec<(i64, Verdict)> {
         changes.sort_by_key(|row| (row.body.rank(), row.id));
         let next = changes.iter().find_map(|row| row.body.new_lineage());
         let judge = |row: &&ChangeRow| {
-            self.draft(member, &row.decision, plan, |planner, d| {
-                d.leaving = next.is_some() && row.body.new_lineage().is_none();
-                d.becomes_key =
+            self.with_draft(sync_table, &row.decision, plan, |planner, draft| {
+                draft.leaving = next.is_some() && row.body.new_lineage().is_none();
+                draft.becomes_key =
                     next.zip(row.body.column()).is_some_and(|(next, column)| next.key.contains(&column.number));
                 let is_dropped = row.decision.status == Status::Rejected && row.body.column().is_none();
-                let dependents = planner.dependents(d, &row.body).filter(|_| !is_dropped);
-                planner.recompute(d, &row.body);
-                let mut verdict = planner.consume(d, row).map_or_else(|| planner.route(d, row), Verdict::ignored);
+                let dependents = planner.dependents(draft, &row.body).filter(|_| !is_dropped);
+                planner.recompute(draft, &row.body);
+                let mut verdict =
+                    planner.skip_if_uncarried(draft, row).map_or_else(|| planner.route(draft, row), Verdict::ignored);
                 dependents.into_iter().for_each(|reason| verdict.hinder(row.decision.status, reason));
                 (row.id, verdict)
             })
@@ -80,49 +81,50 @@ impl Planner<'_> {
         changes.iter().map(judge).collect()
     }
 
-    pub(super) fn new_columns(&self, member: &Member) -> NewColumns {
-        member.new_columns.unwrap_or(self.settings.new_columns)
+    pub(super) fn new_columns(&self, sync_table: &SyncTable) -> NewColumns {
+        sync_table.new_columns.unwrap_or(self.settings.new_columns)
     }
 
     /// Takes in a change to something that isn't carried, and says why it isn't.
-    fn consume(&mut self, d: &mut Draft, row: &ChangeRow) -> Option<&'static str> {
-        if !d.plan.is_accepted() && (d.plan.state == TableState::Excluded || row.body.new_lineage().is_none()) {
+    fn skip_if_uncarried(&mut self, draft: &mut Draft, row: &ChangeRow) -> Option<&'static str> {
+        if !draft.plan.is_accepted() && (draft.plan.state == TableState::Excluded || row.body.new_lineage().is_none()) {
             return Some("the table isn't carried");
         }
         if let Change::ChangeKey { shape, .. } = &row.body
             && shape.chosen
-            && d.plan.state == TableState::Missing
+            && draft.plan.state == TableState::Missing
         {
-            d.plan.settle(Some(shape));
+            draft.plan.update_shape(Some(shape));
             return Some("the table isn't there yet");
         }
-        let place = d.plan.place_of(row.body.column()?.number);
-        let state = place.map(|place| d.plan.columns[place].state);
-        match (&row.body, place) {
+        let index = draft.plan.index_of(row.body.column()?.number);
+        let state = index.map(|index| draft.plan.columns[index].state);
+        match (&row.body, index) {
             (Change::AddColumn { .. }, _) if row.held => {
                 (state != Some(ColumnState::Withheld)).then_some("the column is gone")
             }
             (Change::AddColumn { column, .. }, _) => {
-                let is_asked = d.becomes_key || d.member.selection.includes(d.plan.shape.oid, column);
-                let ignored = self.new_columns(d.member) == NewColumns::Ignore && !is_asked;
-                d.plan
+                let is_asked = draft.becomes_key || draft.sync_table.selection.includes(draft.plan.shape.oid, column);
+                let ignored = self.new_columns(draft.sync_table) == NewColumns::Ignore && !is_asked;
+                draft
+                    .plan
                     .columns
                     .retain(|other| other.source.number != column.number || other.state == ColumnState::Retained);
-                d.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));
-                d.plan
-                    .mapped
-                    .extend(d.member.mapping_of(d.plan.shape.oid, column).map(|name| (column.number, name.clone())));
-                let is_barred = self.bar(d, column);
+                draft.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));
+                draft.plan.mapped.extend(
+                    draft.sync_table.mapping_of(draft.plan.shape.oid, column).map(|name| (column.number, name.clone())),
+                );
+                let is_barred = self.note_exclusion(draft, column);
                 is_barred.then_some("the column is excluded or denied").or(ignored.then_some("new columns are ignored"))
             }
             _ if state.is_some_and(ColumnState::is_accepted) => None,
-            (change, place) => {
-                match (change, place) {
-                    (Change::DropColumn { .. }, Some(place)) => drop(d.plan.columns.remove(place)),
-                    (Change::RenameColumn { column, .. }, Some(place)) => {
-                        d.plan.columns[place] = ColumnPlan::new(column, d.plan.columns[place].state);
+            (change, index) => {
+                match (change, index) {
+                    (Change::DropColumn { .. }, Some(index)) => drop(draft.plan.columns.remove(index)),
+                    (Change::RenameColumn { column, .. }, Some(index)) => {
+                        draft.plan.columns[index] = ColumnPlan::new(column, draft.plan.columns[index].state);
                     }
-                    (change, Some(place)) => d.plan.columns[place].take_source(change.column()?),
+                    (change, Some(index)) => draft.plan.columns[index].take_source(change.column()?),
                     (_, None) => {}
                 }
                 Some("the column isn't carried")
@@ -130,13 +132,13 @@ impl Planner<'_> {
         }
     }
 
-    fn route(&mut self, d: &mut Draft, row: &ChangeRow) -> Verdict {
+    fn route(&mut self, draft: &mut Draft, row: &ChangeRow) -> Verdict {
         let (change, status, first_alter) = (&row.body, row.decision.status, self.alters.len());
         let Options { actions: possible, conflict } = match change.column() {
-            Some(_) => self.column_options(d, change),
-            None => self.table_options(d, change),
+            Some(_) => self.column_options(draft, change),
+            None => self.table_options(draft, change),
         };
-        let automatic = match (change, d.member.on_truncate.unwrap_or(self.settings.on_truncate)) {
+        let automatic = match (change, draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate)) {
             (Change::Truncate { .. }, OnTruncate::Ignore) => Some(Action::Retain),
             (Change::Truncate { .. }, OnTruncate::Mirror) => Some(Action::Mirror),
             _ => None,
@@ -144,21 +146,21 @@ impl Planner<'_> {
         let asked = row.decision.action.filter(|_| status == Status::Approved).or(automatic);
         if let Some(action) = asked.filter(|action| !possible.contains(action)) {
             let reason = conflict.as_ref().map(|conflict| format!(": {conflict}")).unwrap_or_default();
-            d.objection = Some(format!("action {action} is not possible{reason}"));
+            draft.objection = Some(format!("action {action} is not possible{reason}"));
         }
-        let action = asked.filter(|_| d.objection.is_none()).unwrap_or(possible[0]);
+        let action = asked.filter(|_| draft.objection.is_none()).unwrap_or(possible[0]);
         let withheld = status == Status::Pending
             && matches!(change, Change::AddColumn { .. })
-            && (row.held || self.new_columns(d.member) == NewColumns::RequireApproval);
+            && (row.held || self.new_columns(draft.sync_table) == NewColumns::RequireApproval);
 
         let effect = if status == Status::Rejected {
-            self.reject(d, change)
-        } else if withheld && self.reach != super::Reach::Everything {
-            self.withhold(d, change, action)
+            self.reject(draft, change)
+        } else if withheld && self.may_alter != super::MayAlter::Everything {
+            self.withhold(draft, change, action)
         } else if change.column().is_some() {
-            self.perform_on_column(d, change, action)
+            self.perform_on_column(draft, change, action)
         } else {
-            self.perform_on_table(d, change, action)
+            self.perform_on_table(draft, change, action)
         };
 
         let route = match status {
@@ -167,80 +169,80 @@ impl Planner<'_> {
             Status::Pending if change.class() == Class::Breaking || conflict.is_some() => Route::Wait,
             Status::Pending => match self.settings.policy {
                 Policy::Approve => Route::Wait,
-                Policy::Fail if d.unmet || d.absent => Route::Fail,
-                Policy::Widen if d.unmet => Route::Wait,
+                Policy::Fail if draft.unmet || draft.absent => Route::Fail,
+                Policy::Widen if draft.unmet => Route::Wait,
                 Policy::Widen | Policy::Fail => Route::Apply,
             },
-            _ if d.objection.is_some() => Route::Reopen,
-            _ if d.unmet => Route::AwaitTarget,
+            _ if draft.objection.is_some() => Route::Reopen,
+            _ if draft.unmet => Route::AwaitTarget,
             _ => Route::Apply,
         };
         let fit = match () {
             () if conflict.is_some() => Fit::Conflict,
-            () if !self.world.base.is_described() => Fit::Unknown,
-            () if d.alters.is_empty() => Fit::Fits,
+            () if !self.view.base.is_described() => Fit::Unknown,
+            () if draft.alters.is_empty() => Fit::Fits,
             () => Fit::NeedsDdl,
         };
         let effect =
-            if d.backfills && change.column().is_some() { format!("{effect}, with a backfill") } else { effect };
+            if draft.backfills && change.column().is_some() { format!("{effect}, with a backfill") } else { effect };
         Verdict {
             route,
             fit,
             action: (status != Status::Rejected).then_some(action),
             destructive: possible.iter().copied().filter(|action| action.destroys()).collect(),
             possible,
-            may_reject: may_reject(change) && !d.becomes_key,
-            detail: self.detail(d, status, action, conflict.as_deref(), &effect),
+            may_reject: may_reject(change) && !draft.becomes_key,
+            detail: self.detail(draft, status, action, conflict.as_deref(), &effect),
             effect,
-            objection: d.objection.take(),
+            objection: draft.objection.take(),
             hindrance: None,
-            unmet: d.unmet,
+            unmet: draft.unmet,
             alters: first_alter..self.alters.len(),
         }
     }
 
     /// Shows what approving would do, and leaves the column out.
-    fn withhold(&mut self, d: &mut Draft, change: &Change, action: Action) -> String {
-        let mut trial = Planner::new(self.settings, self.world.base, self.reach, self.number);
-        let mut plan = d.plan.clone();
-        let (effect, alters) = trial.draft(d.member, d.decision, &mut plan, |trial, t| {
+    fn withhold(&mut self, draft: &mut Draft, change: &Change, action: Action) -> String {
+        let mut trial = Planner::new(self.settings, self.view.base, self.may_alter, self.number);
+        let mut plan = draft.plan.clone();
+        let (effect, alters) = trial.with_draft(draft.sync_table, draft.decision, &mut plan, |trial, t| {
             (trial.perform_on_column(t, change, action), std::mem::take(&mut t.alters))
         });
-        if let Some(place) = change.column().and_then(|column| d.plan.place_of(column.number)) {
-            d.plan.columns[place].state = ColumnState::Withheld;
+        if let Some(index) = change.column().and_then(|column| draft.plan.index_of(column.number)) {
+            draft.plan.columns[index].state = ColumnState::Withheld;
         }
-        (d.alters, d.backfills) = (alters, true);
+        (draft.alters, draft.backfills) = (alters, true);
         effect
     }
 
-    fn detail(&self, d: &Draft, status: Status, action: Action, conflict: Option<&str>, effect: &str) -> String {
+    fn detail(&self, draft: &Draft, status: Status, action: Action, conflict: Option<&str>, effect: &str) -> String {
         let mut sentences = Vec::new();
         sentences.extend(conflict.map(|conflict| format!("Conflict: {conflict}.")));
-        sentences.extend(d.decision.obstacle.as_ref().map(|obstacle| format!("The last try failed: {obstacle}.")));
+        sentences.extend(draft.decision.obstacle.as_ref().map(|obstacle| format!("The last try failed: {obstacle}.")));
         sentences.push(match status {
             Status::Rejected => format!("As it is rejected, the sync {effect}."),
-            _ if d.leaving => {
+            _ if draft.leaving => {
                 format!("With action {action}, the sync {effect}, unless the table's change of key decides otherwise.")
             }
             _ => format!("With action {action}, the sync {effect}."),
         });
-        sentences.extend(d.misfit.as_ref().map(|misfit| format!("But {misfit}.")));
-        sentences.extend(d.refusal.as_ref().map(|refusal| format!("But {refusal}")));
-        if !d.alters.is_empty() {
+        sentences.extend(draft.misfit.as_ref().map(|misfit| format!("But {misfit}.")));
+        sentences.extend(draft.refusal.as_ref().map(|refusal| format!("But {refusal}")));
+        if !draft.alters.is_empty() {
             let lead = match () {
-                () if d.unmet => "The sync can't go on until you run this at the target:",
-                () if d.absent => "It is missing until you run this at the target:",
+                () if draft.unmet => "The sync can't go on until you run this at the target:",
+                () if draft.absent => "It is missing until you run this at the target:",
                 () => "The sidecar runs this at the target:",
             };
-            sentences.push(format!("{lead} {}", self.dialect.script(&d.alters).join(" ")));
+            sentences.push(format!("{lead} {}", self.dialect.script(&draft.alters).join(" ")));
         }
         sentences.join(" ")
     }
 
-    fn reject(&mut self, d: &mut Draft, change: &Change) -> String {
+    fn reject(&mut self, draft: &mut Draft, change: &Change) -> String {
         match change.column() {
-            Some(column) => self.reject_column(d, column),
-            None => self.reject_table(d),
+            Some(column) => self.reject_column(draft, column),
+            None => self.reject_table(draft),
         }
     }
 }

@@ -13,24 +13,26 @@ use crate::target::{Alter, TargetTable};
 
 impl Planner<'_> {
     /// Why a new lineage of `shape` can't go to the target table `name`.
-    fn objection_to_table(&self, d: &Draft, name: &Name, shape: &Shape) -> Option<String> {
-        if let Some(above) = self.world.claim_above(name) {
+    fn objection_to_table(&self, draft: &Draft, name: &Name, shape: &Shape) -> Option<String> {
+        if let Some(above) = self.view.claim_above(name) {
             return Some(format!("target table {name} is a partition of {above}"));
         }
-        match self.world.claim(name) {
+        match self.view.claim(name) {
             Some(Claim { live: true, .. }) => return Some(format!("target table {name} is in use")),
-            Some(_) if self.world.table(name).is_some() => {
+            Some(_) if self.view.table(name).is_some() => {
                 return Some(format!("target table {name} holds the retained rows of an earlier table"));
             }
             _ => {}
         }
-        let theirs = self.world.table(name)?;
+        let theirs = self.view.table(name)?;
         if let Some(reason) = theirs.objection() {
             return Some(format!("target table {name} is in use, as {reason}"));
         }
-        shape.columns.iter().find_map(|column| match theirs.column(&self.next_name(d, shape, column)) {
+        shape.columns.iter().find_map(|column| match theirs.column(&self.next_name(draft, shape, column)) {
             Some(theirs)
-                if theirs.generated || column.is_unstreamed() || self.room(name, theirs, &column.ty).is_some() =>
+                if theirs.generated
+                    || column.is_unstreamed()
+                    || self.alters_to_hold(name, theirs, &column.ty).is_some() =>
             {
                 None
             }
@@ -42,20 +44,20 @@ impl Planner<'_> {
     }
 
     /// The target table that `adopt` would take.
-    fn adoptable(&self, d: &Draft, shape: &Shape) -> Option<Name> {
+    fn adoptable(&self, draft: &Draft, shape: &Shape) -> Option<Name> {
         let is_free = |name: &Name| {
-            let key: Vec<String> = shape.key_columns().map(|column| self.next_name(d, shape, column)).collect();
+            let key: Vec<String> = shape.key_columns().map(|column| self.next_name(draft, shape, column)).collect();
             let key: Vec<&str> = key.iter().map(String::as_str).collect();
             // A sink may trust a primary key that it doesn't enforce, so the new rows mustn't be able to break it.
             let keeps =
                 |primary: &Vec<String>| key.iter().all(|ours| primary.iter().any(|it| name.same_column(it, ours)));
             let suits = |theirs: Arc<TargetTable>| {
                 let is_carried = |column: &&Column| {
-                    let was = predecessor(&d.plan.columns, column, shape.oid != d.plan.shape.oid);
+                    let was = predecessor(&draft.plan.columns, column, shape.oid != draft.plan.shape.oid);
                     was.is_none_or(|was| was.state != ColumnState::Excluded)
                 };
                 let can_hold = |column: &Column| {
-                    let theirs = theirs.column(&self.next_name(d, shape, column));
+                    let theirs = theirs.column(&self.next_name(draft, shape, column));
                     theirs.is_none_or(|theirs| self.can_be_made_to_hold(theirs, &column.ty))
                 };
                 theirs.objection().is_none()
@@ -63,44 +65,44 @@ impl Planner<'_> {
                     && shape.columns.iter().filter(is_carried).all(can_hold)
                     && (!name.is_flat() || theirs.unique.iter().all(keeps))
             };
-            self.objection_to_move(d.plan, name).is_none() && self.world.table(name).is_none_or(suits)
+            self.objection_to_move(draft.plan, name).is_none() && self.view.table(name).is_none_or(suits)
         };
-        if let Some(given) = d.decision.target_table.as_ref().or(d.member.target.as_ref()) {
+        if let Some(given) = draft.decision.target_table.as_ref().or(draft.sync_table.target.as_ref()) {
             return is_free(given).then(|| given.clone());
         }
         let own =
-            Some(self.dialect.table_name(&shape.name)).filter(|own| is_free(own) && self.world.table(own).is_some());
-        own.or(Some(d.plan.target.clone()).filter(is_free))
+            Some(self.dialect.table_name(&shape.name)).filter(|own| is_free(own) && self.view.table(own).is_some());
+        own.or(Some(draft.plan.target.clone()).filter(is_free))
     }
 
     /// The mapping of a column of a new lineage, which follows it by number, or by name into a replacement.
-    fn next_mapping(&self, d: &Draft, shape: &Shape, column: &Column) -> Option<String> {
-        let was = predecessor(&d.plan.columns, column, shape.oid != d.plan.shape.oid);
-        let inherited = || d.plan.mapped.get(&was?.source.number);
-        d.member.mapping_of(shape.oid, column).or_else(inherited).cloned()
+    fn next_mapping(&self, draft: &Draft, shape: &Shape, column: &Column) -> Option<String> {
+        let was = predecessor(&draft.plan.columns, column, shape.oid != draft.plan.shape.oid);
+        let inherited = || draft.plan.mapped.get(&was?.source.number);
+        draft.sync_table.mapping_of(shape.oid, column).or_else(inherited).cloned()
     }
 
-    fn next_name(&self, d: &Draft, shape: &Shape, column: &Column) -> String {
-        self.next_mapping(d, shape, column).unwrap_or_else(|| column.name.clone())
+    fn next_name(&self, draft: &Draft, shape: &Shape, column: &Column) -> String {
+        self.next_mapping(draft, shape, column).unwrap_or_else(|| column.name.clone())
     }
 
-    pub(super) fn table_options(&self, d: &Draft, change: &Change) -> Options {
+    pub(super) fn table_options(&self, draft: &Draft, change: &Change) -> Options {
         let afresh =
-            |shape| Options::of([(Action::NewTable, true), (Action::Adopt, self.adoptable(d, shape).is_some())]);
+            |shape| Options::of([(Action::NewTable, true), (Action::Adopt, self.adoptable(draft, shape).is_some())]);
         match change {
             Change::AddTable { shape } => {
-                match self.objection_to_table(d, &self.own_table(d.member, &shape.name), shape) {
+                match self.objection_to_table(draft, &self.default_table(draft.sync_table, &shape.name), shape) {
                     None => Options::only(Action::Add),
                     conflict => Options { conflict, ..afresh(shape) },
                 }
             }
             Change::ChangeKey { shape, .. } | Change::ReplaceTable { shape } => afresh(shape),
             Change::RenameTable { to, .. } => {
-                let to = d.decision.target_table.as_ref().unwrap_or(to);
+                let to = draft.decision.target_table.as_ref().unwrap_or(to);
                 let (old_there, new_there) =
-                    (self.world.table(&d.plan.target).is_some(), self.world.table(to).is_some());
+                    (self.view.table(&draft.plan.target).is_some(), self.view.table(to).is_some());
                 let renames = self.dialect.rewrites()
-                    && (*to == d.plan.target || (self.world.claim(to).is_none() && !(old_there && new_there)));
+                    && (*to == draft.plan.target || (self.view.claim(to).is_none() && !(old_there && new_there)));
                 let mut options = Options::of([(Action::Keep, true), (Action::Rename, renames)]);
                 if renames && new_there && !old_there {
                     options.actions.swap(0, 1);
@@ -110,150 +112,150 @@ impl Planner<'_> {
             Change::DropTable => Options::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::Truncate { leaves, .. } => {
                 // Without their bounds, these rows can't be told from those that were retained earlier.
-                let leaves = emptied(d, leaves);
-                let is_bounded = leaves.is_empty() || self.bounds(d, leaves).is_some();
-                Options::of([(Action::Retain, true), (Action::Mirror, is_bounded || d.plan.surplus.is_none())])
+                let leaves = emptied(draft, leaves);
+                let is_bounded = leaves.is_empty() || self.bounds(draft, leaves).is_some();
+                Options::of([(Action::Retain, true), (Action::Mirror, is_bounded || draft.plan.surplus.is_none())])
             }
             _ => Options::only(Action::Add),
         }
     }
 
     /// Takes `action`, and says what it does.
-    pub(super) fn perform_on_table(&mut self, d: &mut Draft, change: &Change, action: Action) -> String {
-        let table = d.plan.target.clone();
-        let carried = d.plan.state == TableState::Carried;
-        let exists = carried && self.world.table(&table).is_some();
+    pub(super) fn perform_on_table(&mut self, draft: &mut Draft, change: &Change, action: Action) -> String {
+        let table = draft.plan.target.clone();
+        let carried = draft.plan.state == TableState::Carried;
+        let exists = carried && self.view.table(&table).is_some();
         if let Some(shape) = change.new_lineage() {
-            return self.begin_lineage(d, shape, action, matches!(change, Change::ReplaceTable { .. }));
+            return self.begin_lineage(draft, shape, action, matches!(change, Change::ReplaceTable { .. }));
         }
         match (change, action) {
             (Change::RenameTable { to, .. }, _) => {
-                d.plan.shape.name = to.clone();
+                draft.plan.shape.name = to.clone();
                 if action == Action::Keep {
                     return format!("keeps writing to target table {table}");
                 }
-                let to = d.decision.target_table.as_ref().unwrap_or(to);
+                let to = draft.decision.target_table.as_ref().unwrap_or(to);
                 if exists && *to != table {
-                    self.run(d, Alter::RenameTable { table: table.clone(), to: to.clone() });
+                    self.add_alter(draft, Alter::RenameTable { table: table.clone(), to: to.clone() });
                 }
-                d.plan.target = to.clone();
+                draft.plan.target = to.clone();
                 format!("renames target table {table} to {to}")
             }
             (Change::DropTable, Action::Drop) => {
-                self.end_lineage(d);
-                d.plan.state = TableState::Gone;
+                self.end_lineage(draft);
+                draft.plan.state = TableState::Gone;
                 if exists {
-                    self.run(d, Alter::DropTable { table: table.clone() });
+                    self.add_alter(draft, Alter::DropTable { table: table.clone() });
                 }
                 format!("drops target table {table} and its rows")
             }
             (Change::DropTable, _) => {
                 // The transaction's earlier rows still go to the table.
-                self.jobs.retain(|job| job.table_id != d.plan.id);
-                d.plan.state = if exists { TableState::Retained } else { TableState::Gone };
+                self.jobs.retain(|job| job.table_id != draft.plan.id);
+                draft.plan.state = if exists { TableState::Retained } else { TableState::Gone };
                 format!("keeps target table {table} and its rows")
             }
             (Change::Truncate { leaves, .. }, Action::Mirror) => {
                 if carried {
-                    self.mirror(d, leaves);
+                    self.mirror(draft, leaves);
                 }
                 format!("deletes those rows from target table {table}")
             }
             (Change::Truncate { .. }, _) => {
-                if carried || d.plan.written.take().is_some() {
-                    d.plan.surplus = Some(Surplus::Retained);
+                if carried || draft.plan.written.take().is_some() {
+                    draft.plan.surplus = Some(Surplus::Retained);
                 }
                 format!("keeps those rows in target table {table}")
             }
-            (Change::AttachPartition { leaves }, _) if d.decision.backfill != Some(false) => {
+            (Change::AttachPartition { leaves }, _) if draft.decision.backfill != Some(false) => {
                 for leaf in leaves.iter().filter(|_| carried) {
-                    self.queue(d, JobKind::Backfill, Scope { leaf: Some(leaf.oid), ..Scope::default() });
+                    self.queue(draft, JobKind::Backfill, Scope { leaf: Some(leaf.oid), ..Scope::default() });
                 }
                 format!("copies those rows to target table {table}")
             }
             _ => {
-                d.plan.gap = carried.then_some(Seam { since: self.number, handled: true });
+                draft.plan.gap = carried.then_some(Seam { since: self.number, handled: true });
                 format!("leaves those rows out of target table {table} until a backfill")
             }
         }
     }
 
     /// Deletes the rows of `leaves` at the target, or all rows if there are none.
-    fn mirror(&mut self, d: &mut Draft, leaves: &[Leaf]) {
-        let leaves = emptied(d, leaves);
+    fn mirror(&mut self, draft: &mut Draft, leaves: &[Leaf]) {
+        let leaves = emptied(draft, leaves);
         if leaves.is_empty() {
-            self.cleared.push(d.plan.id);
-            (d.plan.surplus, d.plan.gap) = (None, None);
+            self.cleared.push(draft.plan.id);
+            (draft.plan.surplus, draft.plan.gap) = (None, None);
             return;
         }
-        let names = d.plan.shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
-        let filter = self.bounds(d, leaves);
-        self.queue(d, JobKind::Resync, Scope { filter, names, prune: true, prune_only: true, ..Scope::default() });
+        let names = draft.plan.shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
+        let filter = self.bounds(draft, leaves);
+        self.queue(draft, JobKind::Resync, Scope { filter, names, prune: true, prune_only: true, ..Scope::default() });
     }
 
     /// The condition that the rows of `leaves` meet, if the target's rows can be held against it: by their keys at the
     /// source, or at the target if they have none. Otherwise a prune has to look at all rows.
-    fn bounds(&self, d: &Draft, leaves: &[Leaf]) -> Option<String> {
+    fn bounds(&self, draft: &Draft, leaves: &[Leaf]) -> Option<String> {
         let bounds: Option<Vec<_>> =
             leaves.iter().map(|leaf| Some(format!("({})", leaf.constraint.0.as_ref()?))).collect();
-        let (bounds, shape) = (list(bounds?, " OR "), &d.plan.shape);
+        let (bounds, shape) = (list(bounds?, " OR "), &draft.plan.shape);
         // That of a hash partition names the table above it, which only the source has, and only until it is dropped.
         let is_hashed = bounds.contains("satisfies_hash_partition");
         let is_usable = if shape.key.is_empty() {
             let is_alike = |column: &Column| {
-                let planned = d.plan.column(column.number).filter(|it| it.state == ColumnState::Synced);
-                let theirs = planned.and_then(|it| self.actual(d, &it.target));
+                let planned = draft.plan.column(column.number).filter(|it| it.state == ColumnState::Synced);
+                let theirs = planned.and_then(|it| self.target_column(draft, &it.target));
                 column.ty.is_builtin() && column.collation == 0 && theirs.is_some_and(|it| it.ty.oid == column.ty.oid)
             };
             let mut used = shape.columns.iter().filter(|column| mentions(&bounds, &column.name));
-            !is_hashed && (d.plan.surplus.is_some() || used.all(is_alike))
+            !is_hashed && (draft.plan.surplus.is_some() || used.all(is_alike))
         } else {
-            shape.is_on_key(&bounds) && (d.plan.surplus.is_some() || !is_hashed)
+            shape.is_on_key(&bounds) && (draft.plan.surplus.is_some() || !is_hashed)
         };
         is_usable.then_some(bounds)
     }
 
-    fn begin_lineage(&mut self, d: &mut Draft, shape: &Shape, action: Action, replaces: bool) -> String {
-        let adopted = (action == Action::Adopt).then(|| self.adoptable(d, shape)).flatten();
-        let name = adopted.clone().unwrap_or_else(|| self.fresh_name(d, shape, action));
-        let old = d.plan.target.clone();
-        let had_rows = matches!(d.plan.state, TableState::Carried | TableState::Retained);
-        let retires = (had_rows || (d.plan.state == TableState::Missing && !d.plan.displaced)) && old != name;
-        self.end_lineage(d);
-        d.plan.retired.retain(|retired| *retired != name);
+    fn begin_lineage(&mut self, draft: &mut Draft, shape: &Shape, action: Action, replaces: bool) -> String {
+        let adopted = (action == Action::Adopt).then(|| self.adoptable(draft, shape)).flatten();
+        let name = adopted.clone().unwrap_or_else(|| self.fresh_name(draft, shape, action));
+        let old = draft.plan.target.clone();
+        let had_rows = matches!(draft.plan.state, TableState::Carried | TableState::Retained);
+        let retires = (had_rows || (draft.plan.state == TableState::Missing && !draft.plan.displaced)) && old != name;
+        self.end_lineage(draft);
+        draft.plan.retired.retain(|retired| *retired != name);
         if retires {
-            d.plan.retired.push(old.clone());
+            draft.plan.retired.push(old.clone());
         }
 
         let mapped =
-            shape.columns.iter().filter_map(|column| Some((column.number, self.next_mapping(d, shape, column)?)));
-        (d.plan.mapped, d.plan.mapped_table) = (mapped.collect(), d.member.target.clone());
-        let derived = Self::inherited_derivations(d.plan, shape);
-        d.plan.derived.retain(|number, _| derived.iter().any(|column| column.source.number == *number));
-        let before = std::mem::take(&mut d.plan.columns);
-        let (unlisted, denied) = (std::mem::take(&mut d.plan.unlisted), std::mem::take(&mut d.plan.denied));
-        d.plan.shape = shape.clone();
+            shape.columns.iter().filter_map(|column| Some((column.number, self.next_mapping(draft, shape, column)?)));
+        (draft.plan.mapped, draft.plan.mapped_table) = (mapped.collect(), draft.sync_table.target.clone());
+        let derived = Self::inherited_derivations(draft.plan, shape);
+        draft.plan.derived.retain(|number, _| derived.iter().any(|column| column.source.number == *number));
+        let before = std::mem::take(&mut draft.plan.columns);
+        let (unlisted, denied) = (std::mem::take(&mut draft.plan.unlisted), std::mem::take(&mut draft.plan.denied));
+        draft.plan.shape = shape.clone();
         for column in &shape.columns {
-            let mut next = self.inherit(d, &before, shape, column, replaces);
+            let mut next = self.inherit(draft, &before, shape, column, replaces);
             match predecessor(&before, column, replaces).map(|was| was.source.number) {
                 Some(was) => {
-                    d.plan.unlisted.extend(unlisted.contains(&was).then_some(column.number));
-                    d.plan.denied.extend(denied.get(&was).map(|pattern| (column.number, pattern.clone())));
+                    draft.plan.unlisted.extend(unlisted.contains(&was).then_some(column.number));
+                    draft.plan.denied.extend(denied.get(&was).map(|pattern| (column.number, pattern.clone())));
                 }
-                None if self.bar(d, column) => next.state = ColumnState::Excluded,
+                None if self.note_exclusion(draft, column) => next.state = ColumnState::Excluded,
                 None => {}
             }
-            d.plan.columns.push(next);
+            draft.plan.columns.push(next);
         }
-        d.plan.columns.extend(derived);
-        let key: Vec<i16> = shape.key.iter().copied().filter(|&number| !d.plan.bars(number)).collect();
+        draft.plan.columns.extend(derived);
+        let key: Vec<i16> = shape.key.iter().copied().filter(|&number| !draft.plan.bars(number)).collect();
         let mut exposed = String::new();
-        for column in d.plan.columns.iter_mut().filter(|column| key.contains(&column.source.number)) {
+        for column in draft.plan.columns.iter_mut().filter(|column| key.contains(&column.source.number)) {
             // Rows can't be told apart without their key.
             let name = ident(&column.source.name);
             match std::mem::replace(&mut column.state, ColumnState::Missing) {
                 ColumnState::Withheld => {
-                    d.objection = Some(format!("column {name} is in the key and is withheld; approve it first"))
+                    draft.objection = Some(format!("column {name} is in the key and is withheld; approve it first"))
                 }
                 ColumnState::Excluded => {
                     exposed += &format!(", with column {name}, which was left out and is in the key")
@@ -263,9 +265,9 @@ impl Planner<'_> {
         }
         if old == name {
             // A column that was kept under its old name stays there, unless the target has one of its new name.
-            let theirs = self.world.table(&name);
+            let theirs = self.view.table(&name);
             let is_there = |name: &str| theirs.as_ref().is_some_and(|theirs| theirs.column(name).is_some());
-            for column in d.plan.columns.iter_mut().filter(|column| !is_there(&column.target)) {
+            for column in draft.plan.columns.iter_mut().filter(|column| !is_there(&column.target)) {
                 let was = predecessor(&before, &column.source, replaces).filter(|was| was.state.is_accepted());
                 if let Some(was) = was.filter(|was| is_there(&was.target) && shape.column_named(&was.target).is_none())
                 {
@@ -273,17 +275,21 @@ impl Planner<'_> {
                 }
             }
             let is_unwritten = |was: &ColumnPlan| {
-                d.plan.columns.iter().all(|new| !new.state.is_accepted() || !name.same_column(&new.target, &was.target))
+                draft
+                    .plan
+                    .columns
+                    .iter()
+                    .all(|new| !new.state.is_accepted() || !name.same_column(&new.target, &was.target))
             };
             let kept = before.into_iter().filter(|was| was.state.is_accepted() || was.state == ColumnState::Retained);
             let kept: Vec<_> =
                 kept.filter(is_unwritten).map(|was| ColumnPlan { state: ColumnState::Retained, ..was }).collect();
-            d.plan.columns.extend(kept);
+            draft.plan.columns.extend(kept);
         }
-        (d.plan.target, d.plan.state) = (name.clone(), TableState::Missing);
-        self.take_selection(d);
-        self.take_derivations(d);
-        self.arrive(d, adopted.is_some());
+        (draft.plan.target, draft.plan.state) = (name.clone(), TableState::Missing);
+        self.take_selection(draft);
+        self.take_derivations(draft);
+        self.start_carrying(draft, adopted.is_some());
 
         let effect = match () {
             () if adopted.is_some() => format!("makes the rows of target table {name} match the source"),
@@ -294,65 +300,71 @@ impl Planner<'_> {
     }
 
     /// A column of a new lineage. What was kept from the target stays so, and a replacement's new columns are new.
-    fn inherit(&self, d: &Draft, before: &[ColumnPlan], shape: &Shape, column: &Column, replaces: bool) -> ColumnPlan {
+    fn inherit(
+        &self,
+        draft: &Draft,
+        before: &[ColumnPlan],
+        shape: &Shape,
+        column: &Column,
+        replaces: bool,
+    ) -> ColumnPlan {
         let was = predecessor(before, column, replaces);
-        let state = match (was.map(|was| was.state), self.new_columns(d.member)) {
+        let state = match (was.map(|was| was.state), self.new_columns(draft.sync_table)) {
             (Some(state @ (ColumnState::Excluded | ColumnState::Withheld)), _) => state,
             _ if shape.key.contains(&column.number) => ColumnState::Missing,
             (None, NewColumns::Ignore) if replaces => ColumnState::Excluded,
             (None, NewColumns::RequireApproval) if replaces => ColumnState::Withheld,
             _ => ColumnState::Missing,
         };
-        ColumnPlan { target: d.own_name(column), ..ColumnPlan::new(column, state) }
+        ColumnPlan { target: draft.default_name(column), ..ColumnPlan::new(column, state) }
     }
 
-    fn fresh_name(&self, d: &mut Draft, shape: &Shape, action: Action) -> Name {
-        if let Some(given) = &d.decision.target_table {
-            let has_rows =
-                self.world.table(given).is_some_and(|theirs| theirs.has_rows.0 && action == Action::NewTable);
+    fn fresh_name(&self, draft: &mut Draft, shape: &Shape, action: Action) -> Name {
+        if let Some(given) = &draft.decision.target_table {
+            let has_rows = self.view.table(given).is_some_and(|theirs| theirs.has_rows.0 && action == Action::NewTable);
             let objection = has_rows.then(|| format!("target table {given} has rows"));
-            match self.objection_to_table(d, given, shape).or(objection).or(self.broken_table_rule(given)) {
+            match self.objection_to_table(draft, given, shape).or(objection).or(self.broken_table_rule(given)) {
                 None => return given.clone(),
-                objection => d.objection = objection,
+                objection => draft.objection = objection,
             }
         }
-        let base = &self.own_table(d.member, &shape.name);
+        let base = &self.default_table(draft.sync_table, &shape.name);
         // A table that never reached the target has left nothing there to keep.
-        let is_own = |claim: Claim| claim.table_id == d.plan.id;
-        let is_vacant = self.world.base.is_described()
-            && self.world.table(base).is_none()
-            && self.world.claim(base).is_none_or(is_own);
-        if action == Action::Add || (is_vacant && d.plan.state != TableState::Carried) {
+        let is_own = |claim: Claim| claim.table_id == draft.plan.id;
+        let is_vacant = self.view.base.is_described()
+            && self.view.table(base).is_none()
+            && self.view.claim(base).is_none_or(is_own);
+        if action == Action::Add || (is_vacant && draft.plan.state != TableState::Carried) {
             return base.clone();
         }
         let has_key = |name: &Name| {
-            let key: Vec<String> = shape.key_columns().map(|column| self.next_name(d, shape, column)).collect();
+            let key: Vec<String> = shape.key_columns().map(|column| self.next_name(draft, shape, column)).collect();
             let key: Vec<&str> = key.iter().map(String::as_str).collect();
             // A table left by an earlier try may have another key, which the new rows could break.
-            self.world
+            self.view
                 .table(name)
                 .is_none_or(|theirs| !theirs.has_rows.0 && (theirs.unique.is_empty() || theirs.enforces(&key)))
         };
         let is_free = |name: &Name| {
-            self.world.claim(name).is_none() && has_key(name) && self.objection_to_table(d, name, shape).is_none()
+            self.view.claim(name).is_none() && has_key(name) && self.objection_to_table(draft, name, shape).is_none()
         };
         versions(&base.name).map(|name| Name::new(base.schema.clone(), name)).find(is_free).unwrap_or_default()
     }
 
-    pub(super) fn reject_table(&mut self, d: &mut Draft) -> String {
-        self.end_lineage(d);
-        if matches!(d.plan.state, TableState::Carried | TableState::Retained) {
-            d.plan.retired.push(d.plan.target.clone());
+    pub(super) fn reject_table(&mut self, draft: &mut Draft) -> String {
+        self.end_lineage(draft);
+        if matches!(draft.plan.state, TableState::Carried | TableState::Retained) {
+            draft.plan.retired.push(draft.plan.target.clone());
         }
-        d.plan.state = TableState::Excluded;
-        d.plan.columns.clear();
+        draft.plan.state = TableState::Excluded;
+        draft.plan.columns.clear();
         "leaves the table out".into()
     }
 }
 
 /// The partitions whose rows a truncation of `leaves` takes; none if the target table can simply be cleared.
-fn emptied<'a>(d: &'a Draft, leaves: &'a [Leaf]) -> &'a [Leaf] {
-    if leaves.is_empty() && d.plan.surplus.is_some() { d.plan.shape.leaves() } else { leaves }
+fn emptied<'a>(draft: &'a Draft, leaves: &'a [Leaf]) -> &'a [Leaf] {
+    if leaves.is_empty() && draft.plan.surplus.is_some() { draft.plan.shape.leaves() } else { leaves }
 }
 
 /// What `column` was in the plan before: the same column, or the one of its name in the table that it `replaces`.

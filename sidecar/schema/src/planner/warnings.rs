@@ -1,11 +1,11 @@
 //! All that makes source and target differ, as `datasync.status` says it.
 
 use super::columns::cannot_hold;
-use super::{Planner, Reach, Refusal, Severity, World};
-use crate::member::Member;
+use super::{MayAlter, Planner, Refusal, Severity, TargetView};
 use crate::name::{ident, literal};
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
 use crate::records::Settings;
+use crate::sync_table::SyncTable;
 use crate::target::Rival;
 
 /// The most sentences that one status holds.
@@ -22,8 +22,8 @@ pub struct Warnings {
 
 pub fn warnings<'p>(
     settings: &Settings,
-    world: &dyn World,
-    plans: impl Iterator<Item = (&'p Member, &'p TablePlan)>,
+    view: &dyn TargetView,
+    plans: impl Iterator<Item = (&'p SyncTable, &'p TablePlan)>,
 ) -> Warnings {
     let (mut warnings, mut remarks, mut next_step) = (Vec::new(), Vec::new(), None);
     let mut advise = |statement: String| {
@@ -31,9 +31,9 @@ pub fn warnings<'p>(
         statement
     };
     let sync = literal(&settings.name);
-    let judge = Planner::new(settings, world, Reach::Nothing, 0);
-    for (member, plan) in plans.filter(|(_, plan)| plan.is_accepted()) {
-        let refusals = judge.refusals(member, plan);
+    let judge = Planner::new(settings, view, MayAlter::Nothing, 0);
+    for (sync_table, plan) in plans.filter(|(_, plan)| plan.is_accepted()) {
+        let refusals = judge.refusals(sync_table, plan);
         let is_refused = |name| refusals.iter().any(|refusal| refusal.columns.first() == Some(name));
         warnings.extend(refusals.iter().map(ToString::to_string));
         if let Some(refusal) = refusals.iter().find_map(Refusal::statement) {
@@ -43,7 +43,7 @@ pub fn warnings<'p>(
         let call = |function: &str, rest: &str| {
             format!("SELECT datasync.{function}({sync}, {}{rest});", literal(&table.to_string()))
         };
-        let theirs = world.table(target);
+        let theirs = view.table(target);
         let mut missing = plan.state == TableState::Missing && refusals.is_empty();
         if missing {
             warnings.push(format!("{table} is missing at the target."));
@@ -80,8 +80,8 @@ pub fn warnings<'p>(
         }
         if missing && warnings.len() <= MOST {
             advise(format!("SELECT datasync.target_ddl({sync});"));
-            let mut planner = Planner::new(settings, world, Reach::Everything, 0);
-            let mended = planner.gain(member, &mut plan.clone());
+            let mut planner = Planner::new(settings, view, MayAlter::Everything, 0);
+            let mended = planner.fit_to_additions(sync_table, &mut plan.clone());
             let script = planner.dialect.script(&planner.alters);
             let fix = (!script.is_empty()).then(|| format!("Run this at the target: {}", script.join(" ")));
             if let (Some(last), Some(fix)) = (warnings.last_mut(), mended.err().map(|misfit| misfit.0).or(fix)) {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datasync_schema::{
-    Action, Alter, Aside, Change, ChangeRow, Claim, Column, Decision, Facts, Field, Form, Label, Leaf, Member, Name,
-    NewJob, Planner, Reach, Settings, Shape, Status, TablePlan, TargetColumn, TargetTable, Type, Verdict, World, diff,
-    oid,
+    Action, Alter, Aside, Change, ChangeRow, Claim, Column, Decision, Facts, Field, Form, Label, Leaf, MayAlter, Name,
+    NewJob, Planner, Settings, Shape, Status, SyncTable, TablePlan, TargetColumn, TargetTable, TargetView, Type,
+    Verdict, diff, oid,
 };
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
@@ -114,7 +114,7 @@ pub fn approved(action: Action) -> Decision {
 #[derive(Clone)]
 pub struct Model {
     pub settings: Settings,
-    pub member: Member,
+    pub sync_table: SyncTable,
     pub plan: TablePlan,
     pub tables: Vec<TargetTable>,
 }
@@ -127,7 +127,7 @@ pub struct Outcome {
     pub plan: TablePlan,
 }
 
-impl World for Model {
+impl TargetView for Model {
     fn is_described(&self) -> bool {
         true
     }
@@ -156,12 +156,12 @@ impl Model {
         });
         let mut model = Self {
             settings: serde_json::from_value(settings).expect("the settings are whole"),
-            member: Member { id: 1, sync_id: 1, followed: true, ..Member::default() },
+            sync_table: SyncTable { id: 1, sync_id: 1, followed: true, ..SyncTable::default() },
             plan: TablePlan::blank(1, shape),
             tables: Vec::new(),
         };
-        let mut planner = Planner::new(&model.settings, &model, Reach::Everything, 1);
-        let (plan, fits) = planner.join(&model.member, shape);
+        let mut planner = Planner::new(&model.settings, &model, MayAlter::Everything, 1);
+        let (plan, fits) = planner.join(&model.sync_table, shape);
         assert_eq!(fits, Ok(()));
         let alters = planner.alters;
         model.alter(&alters);
@@ -170,7 +170,7 @@ impl Model {
     }
 
     /// Judges one transaction that leaves the table as `after`. Nothing is carried out.
-    pub fn judge(&self, reach: Reach, after: &Shape, changes: &[(Change, Decision)]) -> Outcome {
+    pub fn judge(&self, may_alter: MayAlter, after: &Shape, changes: &[(Change, Decision)]) -> Outcome {
         let row = |(id, (body, decision)): (i64, &(Change, Decision))| {
             let row = json!({
                 "id": id, "table_id": 1, "xid": 1, "unseen": false, "reached": false, "held": false, "summary": "", "body": body,
@@ -178,9 +178,9 @@ impl Model {
             ChangeRow { decision: decision.clone(), ..serde_json::from_value(row).expect("the row is whole") }
         };
         let rows: Vec<_> = (1..).zip(changes).map(row).collect();
-        let (mut planner, mut plan) = (Planner::new(&self.settings, self, reach, 2), self.plan.clone());
-        let verdicts = planner.judge(&self.member, &mut plan, rows.iter().collect());
-        plan.settle(Some(after));
+        let (mut planner, mut plan) = (Planner::new(&self.settings, self, may_alter, 2), self.plan.clone());
+        let verdicts = planner.judge(&self.sync_table, &mut plan, rows.iter().collect());
+        plan.update_shape(Some(after));
         let verdicts = verdicts.into_iter().map(|(_, verdict)| verdict).collect();
         Outcome { verdicts, alters: planner.alters, jobs: planner.jobs, plan }
     }
@@ -189,7 +189,7 @@ impl Model {
     pub fn consider(&self, after: &Shape, decision: &Decision) -> Outcome {
         let changes = net(&[self.plan.shape.clone(), after.clone()]);
         let changes: Vec<_> = changes.into_iter().map(|change| (change, decision.clone())).collect();
-        self.judge(Reach::Settings, after, &changes)
+        self.judge(MayAlter::PerSettings, after, &changes)
     }
 
     pub fn carry_out(&mut self, outcome: Outcome) {
@@ -207,31 +207,31 @@ impl Model {
                 continue;
             }
             let table = self.tables.iter_mut().find(|table| table.name == *name).expect("the altered table exists");
-            let place = |column: &str| table.columns.iter().position(|theirs| theirs.name == column);
-            let existing = |column: &str| place(column).unwrap_or_else(|| panic!("no such column: {alter:?}"));
+            let index = |column: &str| table.columns.iter().position(|theirs| theirs.name == column);
+            let existing = |column: &str| index(column).unwrap_or_else(|| panic!("no such column: {alter:?}"));
             match alter {
                 Alter::AddColumn { column, ty, .. } => {
-                    assert_eq!(place(column), None, "{alter:?}");
+                    assert_eq!(index(column), None, "{alter:?}");
                     table.columns.push(TargetColumn::plain(column, ty.clone()));
                 }
                 Alter::Widen { column, ty, .. } | Alter::Retype { column, ty, .. } => {
-                    let place = existing(column);
-                    assert!(!alter.is_additive() || table.columns[place].ty.widens_to(ty), "{alter:?}");
-                    table.columns[place].ty = ty.clone();
+                    let index = existing(column);
+                    assert!(!alter.is_additive() || table.columns[index].ty.widens_to(ty), "{alter:?}");
+                    table.columns[index].ty = ty.clone();
                 }
                 Alter::DropNotNull { column, .. } => {
-                    let place = existing(column);
-                    table.columns[place].not_null = false;
+                    let index = existing(column);
+                    table.columns[index].not_null = false;
                 }
                 Alter::RenameColumn { column, to, .. } => {
-                    assert_eq!(place(to), None, "{alter:?}");
-                    let place = existing(column);
-                    table.columns[place].name = to.clone();
+                    assert_eq!(index(to), None, "{alter:?}");
+                    let index = existing(column);
+                    table.columns[index].name = to.clone();
                     table.unique.iter_mut().flatten().filter(|key| *key == column).for_each(|key| *key = to.clone());
                 }
                 Alter::DropColumn { column, .. } => {
-                    let place = existing(column);
-                    table.columns.remove(place);
+                    let index = existing(column);
+                    table.columns.remove(index);
                 }
                 Alter::RenameTable { to, .. } => table.name = to.clone(),
                 Alter::DropTable { .. } => self.tables.retain(|table| table.name != *name),

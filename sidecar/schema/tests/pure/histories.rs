@@ -5,8 +5,8 @@ use std::fmt;
 
 use datasync_schema::dialect::postgres::Postgres;
 use datasync_schema::{
-    Change, Class, Column, ColumnState, Decision, Dialect, NewColumns, Planner, Reach, Shape, TableState, Type, World,
-    list,
+    Change, Class, Column, ColumnState, Decision, Dialect, MayAlter, NewColumns, Planner, Shape, TableState,
+    TargetView, Type, list,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -37,8 +37,8 @@ fn statement() -> impl Strategy<Value = Statement> {
     prop_oneof![
         4 => (name(), ty(), any::<bool>()).prop_map(|(name, ty, not_null)| Statement::Add(name, ty, not_null)),
         2 => any::<Index>().prop_map(Statement::Drop),
-        3 => (any::<Index>(), name()).prop_map(|(place, name)| Statement::Rename(place, name)),
-        4 => (any::<Index>(), ty()).prop_map(|(place, ty)| Statement::Retype(place, ty)),
+        3 => (any::<Index>(), name()).prop_map(|(at, name)| Statement::Rename(at, name)),
+        4 => (any::<Index>(), ty()).prop_map(|(at, ty)| Statement::Retype(at, ty)),
         1 => any::<Index>().prop_map(Statement::Relax),
         1 => any::<Index>().prop_map(Statement::Rekey),
     ]
@@ -77,17 +77,17 @@ fn history() -> impl Strategy<Value = History> {
 }
 
 fn run(shape: &mut Shape, statement: Statement, number: i16) {
-    let is_key = |place: &Index| shape.key.contains(&place.get(&shape.columns).number);
+    let is_key = |at: &Index| shape.key.contains(&at.get(&shape.columns).number);
     match statement {
         Statement::Add(name, ..) | Statement::Rename(_, name) if shape.column_named(name).is_some() => {}
-        Statement::Drop(place) | Statement::Relax(place) if is_key(&place) => {}
+        Statement::Drop(at) | Statement::Relax(at) if is_key(&at) => {}
         Statement::Add(name, ty, not_null) => shape.columns.push(Column { not_null, ..column(number, name, ty) }),
-        Statement::Drop(place) => drop(shape.columns.remove(place.index(shape.columns.len()))),
-        Statement::Rename(place, name) => place.get_mut(&mut shape.columns).name = name.into(),
-        Statement::Retype(place, ty) => place.get_mut(&mut shape.columns).ty = ty,
-        Statement::Relax(place) => place.get_mut(&mut shape.columns).not_null = false,
-        Statement::Rekey(place) => {
-            let column = place.get_mut(&mut shape.columns);
+        Statement::Drop(at) => drop(shape.columns.remove(at.index(shape.columns.len()))),
+        Statement::Rename(at, name) => at.get_mut(&mut shape.columns).name = name.into(),
+        Statement::Retype(at, ty) => at.get_mut(&mut shape.columns).ty = ty,
+        Statement::Relax(at) => at.get_mut(&mut shape.columns).not_null = false,
+        Statement::Rekey(at) => {
+            let column = at.get_mut(&mut shape.columns);
             column.not_null = true;
             shape.key = vec![column.number];
         }
@@ -101,15 +101,15 @@ fn ends(shapes: &[Shape]) -> (&Shape, &Shape) {
 /// Approves a transaction's changes in order, each with the action that `choose` picks among the possible ones.
 fn decide(
     model: &Model,
-    reach: Reach,
+    may_alter: MayAlter,
     shapes: &[Shape],
     mut choose: impl FnMut(usize) -> usize,
 ) -> Vec<(Change, Decision)> {
     let mut changes: Vec<_> = net(shapes).into_iter().map(|change| (change, Decision::default())).collect();
-    for place in 0..changes.len() {
-        let possible = model.judge(reach, ends(shapes).1, &changes).verdicts.swap_remove(place).possible;
+    for at in 0..changes.len() {
+        let possible = model.judge(may_alter, ends(shapes).1, &changes).verdicts.swap_remove(at).possible;
         if !possible.is_empty() {
-            changes[place].1 = approved(possible[choose(possible.len())]);
+            changes[at].1 = approved(possible[choose(possible.len())]);
         }
     }
     changes
@@ -164,9 +164,9 @@ proptest! {
 
     #[test]
     fn an_explanation_explains_the_relation(History(history) in history(), live in any::<Option<Index>>()) {
-        for (place, shapes) in history.iter().enumerate() {
+        for (at, shapes) in history.iter().enumerate() {
             let (known, actual) = ends(shapes);
-            let live = live.map(|live| ends(&history[place + live.index(history.len() - place)]).1);
+            let live = live.map(|live| ends(&history[at + live.index(history.len() - at)]).1);
             let types: Vec<_> = actual.columns.iter().map(|column| column.ty.clone()).collect();
             let explained = relation(actual).explain(known, live, &types);
             prop_assert!(relation(actual).columns_in(&explained).is_some());
@@ -181,8 +181,8 @@ proptest! {
         for shapes in &history {
             let retained = model.plan.columns_in(ColumnState::Retained);
             let retained: Vec<_> = retained.map(|column| column.target.clone()).collect();
-            let (table, changes) = (model.plan.target.clone(), decide(&model, Reach::Everything, shapes, |_| 0));
-            let outcome = model.judge(Reach::Everything, ends(shapes).1, &changes);
+            let (table, changes) = (model.plan.target.clone(), decide(&model, MayAlter::Everything, shapes, |_| 0));
+            let outcome = model.judge(MayAlter::Everything, ends(shapes).1, &changes);
             prop_assert!(outcome.alters.iter().all(|alter| alter.is_additive()), "{:?}", outcome.alters);
             model.carry_out(outcome);
             assert_carried(&model);
@@ -198,8 +198,8 @@ proptest! {
         let (mut model, mut picks) = (Model::new(&plant(), "approve", true), picks.iter().cycle());
         for shapes in &history {
             let choose = |count| picks.next().map_or(0, |pick| pick.index(count));
-            let changes = decide(&model, Reach::Everything, shapes, choose);
-            let outcome = model.judge(Reach::Everything, ends(shapes).1, &changes);
+            let changes = decide(&model, MayAlter::Everything, shapes, choose);
+            let outcome = model.judge(MayAlter::Everything, ends(shapes).1, &changes);
             if outcome.verdicts.iter().any(|verdict| verdict.route.blocks()) {
                 break;
             }
@@ -212,11 +212,11 @@ proptest! {
     fn without_evolve_schema_the_sidecar_alters_nothing_and_target_ddl_suffices(History(history) in history()) {
         let mut model = Model::new(&plant(), "approve", false);
         for shapes in &history {
-            let (after, changes) = (ends(shapes).1, decide(&model, Reach::Nothing, shapes, |_| 0));
-            prop_assert_eq!(model.judge(Reach::Nothing, after, &changes).alters, []);
-            let target_ddl = model.judge(Reach::Everything, after, &changes).alters;
+            let (after, changes) = (ends(shapes).1, decide(&model, MayAlter::Nothing, shapes, |_| 0));
+            prop_assert_eq!(model.judge(MayAlter::Nothing, after, &changes).alters, []);
+            let target_ddl = model.judge(MayAlter::Everything, after, &changes).alters;
             model.alter(&target_ddl);
-            model.carry_out(model.judge(Reach::Nothing, after, &changes));
+            model.carry_out(model.judge(MayAlter::Nothing, after, &changes));
             assert_carried(&model);
         }
     }
@@ -226,19 +226,19 @@ proptest! {
         let mut model = Model::new(&plant(), "widen", true);
         model.settings.new_columns = NewColumns::RequireApproval;
         for shapes in &history {
-            let mut changes = decide(&model, Reach::Settings, shapes, |_| 0);
+            let mut changes = decide(&model, MayAlter::PerSettings, shapes, |_| 0);
             for (_, decision) in changes.iter_mut().filter(|(change, _)| change.kind() == "add_column") {
                 *decision = Decision::default();
             }
-            let outcome = model.judge(Reach::Settings, ends(shapes).1, &changes);
+            let outcome = model.judge(MayAlter::PerSettings, ends(shapes).1, &changes);
             if outcome.verdicts.iter().any(|verdict| verdict.route.blocks()) {
                 prop_assert!(ends(shapes).1.key[0] > 3, "only a withheld key may stop the stream");
                 break;
             }
             model.carry_out(outcome);
-            let mut planner = Planner::new(&model.settings, &model, Reach::Everything, 3);
+            let mut planner = Planner::new(&model.settings, &model, MayAlter::Everything, 3);
             let mut plan = model.plan.clone();
-            prop_assert_eq!(planner.gain(&model.member, &mut plan), Ok(()));
+            prop_assert_eq!(planner.fit_to_additions(&model.sync_table, &mut plan), Ok(()));
             let alters = planner.alters;
             model.alter(&alters);
             model.plan = plan;

@@ -1,7 +1,7 @@
 //! Routing, and what single decisions do to a plan.
 
 use datasync_schema::{
-    Action, Alter, Change, ColumnState, Decision, Fit, Name, NewColumns, OnTruncate, Reach, Route, Shape, Status,
+    Action, Alter, Change, ColumnState, Decision, Fit, MayAlter, Name, NewColumns, OnTruncate, Route, Shape, Status,
     Surplus, TargetColumn, Type,
 };
 
@@ -76,7 +76,7 @@ fn new_columns_are_ignored_or_withheld_by_the_tables_own_setting() {
         (NewColumns::RequireApproval, Route::Withhold, ColumnState::Withheld),
     ] {
         let mut model = Model::new(&plant(), "widen", true);
-        model.member.new_columns = Some(setting);
+        model.sync_table.new_columns = Some(setting);
         let outcome = model.consider(&with_pots(), &Decision::default());
         assert_eq!((outcome.verdicts[0].route, outcome.plan.columns[3].state), (route, state));
         assert_eq!((outcome.alters, outcome.jobs), (Vec::new(), Vec::new()));
@@ -123,10 +123,10 @@ fn mirroring_a_partition_of_unknown_bounds_never_takes_retained_rows() {
     let change = Change::Truncate { leaves: vec![unbounded], removed: true };
     let mut model = Model::new(&shape, "approve", true);
     model.plan.surplus = Some(Surplus::Retained);
-    let outcome = model.judge(Reach::Settings, &shape, &[(change.clone(), approved(Action::Mirror))]);
+    let outcome = model.judge(MayAlter::PerSettings, &shape, &[(change.clone(), approved(Action::Mirror))]);
     assert_eq!((outcome.verdicts[0].route, outcome.jobs), (Route::Reopen, Vec::new()));
 
     model.settings.on_truncate = OnTruncate::Mirror;
-    let outcome = model.judge(Reach::Settings, &shape, &[(change, Decision::default())]);
+    let outcome = model.judge(MayAlter::PerSettings, &shape, &[(change, Decision::default())]);
     assert!(outcome.verdicts[0].route.blocks(), "a mirror that deletes nothing is called applied");
 }

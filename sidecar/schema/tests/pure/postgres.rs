@@ -51,7 +51,7 @@ proptest! {
     ) {
         prop_assert_eq!(numeric(p, s).precision(), Some((p, s)));
         let digits = |precision: i32, scale: i32| -scale..precision - scale;
-        let room = digits(p, s).all(|place| digits(q, t).contains(&place));
+        let room = digits(p, s).all(|index| digits(q, t).contains(&index));
         prop_assert_eq!(holds(&numeric(q, t), &numeric(p, s)), room);
     }
 

@@ -43,8 +43,8 @@ fn any_difference_in_names_types_or_key_is_noticed() {
         |shape| shape.columns.swap(0, 2),
         |shape| shape.key = vec![2],
     ];
-    for (place, edit) in edits.into_iter().enumerate() {
-        assert_eq!(numbers(&relation(&edited(&plant(), edit)), &plant()), None, "edit {place}");
+    for (index, edit) in edits.into_iter().enumerate() {
+        assert_eq!(numbers(&relation(&edited(&plant(), edit)), &plant()), None, "edit {index}");
     }
     let sized = |length| edited(&plant(), |shape| shape.columns[1].ty = varchar(length));
     assert_eq!(numbers(&relation(&sized(5)), &sized(4)), None);

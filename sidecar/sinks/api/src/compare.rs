@@ -7,7 +7,7 @@ pub struct Difference {
     /// Which of the rows it is.
     pub row: usize,
     /// The cells that differ. `None` if the target has no row of its key.
-    pub places: Option<Vec<usize>>,
+    pub indexes: Option<Vec<usize>>,
 }
 
 /// The rows whose keys are after one and up to another, in the target's own order.

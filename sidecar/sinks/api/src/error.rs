@@ -33,7 +33,7 @@ pub enum Next {
     Describe,
     /// Either the target changed under the statement, or a row causes it. If it comes again and again, a person must mend it.
     Doubtful,
-    /// The target refuses the alteration at this place in the list, and none of the others was lost.
+    /// The target refuses the alteration at this index in the list, and none of the others was lost.
     Replan(usize),
     /// The commit was too large for the target, though it was within the sink's capacity.
     Smaller,

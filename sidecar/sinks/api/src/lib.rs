@@ -136,7 +136,7 @@ pub struct Access<'a> {
 /// A target. [`write`](Self::write) and [`load`](Self::load) add to one transaction, which `commit` ends; the other
 /// methods are called between transactions. No row that it is given has [problems](Layout::problems).
 ///
-/// `write` and `show` may return before the target is done, provided that if it then fails, every later call does.
+/// `write` and `commit_async` may return before the target is done, provided that if it then fails, every later call does.
 #[async_trait]
 pub trait Sink: Send {
     /// What it turned out to be.
@@ -162,7 +162,7 @@ pub trait Sink: Send {
     async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error>;
 
     /// Those of `tables` that a crash of the target may have emptied without undoing the checkpoint.
-    async fn emptied(&mut self, _tables: &[&Name]) -> Result<Vec<Name>, Error> {
+    async fn emptied_tables(&mut self, _tables: &[&Name]) -> Result<Vec<Name>, Error> {
         Ok(Vec::new())
     }
 
@@ -186,13 +186,13 @@ pub trait Sink: Send {
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error>;
 
     /// The next keys of a table in the target's own order, which needn't be the source's.
-    async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error>;
+    async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error>;
 
     /// How the target differs from those of `rows` that it doesn't have as they are. They have a key.
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error>;
 
     /// Shows `visit` the rows of a range as lines of PostgreSQL's `COPY`, and says whether it can.
-    async fn print(
+    async fn read_range(
         &mut self,
         _layout: &Layout,
         _range: KeyRange<'_>,
@@ -202,17 +202,17 @@ pub trait Sink: Send {
     }
 
     /// Holds all the rows of a keyless table against the target, and lists the `most` first that differ.
-    async fn tally(&mut self, _load: Load<'_>, _most: usize) -> Result<Tally, Error> {
+    async fn compare_keyless(&mut self, _load: Load<'_>, _most: usize) -> Result<Tally, Error> {
         Err(Error::new(Next::Fail, "this sink has no keyless tables"))
     }
 
     /// Ends the transaction, and returns only once it and the checkpoint are stored for good.
-    async fn store(&mut self, checkpoint: Checkpoint) -> Result<(), Error>;
+    async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error>;
 
-    /// The same without waiting for the disk, at a sink that allows [`Limits::unstored`]. A crash of the target may undo
-    /// it, checkpoint and all, until the next `store` or `fence`.
-    async fn show(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
-        self.store(checkpoint).await
+    /// The same without waiting for the disk, at a sink that allows [`Limits::durable_interval`]. A crash of the target may undo
+    /// it, checkpoint and all, until the next `commit_durably` or `fence`.
+    async fn commit_async(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+        self.commit_durably(checkpoint).await
     }
 }
 
@@ -222,6 +222,6 @@ impl dyn Sink {
     }
 
     pub async fn commit(&mut self, checkpoint: Checkpoint) -> Result<Durable, Error> {
-        self.store(checkpoint).await.map(|()| Durable(checkpoint))
+        self.commit_durably(checkpoint).await.map(|()| Durable(checkpoint))
     }
 }

@@ -17,9 +17,9 @@ pub struct Limits {
     /// How often a checkpoint is committed when only the position has moved.
     pub idle_commit: Duration,
     /// How long rows may be shown to readers before they are stored for good.
-    pub unstored: Duration,
+    pub durable_interval: Duration,
     /// The shortest pause between two descriptions that nobody has asked for.
-    pub look: Duration,
+    pub describe_interval: Duration,
 }
 
 impl Default for Limits {
@@ -32,8 +32,8 @@ impl Default for Limits {
             most_rows: 100_000,
             scan_rows: 10_000,
             idle_commit: Duration::from_secs(1),
-            unstored: Duration::ZERO,
-            look: Duration::from_millis(500),
+            durable_interval: Duration::ZERO,
+            describe_interval: Duration::from_millis(500),
         }
     }
 }

@@ -40,20 +40,20 @@ pub fn net<'a>(layout: &Layout, ops: impl IntoIterator<Item = &'a Op>) -> (bool,
             _ => new.map(|new| layout.key_of(new)),
         };
         let known = origin.as_ref().and_then(|origin| {
-            let place = holder.remove(origin)?;
-            holder.extend(twin.remove(&place).map(|next| (origin.clone(), next)));
-            Some(place)
+            let index = holder.remove(origin)?;
+            holder.extend(twin.remove(&index).map(|next| (origin.clone(), next)));
+            Some(index)
         });
-        let place = known.unwrap_or_else(|| {
+        let index = known.unwrap_or_else(|| {
             effects.push(Effect { origin, image: None, moved: false });
             effects.len() - 1
         });
-        let effect = &mut effects[place];
+        let effect = &mut effects[index];
         effect.image = new.map(|new| effect.image.as_ref().map_or_else(|| new.clone(), |older| new.over(older)));
         effect.moved = effect.origin != key;
-        if let Some(displaced) = key.and_then(|key| holder.insert(key, place)) {
+        if let Some(displaced) = key.and_then(|key| holder.insert(key, index)) {
             if layout.key.is_empty() {
-                twin.insert(place, displaced);
+                twin.insert(index, displaced);
             } else {
                 // Rows that were truncated at the source and retained here can meet a new row of their key.
                 effects[displaced].image = None;

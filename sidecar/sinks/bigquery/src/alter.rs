@@ -2,7 +2,7 @@
 //!
 //! Additive statements can be repeated. A destructive one is noted in the checkpoint once it has run, and is skipped
 //! from then on; a crash before the note repeats it with nothing of ours written in between. The note is of the
-//! statement and not of its place, since a plan that is refused leaves its number to another. What destroys nothing
+//! statement and not of its index, since a plan that is refused leaves its number to another. What destroys nothing
 //! goes first, so that a refusal is likely to come before any loss.
 
 use std::collections::BTreeMap;
@@ -16,8 +16,8 @@ use crate::api::AT_ONCE;
 use crate::checkpoint::State;
 use crate::error::Failure;
 
-/// An alteration, with its place in the plan.
-type Placed = (usize, Alter);
+/// An alteration, with its index in the plan.
+type IndexedAlter = (usize, Alter);
 
 /// FNV-1a, which is the same in every build.
 fn fingerprint(text: &str) -> String {
@@ -38,8 +38,8 @@ fn respell(alter: &mut Alter, spellings: &BTreeMap<Name, String>) {
 }
 
 /// Runs that one statement can do. A table takes five alterations in ten seconds.
-fn runs(alters: &[Placed]) -> Vec<&[Placed]> {
-    let joins = |(_, one): &Placed, (_, other): &Placed| {
+fn runs(alters: &[IndexedAlter]) -> Vec<&[IndexedAlter]> {
+    let joins = |(_, one): &IndexedAlter, (_, other): &IndexedAlter| {
         let is_columnar = matches!(one, Alter::AddColumn { .. } | Alter::DropColumn { .. });
         is_columnar && std::mem::discriminant(one) == std::mem::discriminant(other) && one.table() == other.table()
     };
@@ -49,13 +49,13 @@ fn runs(alters: &[Placed]) -> Vec<&[Placed]> {
 impl BigQuery {
     pub(crate) async fn alter_once(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
         let spellings = self.api.spellings(&alters.iter().filter_map(Alter::table).collect::<Vec<_>>()).await?;
-        let (mut harmless, mut rest) = (BTreeMap::<Option<Name>, Vec<Placed>>::new(), Vec::<Placed>::new());
-        for (place, mut alter) in alters.iter().cloned().enumerate() {
+        let (mut harmless, mut rest) = (BTreeMap::<Option<Name>, Vec<IndexedAlter>>::new(), Vec::<IndexedAlter>::new());
+        for (index, mut alter) in alters.iter().cloned().enumerate() {
             respell(&mut alter, &spellings);
             if alter.is_additive() && rest.iter().all(|(_, earlier)| earlier.table() != alter.table()) {
-                harmless.entry(alter.table().cloned()).or_default().push((place, alter));
+                harmless.entry(alter.table().cloned()).or_default().push((index, alter));
             } else {
-                rest.push((place, alter));
+                rest.push((index, alter));
             }
         }
         let sink = &*self;
@@ -67,20 +67,20 @@ impl BigQuery {
         Ok(())
     }
 
-    fn statement(&self, run: &[Placed]) -> String {
+    fn statement(&self, run: &[IndexedAlter]) -> String {
         self.api.dialect.script(&run.iter().map(|(_, alter)| alter.clone()).collect::<Vec<_>>()).join("\n")
     }
 
-    fn refused(&self, (place, alter): &Placed, failure: Failure) -> Error {
+    fn refused(&self, (index, alter): &IndexedAlter, failure: Failure) -> Error {
         let (is_refusal, table) = (failure.is_refusal(), alter.table().cloned().unwrap_or_default());
         let error = self.api.could_not(format!("alter target table {table}"))(failure);
         // DDL quotes no row.
         let message = error.quote.map_or(error.message, |quote| quote.text);
-        Error::new(if is_refusal { Next::Replan(*place) } else { error.next }, message)
+        Error::new(if is_refusal { Next::Replan(*index) } else { error.next }, message)
     }
 
-    async fn add(&self, alters: &[Placed]) -> Result<(), Error> {
-        let script = |run: &[Placed]| format!("{}{}", self.claim.check(), self.statement(run));
+    async fn add(&self, alters: &[IndexedAlter]) -> Result<(), Error> {
+        let script = |run: &[IndexedAlter]| format!("{}{}", self.claim.check(), self.statement(run));
         for run in runs(alters) {
             match self.api.execute(&script(run), &[]).await {
                 // One at a time, to learn which of them it is.
@@ -95,7 +95,7 @@ impl BigQuery {
         Ok(())
     }
 
-    async fn destroy(&mut self, plan: i64, run: &[Placed]) -> Result<(), Error> {
+    async fn destroy(&mut self, plan: i64, run: &[IndexedAlter]) -> Result<(), Error> {
         let mut runs = vec![run];
         while let Some(run) = runs.pop() {
             let statement = self.statement(run);

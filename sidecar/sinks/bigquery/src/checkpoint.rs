@@ -78,8 +78,8 @@ fn raise() -> String {
 
 fn parse(records: &[Record]) -> Option<(i64, State)> {
     let [record] = records else { return None };
-    let text = |place: usize| record.get(place)?.clone();
-    let number = |place| text(place)?.parse::<i64>().ok();
+    let text = |index: usize| record.get(index)?.clone();
+    let number = |index| text(index)?.parse::<i64>().ok();
     let checkpoint = Checkpoint { lsn: number(2)?.cast_unsigned(), ordinal: number(3)?, plan: number(4)? };
     let unfinished = Some((text(5)?, number(6)?)).filter(|(staging, _)| !staging.is_empty());
     Some((number(0)?, State { serial: number(1)?, checkpoint, unfinished, altered: text(7)? }))

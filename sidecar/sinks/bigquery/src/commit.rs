@@ -42,7 +42,7 @@ impl Open {
 type Part = (String, i64);
 
 fn check_collation(layout: &Layout, table: &Table) -> Result<(), Error> {
-    let mut key = layout.key.iter().map(|&place| &layout.target(place).name);
+    let mut key = layout.key.iter().map(|&index| &layout.target(index).name);
     let Some(column) = key.find(|name| table.collated.contains(name)) else { return Ok(()) };
     let message = format!(
         "target column {}.{column} has a collation, under which different keys can be equal; \
@@ -168,8 +168,8 @@ impl BigQuery {
     }
 
     async fn run_parts(&mut self, checkpoint: Checkpoint, name: &str, parts: Vec<Part>) -> Result<(), Error> {
-        for (place, (statements, _)) in parts.iter().enumerate() {
-            let unfinished = parts.get(place + 1).map(|(_, step)| (name.to_owned(), *step));
+        for (index, (statements, _)) in parts.iter().enumerate() {
+            let unfinished = parts.get(index + 1).map(|(_, step)| (name.to_owned(), *step));
             let next = State { checkpoint, unfinished, ..self.claim.next() };
             let committed = self.api.execute(&self.claim.transaction(&next, statements), &[]).await;
             committed.map_err(self.api.could_not("commit at the target"))?;

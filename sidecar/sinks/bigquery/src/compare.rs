@@ -31,16 +31,16 @@ impl BigQuery {
             let [Some(row), marks] = &record[..] else { return None };
             let marked = |marks: &String| {
                 builder
-                    .places
+                    .indexes
                     .iter()
                     .zip(marks.chars())
                     .filter(|(_, mark)| *mark == 'x')
-                    .map(|(place, _)| *place)
+                    .map(|(index, _)| *index)
                     .collect()
             };
             Some(Difference {
                 row: row.parse().ok().filter(|row| *row < rows.len())?,
-                places: marks.as_ref().map(marked),
+                indexes: marks.as_ref().map(marked),
             })
         };
         let differences = records.iter().map(difference).collect::<Option<_>>();

@@ -99,7 +99,7 @@ impl Api {
             let is_same = |column: &datasync_schema::TargetColumn| {
                 table.shape.column(&column.name).is_some_and(|now| now.ty == column.ty)
             };
-            layout.places().all(|place| is_same(layout.target(place))).then_some(table).ok_or_else(changed)
+            layout.indexes().all(|index| is_same(layout.target(index))).then_some(table).ok_or_else(changed)
         };
         layouts.iter().zip(tables).map(check).collect()
     }

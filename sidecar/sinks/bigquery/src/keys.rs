@@ -65,25 +65,25 @@ impl Api {
     pub async fn scan(&self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let layout = layout.narrowed(&layout.key);
         let table = self.unchanged(&[&layout]).await?.remove(0);
-        let column = |place| format!("t.{}", quote(&layout.target(place).name));
-        let order: Vec<_> = layout.places().flat_map(|place| terms(layout.native(place), &column(place))).collect();
+        let column = |index| format!("t.{}", quote(&layout.target(index).name));
+        let order: Vec<_> = layout.indexes().flat_map(|index| terms(layout.native(index), &column(index))).collect();
         // A row with no key is none of ours.
-        let mut conditions: Vec<_> = layout.places().map(|place| format!("{} IS NOT NULL", column(place))).collect();
+        let mut conditions: Vec<_> = layout.indexes().map(|index| format!("{} IS NOT NULL", column(index))).collect();
         conditions.extend(table.every_row());
         if let Some(after) = after {
             let mut bounds = Vec::new();
-            for (place, cell) in Row::from_texts(after).cells().enumerate() {
-                let text = layout.encode(place, cell).ok().and_then(value::text);
+            for (index, cell) in Row::from_texts(after).cells().enumerate() {
+                let text = layout.encode(index, cell).ok().and_then(value::text);
                 let text = text.ok_or_else(|| unreadable(table.name()))?;
-                bounds.extend(terms(layout.native(place), &cast(layout.native(place), &literal(&text))));
+                bounds.extend(terms(layout.native(index), &cast(layout.native(index), &literal(&text))));
             }
             let later = |rest, (term, bound)| format!("{term} >= {bound} AND ({term} > {bound} OR ({rest}))");
             conditions.push(order.iter().zip(bounds).rev().fold("false".to_owned(), later));
         }
-        let selected = |place| format!("{} AS k{place}", value::selected(layout.native(place), &column(place)));
+        let selected = |index| format!("{} AS k{index}", value::selected(layout.native(index), &column(index)));
         let sql = format!(
             "SELECT {} FROM {} AS t WHERE {} ORDER BY {} LIMIT {limit}",
-            list(layout.places().map(selected), ", "),
+            list(layout.indexes().map(selected), ", "),
             self.dialect.table(table.name()),
             conditions.join(" AND "),
             order.join(", ")
@@ -91,8 +91,8 @@ impl Api {
         let records = self.query(&sql, &[]).await;
         let records = records.map_err(self.could_not(format_args!("read the keys of {}", table.name())))?;
         let key = |record: &Vec<Option<String>>| {
-            let parse = |place| value::parse(layout.native(place), record.get(place)?.as_deref()?);
-            Some(layout.decode(&layout.places().map(parse).collect::<Option<Vec<_>>>()?))
+            let parse = |index| value::parse(layout.native(index), record.get(index)?.as_deref()?);
+            Some(layout.decode(&layout.indexes().map(parse).collect::<Option<Vec<_>>>()?))
         };
         records.iter().map(|record| key(record).ok_or_else(|| unreadable(table.name()))).collect()
     }

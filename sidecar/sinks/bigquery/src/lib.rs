@@ -69,7 +69,7 @@ impl Sink for BigQuery {
             most_rows: 250_000,
             scan_rows: 50_000,
             idle_commit: Duration::from_secs(300),
-            look: Duration::from_secs(2),
+            describe_interval: Duration::from_secs(2),
             ..Limits::default()
         }
     }
@@ -122,7 +122,7 @@ impl Sink for BigQuery {
         self.commit_load(&load).await
     }
 
-    async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
+    async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         self.api.scan(layout, after, limit).await
     }
 
@@ -130,7 +130,7 @@ impl Sink for BigQuery {
         self.compare_rows(layout, rows).await
     }
 
-    async fn store(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+    async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         self.commit_changes(checkpoint).await
     }
 }

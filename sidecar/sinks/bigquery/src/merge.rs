@@ -132,7 +132,7 @@ impl<'a> Merge<'a> {
 
     /// The staged rows, with values `v0`, `v1` and so on, and with the former key as `f0`, `f1`.
     fn typed(&self, staging: Option<&str>, with_former: bool) -> String {
-        let typed = |column: &Column, place| cast(&column.native, &cell_sql(place));
+        let typed = |column: &Column, index| cast(&column.native, &cell_sql(index));
         let values = self.written().map(|(index, column)| format!("{} AS v{index}", typed(column, index)));
         let former = self.key().filter(|_| with_former);
         let former = former.map(|(index, c)| format!("{} AS f{index}", typed(c, self.step.columns.len() + index)));

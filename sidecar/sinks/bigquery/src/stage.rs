@@ -39,9 +39,9 @@ pub fn cell(text: Option<Cow<str>>) -> String {
     text.map_or_else(|| "-".into(), |text| ["=", &text].concat())
 }
 
-/// The SQL for the text of the staged row `r`'s cell at `place`. A row may end early.
-pub fn cell_sql(place: usize) -> String {
-    format!("SUBSTR(NULLIF(r.c[SAFE_OFFSET({})], '-'), 2)", place + 1)
+/// The SQL for the text of the staged row `r`'s cell at `index`. A row may end early.
+pub fn cell_sql(index: usize) -> String {
+    format!("SUBSTR(NULLIF(r.c[SAFE_OFFSET({})], '-'), 2)", index + 1)
 }
 
 pub const HEAD_SQL: &str = "r.c[OFFSET(0)]";

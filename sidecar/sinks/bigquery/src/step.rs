@@ -70,27 +70,27 @@ impl Column {
 /// Makes a step, a row at a time.
 pub struct Builder<'a> {
     layout: &'a Layout,
-    /// The layout's place of each of the step's columns.
-    pub places: Vec<usize>,
+    /// The layout's index of each of the step's columns.
+    pub indexes: Vec<usize>,
     pub step: Step,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(number: i64, layout: &'a Layout, action: Action) -> Self {
-        let others = layout.places().filter(|place| !layout.key.contains(place));
-        let places: Vec<usize> = layout.key.iter().copied().chain(others).collect();
-        let column = |&place: &usize| {
-            let (name, native) = (layout.target(place).name.clone(), layout.native(place).clone());
-            Column { name, native, updated: !layout.key.contains(&place), kept: false, range: None }
+        let others = layout.indexes().filter(|index| !layout.key.contains(index));
+        let indexes: Vec<usize> = layout.key.iter().copied().chain(others).collect();
+        let column = |&index: &usize| {
+            let (name, native) = (layout.target(index).name.clone(), layout.native(index).clone());
+            Column { name, native, updated: !layout.key.contains(&index), kept: false, range: None }
         };
         let (table, retained) = (layout.table.name.name.clone(), layout.retained.clone());
-        let columns = places.iter().map(column).collect();
-        Self { layout, places, step: Step { number, table, action, columns, key_width: layout.key.len(), retained } }
+        let columns = indexes.iter().map(column).collect();
+        Self { layout, indexes, step: Step { number, table, action, columns, key_width: layout.key.len(), retained } }
     }
 
-    fn encode<'c>(&self, place: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
-        self.layout.encode(place, given).map_err(|reason| {
-            let (table, column) = (&self.step.table, &self.layout.target(place).name);
+    fn encode<'c>(&self, index: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
+        self.layout.encode(index, given).map_err(|reason| {
+            let (table, column) = (&self.step.table, &self.layout.target(index).name);
             Error::new(Next::Fail, format!("a value doesn't fit target column {table}.{column}: {reason}"))
         })
     }
@@ -98,11 +98,11 @@ impl<'a> Builder<'a> {
     /// The staged cells of a key, which the step's ranges now include.
     pub fn key(&mut self, key: &Row) -> Result<Vec<String>, Error> {
         let mut cells = Vec::with_capacity(self.step.key_width);
-        for (index, (&place, given)) in self.layout.key.iter().zip(key.cells()).enumerate() {
-            let text = value::key_text(self.encode(place, given)?);
-            let column = &mut self.step.columns[index];
+        for (step_index, (&index, given)) in self.layout.key.iter().zip(key.cells()).enumerate() {
+            let text = value::key_text(self.encode(index, given)?);
+            let column = &mut self.step.columns[step_index];
             if let Some((text, order)) = text.as_deref().zip(value::order(&column.native))
-                && index < BOUNDED_COLUMNS
+                && step_index < BOUNDED_COLUMNS
             {
                 let (least, greatest) = column.range.get_or_insert_with(|| (text.into(), text.into()));
                 if order(text, least).is_lt() {
@@ -119,13 +119,13 @@ impl<'a> Builder<'a> {
     /// The head and the staged cells of a row.
     pub fn row(&mut self, op: char, row: &Row) -> Result<Vec<String>, Error> {
         let (given, is_partial) = (row.cells().collect::<Vec<_>>(), op != op::INSERT && !row.is_whole());
-        let mut cells = Vec::with_capacity(self.places.len() + 1);
+        let mut cells = Vec::with_capacity(self.indexes.len() + 1);
         cells.push(String::from(op));
-        for (index, &place) in self.places.iter().enumerate() {
-            cells.push(cell(value::text(self.encode(place, given[place])?)));
+        for (step_index, &index) in self.indexes.iter().enumerate() {
+            cells.push(cell(value::text(self.encode(index, given[index])?)));
             if is_partial {
-                self.step.columns[index].kept |= given[place] == Cell::Keep;
-                cells[0].push(if given[place] == Cell::Keep { 'k' } else { '-' });
+                self.step.columns[step_index].kept |= given[index] == Cell::Keep;
+                cells[0].push(if given[index] == Cell::Keep { 'k' } else { '-' });
             }
         }
         Ok(cells)
@@ -172,8 +172,8 @@ pub async fn of_load(load: &Load<'_>, stage: &mut Stage) -> Result<Option<Step>,
         return Ok(None);
     }
     let mut builder = Builder::new(0, load.layout, Action::Load { inserts: load.inserts });
-    for (column, place) in builder.step.columns.iter_mut().zip(&builder.places) {
-        column.updated = load.updates.contains(place);
+    for (column, index) in builder.step.columns.iter_mut().zip(&builder.indexes) {
+        column.updated = load.updates.contains(index);
     }
     let mut taken = HashSet::default();
     for rows in rows_of(load.blocks, load.layout) {

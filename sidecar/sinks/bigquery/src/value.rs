@@ -48,7 +48,7 @@ pub fn cast(native: &Native, text: &str) -> String {
         // Its numbers are known to survive, and the exact mode refuses some that do.
         Native::Json => format!("PARSE_JSON({text}, wide_number_mode => 'round')"),
         Native::Array { element, .. } => format!(
-            "ARRAY(SELECT {} FROM UNNEST(JSON_VALUE_ARRAY({text})) AS e WITH OFFSET AS place ORDER BY place)",
+            "ARRAY(SELECT {} FROM UNNEST(JSON_VALUE_ARRAY({text})) AS e WITH OFFSET AS e_offset ORDER BY e_offset)",
             cast(element, "e")
         ),
         _ => format!("CAST({text} AS {})", type_name(native)),
@@ -125,9 +125,9 @@ mod tests {
         let times =
             ["2024-01-01T00:00:00Z", "2024-01-01T00:00:00.05Z", "2024-01-01T00:00:00.5Z", "2024-01-01T00:00:01Z"];
         for (native, texts) in [(Native::Int64, &decimals[..]), (Native::Timestamp, &times)] {
-            for (place, one) in texts.iter().enumerate() {
-                for (other_place, other) in texts.iter().enumerate() {
-                    assert_eq!(order(&native).unwrap()(one, other), place.cmp(&other_place), "{one} {other}");
+            for (index, one) in texts.iter().enumerate() {
+                for (other_index, other) in texts.iter().enumerate() {
+                    assert_eq!(order(&native).unwrap()(one, other), index.cmp(&other_index), "{one} {other}");
                 }
             }
         }

@@ -34,9 +34,9 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// The one for the target column at `place`, if there is one.
-    pub fn of(layout: &Layout, place: usize) -> Option<Self> {
-        let (source, target) = (layout.columns[place].source_type.base(), layout.target(place).ty.base());
+    /// The one for the target column at `index`, if there is one.
+    pub fn of(layout: &Layout, index: usize) -> Option<Self> {
+        let (source, target) = (layout.columns[index].source_type.base(), layout.target(index).ty.base());
         Some(match target.oid {
             oid::TEXT | oid::VARCHAR | oid::BPCHAR | oid::JSON => Self::Text,
             _ if matches!(target.form, Form::Enum(_)) => Self::Text,

@@ -14,26 +14,28 @@ use crate::sql::{Input, Table};
 impl Backend {
     pub(crate) async fn compare_rows(&self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         let table = Table::new(layout);
-        let differs = |place| {
-            let ours = table.row_text(&[place], |place| format!("u.c{place}"));
-            format!("CASE WHEN {} <> {ours} THEN {place} END", table.own_text(&[place]))
+        let differs = |index| {
+            let ours = table.row_text(&[index], |index| format!("u.c{index}"));
+            format!("CASE WHEN {} <> {ours} THEN {index} END", table.own_text(&[index]))
         };
         let query = format!(
-            "SELECT place, columns FROM ( \
-                 SELECT u.place, CASE WHEN t.ctid IS NOT NULL THEN pg_catalog.array_remove(ARRAY[{}]::int[], NULL) END AS columns \
+            "SELECT ordinal, columns FROM ( \
+                 SELECT u.ordinal, CASE WHEN t.ctid IS NOT NULL THEN pg_catalog.array_remove(ARRAY[{}]::int[], NULL) END AS columns \
                  FROM ({}) u LEFT JOIN {} t ON {} OFFSET 0) compared WHERE columns IS DISTINCT FROM '{{}}'",
-            list(layout.places().map(differs), ", "),
+            list(layout.indexes().map(differs), ", "),
             table.unnest(Input { values: true, ..Input::default() }, rows.len()),
             table.only,
             table.same_key("u", false),
         );
-        let arrays = arrays::columns(rows.iter(), table.encodings(layout.places()));
+        let arrays = arrays::columns(rows.iter(), table.encodings(layout.indexes()));
         let parameters: Vec<_> = arrays.iter().map(|array| (array as _, array.ty.clone())).collect();
         let found = async { self.target.query_typed(&query, &parameters).await.context(reading(&layout.table.name)) };
         let found = self.read(&layout.table.name, found).await?;
         let difference = |row: &tokio_postgres::Row| Difference {
             row: row.get::<_, i32>(0) as usize - 1,
-            places: row.get::<_, Option<Vec<i32>>>(1).map(|places| places.into_iter().map(|it| it as usize).collect()),
+            indexes: row
+                .get::<_, Option<Vec<i32>>>(1)
+                .map(|indexes| indexes.into_iter().map(|it| it as usize).collect()),
         };
         Ok(found.iter().map(difference).collect())
     }
@@ -49,7 +51,7 @@ impl Backend {
         let bounds = [range.after.map(|key| keyset.after(key)), range.through.map(|key| keyset.through(key))];
         let copy = format!(
             "COPY (SELECT {} FROM {} t WHERE {} LIMIT {}) TO STDOUT",
-            list(layout.places().map(|place| format!("t.{}", ident(&layout.target(place).name))), ", "),
+            list(layout.indexes().map(|index| format!("t.{}", ident(&layout.target(index).name))), ", "),
             table.only,
             list(bounds.iter().flatten().map(|bound| format!("({bound})")).chain(["true".into()]), " AND "),
             range.limit
@@ -67,22 +69,22 @@ impl Backend {
 
     /// The rows are staged in a transaction that is rolled back.
     pub(crate) async fn tally_rows(&mut self, load: &Load<'_>, most: usize) -> Result<Tally, Error> {
-        let (table, all) = (Table::new(load.layout), load.layout.places().collect::<Vec<_>>());
+        let (table, all) = (Table::new(load.layout), load.layout.indexes().collect::<Vec<_>>());
         let texts = |column: &dyn Fn(usize) -> String| {
-            let text = |place| {
-                format!("CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.format('%s', {0}) END", column(place))
+            let text = |index| {
+                format!("CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.format('%s', {0}) END", column(index))
             };
-            format!("ARRAY[{}]::text[] COLLATE \"C\"", list(load.layout.places().map(text), ", "))
+            format!("ARRAY[{}]::text[] COLLATE \"C\"", list(load.layout.indexes().map(text), ", "))
         };
         let query = format!(
             "SELECT cells, count, sum(greatest(count, 0)) OVER ()::int8, sum(greatest(-count, 0)) OVER ()::int8 FROM ( \
                  SELECT min(cells) AS cells, sum(count) AS count FROM ( \
                      SELECT {}, {}, 1 FROM pg_temp.staged s UNION ALL SELECT {}, {}, -1 FROM {} t) r (text, cells, count) \
                  GROUP BY text HAVING sum(count) <> 0) unequal LIMIT {most}",
-            table.row_text(&all, |place| format!("s.c{place}")),
-            texts(&|place| format!("s.c{place}")),
+            table.row_text(&all, |index| format!("s.c{index}")),
+            texts(&|index| format!("s.c{index}")),
             table.own_text(&all),
-            texts(&|place| format!("t.{}", ident(&load.layout.target(place).name))),
+            texts(&|index| format!("t.{}", ident(&load.layout.target(index).name))),
             table.only,
         );
         let doing = reading(&load.layout.table.name);

@@ -53,7 +53,7 @@ pub struct PostgresSink {
 impl PostgresSink {
     pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
         let backend = Backend::connect(access).await?;
-        let mut limits = Limits { unstored: Duration::from_secs(1), ..Limits::default() };
+        let mut limits = Limits { durable_interval: Duration::from_secs(1), ..Limits::default() };
         limits.batch_bytes *= if backend.round_trip > FAR { 2 } else { 1 };
         // Two full batches, each of which may end a little past its size.
         let room = limits.batch_bytes / 3 * 7;
@@ -113,7 +113,7 @@ impl Sink for PostgresSink {
         self.backend().await?.replace_writers(version, text).await
     }
 
-    async fn emptied(&mut self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
+    async fn emptied_tables(&mut self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
         self.backend().await?.empty_unlogged(tables).await
     }
 
@@ -161,7 +161,7 @@ impl Sink for PostgresSink {
         result
     }
 
-    async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
+    async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let query = sql::Table::new(layout).scan(after, limit);
         let (backend, table) = (self.backend().await?, &layout.table.name);
         let rows = async { backend.target.query_typed(&query, &[]).await.context(error::reading(table)) };
@@ -173,7 +173,7 @@ impl Sink for PostgresSink {
         self.backend().await?.compare_rows(layout, rows).await
     }
 
-    async fn print(
+    async fn read_range(
         &mut self,
         layout: &Layout,
         range: KeyRange<'_>,
@@ -186,15 +186,15 @@ impl Sink for PostgresSink {
         backend.copy_range(layout, range, visit).await.map(|()| true)
     }
 
-    async fn tally(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
+    async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
         self.backend().await?.tally_rows(&load, most).await
     }
 
-    async fn store(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+    async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         self.commit_now(checkpoint, true).await
     }
 
-    async fn show(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+    async fn commit_async(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         if self.queue.is_empty() {
             return self.commit_now(checkpoint, false).await;
         }

@@ -46,9 +46,9 @@ pub fn agrees_in_binary(layout: &Layout, target_version: u32) -> bool {
         Form::Array(element) => is_known(&element.bare),
         _ => is_known(&ty.bare),
     };
-    layout.places().all(|place| {
-        let ours = &layout.columns[place].source_type;
-        ours.oid == layout.target(place).ty.oid && is_portable(ours)
+    layout.indexes().all(|index| {
+        let ours = &layout.columns[index].source_type;
+        ours.oid == layout.target(index).ty.oid && is_portable(ours)
     })
 }
 
@@ -87,14 +87,14 @@ impl Backend {
 
     /// Copies the rows into `pg_temp.staged`, which lasts as long as the transaction.
     pub(crate) async fn stage(&self, table: &Table<'_>, load: &Load<'_>, doing: AtTable<'_>) -> Result<(), Error> {
-        let column = |place| {
+        let column = |index| {
             format!(
-                "c{place} {}",
-                table.way_through(place).unwrap_or_else(|| load.layout.target(place).ty.base().sql.clone())
+                "c{index} {}",
+                table.way_through(index).unwrap_or_else(|| load.layout.target(index).ty.base().sql.clone())
             )
         };
         let create =
-            format!("CREATE TEMP TABLE staged ({}) ON COMMIT DROP", list(load.layout.places().map(column), ", "));
+            format!("CREATE TEMP TABLE staged ({}) ON COMMIT DROP", list(load.layout.indexes().map(column), ", "));
         self.target.batch_execute(&create).await.context(doing)?;
         self.copy(&format!("COPY pg_temp.staged FROM STDIN {}", load.format.option()), load).await?.context(doing)?;
         Ok(())
@@ -133,27 +133,27 @@ fn counted(statement: &str) -> String {
 }
 
 /// Updates the paired rows that differ, and leaves the others untouched.
-fn update(table: &Table, places: &[usize], mut pairing: Pairing) -> Option<String> {
-    let staged = table.row_text(places, |place| format!("u.c{place}"));
-    pairing.on += &format!(" AND {} <> {staged}", table.own_text(places));
-    (!places.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, places, false)))
+fn update(table: &Table, indexes: &[usize], mut pairing: Pairing) -> Option<String> {
+    let staged = table.row_text(indexes, |index| format!("u.c{index}"));
+    pairing.on += &format!(" AND {} <> {staged}", table.own_text(indexes));
+    (!indexes.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, indexes, false)))
 }
 
 fn merge(table: &Table, load: &Load) -> Vec<String> {
-    let pairing = table.pairing("SELECT 0 AS place, * FROM pg_temp.staged", Input::default());
+    let pairing = table.pairing("SELECT 0 AS ordinal, * FROM pg_temp.staged", Input::default());
     let missing = format!("pg_temp.staged u WHERE NOT EXISTS (SELECT FROM {} t WHERE {})", table.only, pairing.on);
-    let places: Vec<_> = load.updates.iter().copied().chain(table.respellable().filter(|_| load.inserts)).collect();
-    update(table, &places, pairing).into_iter().chain(load.inserts.then(|| counted(&table.insert(&missing)))).collect()
+    let indexes: Vec<_> = load.updates.iter().copied().chain(table.respellable().filter(|_| load.inserts)).collect();
+    update(table, &indexes, pairing).into_iter().chain(load.inserts.then(|| counted(&table.insert(&missing)))).collect()
 }
 
 /// Pairs the staged rows of a keyless table with the target's, first those that are equal throughout, and then those
 /// that differ only in a seam. Updating a row, instead of replacing it, spares its retained columns.
 fn reconcile(table: &Table, load: &Load) -> Vec<String> {
     let (only, layout) = (&table.only, load.layout);
-    let (all, matched) = (layout.places().collect::<Vec<_>>(), table.matched());
-    let staged = |places| table.row_text(places, |place| format!("s.c{place}"));
-    let as_source = layout.places().map(|place| {
-        format!("t.{} AS {}", ident(&layout.target(place).name), ident(&layout.columns[place].source_name))
+    let (all, matched) = (layout.indexes().collect::<Vec<_>>(), table.matched());
+    let staged = |indexes| table.row_text(indexes, |index| format!("s.c{index}"));
+    let as_source = layout.indexes().map(|index| {
+        format!("t.{} AS {}", ident(&layout.target(index).name), ident(&layout.columns[index].source_name))
     });
     let prunable = format!("(SELECT {} FROM (SELECT {}) t)", load.prune.unwrap_or("false"), list(as_source, ", "));
     let pairs = format!(
@@ -173,7 +173,7 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
         table.own_text(&matched),
     );
     let on = "t.tableoid = u.part AND t.ctid = u.tid";
-    let rows = "SELECT 0 AS place, s.*, p.part, p.tid FROM pg_temp.staged s JOIN pg_temp.paired p ON p.row = s.ctid";
+    let rows = "SELECT 0 AS ordinal, s.*, p.part, p.tid FROM pg_temp.staged s JOIN pg_temp.paired p ON p.row = s.ctid";
     let delete =
         counted(&format!("DELETE FROM {only} t USING pg_temp.paired u WHERE {on} AND u.row IS NULL AND u.prunable"));
     let update = update(table, load.updates, Pairing { with: format!("u AS ({rows})"), on: on.into(), masks: false });

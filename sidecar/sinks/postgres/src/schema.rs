@@ -148,10 +148,10 @@ impl Backend {
         if marked.context("could not alter the target")?.ok_or_else(bookkeeping::fenced)?.get::<_, i64>(0) == plan {
             return Ok(());
         }
-        for (place, alter) in alters.iter().enumerate() {
+        for (index, alter) in alters.iter().enumerate() {
             for statement in Postgres.ddl(alter) {
                 let Err(error) = self.target.batch_execute(&statement).await else { continue };
-                let next = if datasync_connect::may_pass(error.code()) { Next::Retry } else { Next::Replan(place) };
+                let next = if datasync_connect::may_pass(error.code()) { Next::Retry } else { Next::Replan(index) };
                 let doing = format!("the target refused {}", statement.trim_end_matches(';'));
                 return Err(Error { next, ..error::during(&*doing, &error.into()) });
             }

@@ -53,7 +53,7 @@ pub struct Statement {
     pub values: Vec<Value>,
     pub rows: usize,
     /// The new rows of an update that doesn't insert those that it misses. Unless it finds them all, it gives the
-    /// places of those that it does.
+    /// indexes of those that it does.
     pub images: Vec<Row>,
 }
 
@@ -62,7 +62,7 @@ impl Statement {
     pub fn unmatched(&self, found: Option<Vec<i32>>) -> Vec<&Row> {
         let Some(found) = found else { return Vec::new() };
         let mut unmatched: Vec<_> = self.images.iter().map(Some).collect();
-        found.into_iter().for_each(|place| unmatched[place as usize - 1] = None);
+        found.into_iter().for_each(|index| unmatched[index as usize - 1] = None);
         unmatched.into_iter().flatten().collect()
     }
 }
@@ -116,7 +116,7 @@ fn images<'e>(effects: &[&'e Effect]) -> impl Iterator<Item = &'e Row> + Clone {
 
 fn statement(table: &Table, sql: String, effects: &[&Effect], input: Input) -> Statement {
     let layout = table.layout;
-    let all = || table.encodings(layout.places());
+    let all = || table.encodings(layout.indexes());
     let mut arrays = if input.values { arrays::columns(images(effects), all()) } else { Vec::new() };
     if input.origins {
         let encodings = if layout.key.is_empty() { all() } else { table.encodings(layout.key.iter().copied()) };
@@ -143,15 +143,15 @@ fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
     let (layout, count) = (table.layout, effects.len());
     let masks = !images(effects).all(Row::is_whole);
     let input = Input { values: true, origins: moving || layout.key.is_empty(), masks };
-    let mut places: Vec<usize> = layout.places().filter(|place| moving || !layout.key.contains(place)).collect();
+    let mut indexes: Vec<usize> = layout.indexes().filter(|index| moving || !layout.key.contains(index)).collect();
     // A new row may meet an older one of its key.
-    places.extend(table.respellable().filter(|_| !moving && effects.iter().any(|effect| effect.origin.is_none())));
-    let update = table.update(&table.pairing(&table.unnest(input, count), input), &places, moving);
+    indexes.extend(table.respellable().filter(|_| !moving && effects.iter().any(|effect| effect.origin.is_none())));
+    let update = table.update(&table.pairing(&table.unnest(input, count), input), &indexes, moving);
     if count <= FEW && !masks && !layout.key.is_empty() {
-        let missing = table.insert("u WHERE NOT EXISTS (SELECT FROM done WHERE done.place = u.place)");
+        let missing = table.insert("u WHERE NOT EXISTS (SELECT FROM done WHERE done.ordinal = u.ordinal)");
         return statement(table, format!("{update} {missing}"), effects, input);
     }
-    let sql = format!("{update} SELECT ARRAY(SELECT place FROM done) WHERE (SELECT count(*) FROM done) <> {count}");
+    let sql = format!("{update} SELECT ARRAY(SELECT ordinal FROM done) WHERE (SELECT count(*) FROM done) <> {count}");
     Statement { images: images(effects).cloned().collect(), ..statement(table, sql, effects, input) }
 }
 
@@ -161,7 +161,7 @@ pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
         |rows: &[&Row]| rows.len() >= COPY_FROM || rows.iter().map(|row| row.size()).sum::<usize>() >= COPY_FROM_BYTES;
     let copy = |format, rows: &[&Row]| is_many(rows).then(|| table.copy(format)).flatten();
     let layout = table.layout;
-    let encodings: Option<Vec<_>> = layout.places().map(|place| Encoding::of(layout, place)).collect();
+    let encodings: Option<Vec<_>> = layout.indexes().map(|index| Encoding::of(layout, index)).collect();
     let (mut inserts, mut others) = (Vec::new(), Vec::new());
     let rows = match encodings.zip(copy(Format::Binary, rows)) {
         Some((encodings, sql)) => {
@@ -177,7 +177,7 @@ pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
         inserts.push(Insert::Copy(sql, blocks(rows, copy::put_text).collect()));
     } else if !rows.is_empty() {
         let from = format!("({}) u", table.unnest(Input { values: true, ..Input::default() }, rows.len()));
-        let values = arrays::columns(rows.iter().copied(), table.encodings(layout.places()));
+        let values = arrays::columns(rows.iter().copied(), table.encodings(layout.indexes()));
         inserts.push(Insert::Plain(Statement {
             sql: table.insert(&from),
             values,

@@ -1,7 +1,7 @@
 //! The set-based statements that write one table.
 //!
 //! Each reads its rows from `u`, whose columns are `c0`, `c1`… for the new values, `o0`, `o1`… for what identified the
-//! row before, `mask` for the cells to keep, and `place` for its number. The target table is `t`.
+//! row before, `mask` for the cells to keep, and `ordinal` for its number. The target table is `t`.
 
 use datasync_schema::copy::Format;
 use datasync_schema::dialect::postgres::way_through;
@@ -38,50 +38,50 @@ impl<'a> Table<'a> {
         Self { layout, only: format!("{}{}", if layout.table.partitioned { "" } else { "ONLY " }, layout.table.name) }
     }
 
-    fn name(&self, place: usize) -> String {
-        ident(&self.layout.target(place).name).into_owned()
+    fn name(&self, index: usize) -> String {
+        ident(&self.layout.target(index).name).into_owned()
     }
 
     /// The type in which a value arrives, if that isn't its target column's.
-    pub fn way_through(&self, place: usize) -> Option<String> {
-        way_through(&self.layout.target(place).ty, &self.layout.columns[place].source_type)
+    pub fn way_through(&self, index: usize) -> Option<String> {
+        way_through(&self.layout.target(index).ty, &self.layout.columns[index].source_type)
     }
 
-    /// How the cells at `places` go in arrays. A [`cast`](Self::cast) reads text, and does nothing to the others.
-    pub fn encodings(&self, places: impl Iterator<Item = usize>) -> Vec<Encoding> {
-        places.map(|place| Encoding::of(self.layout, place).unwrap_or(Encoding::Text)).collect()
+    /// How the cells at `indexes` go in arrays. A [`cast`](Self::cast) reads text, and does nothing to the others.
+    pub fn encodings(&self, indexes: impl Iterator<Item = usize>) -> Vec<Encoding> {
+        indexes.map(|index| Encoding::of(self.layout, index).unwrap_or(Encoding::Text)).collect()
     }
 
-    /// `text` as a value for the column at `place`. Assigning it checks its length, which a cast would cut.
-    pub fn cast(&self, text: &str, place: usize) -> String {
-        let through = self.way_through(place).map(|ty| format!("::{ty}")).unwrap_or_default();
-        format!("{text}{through}::{}", self.layout.target(place).ty.base().bare)
+    /// `text` as a value for the column at `index`. Assigning it checks its length, which a cast would cut.
+    pub fn cast(&self, text: &str, index: usize) -> String {
+        let through = self.way_through(index).map(|ty| format!("::{ty}")).unwrap_or_default();
+        format!("{text}{through}::{}", self.layout.target(index).ty.base().bare)
     }
 
-    /// The text of the `places` of a row, as the target would store them. It compares types that have no equality.
-    pub fn row_text(&self, places: &[usize], column: impl Fn(usize) -> String) -> String {
-        let stored = |&place: &usize| {
-            format!("{}::{}", self.cast(&column(place), place), self.layout.target(place).ty.base().sql)
+    /// The text of the `indexes` of a row, as the target would store them. It compares types that have no equality.
+    pub fn row_text(&self, indexes: &[usize], column: impl Fn(usize) -> String) -> String {
+        let stored = |&index: &usize| {
+            format!("{}::{}", self.cast(&column(index), index), self.layout.target(index).ty.base().sql)
         };
-        format!("ROW({})::text COLLATE \"C\"", list(places.iter().map(stored), ", "))
+        format!("ROW({})::text COLLATE \"C\"", list(indexes.iter().map(stored), ", "))
     }
 
-    pub fn own_text(&self, places: &[usize]) -> String {
+    pub fn own_text(&self, indexes: &[usize]) -> String {
         format!(
             "ROW({})::text COLLATE \"C\"",
-            list(places.iter().map(|&place| format!("t.{}", self.name(place))), ", ")
+            list(indexes.iter().map(|&index| format!("t.{}", self.name(index))), ", ")
         )
     }
 
     /// Whether the target itself refuses a second row with one key. A keyless table may have any rows.
     pub fn refuses_duplicates(&self) -> bool {
-        let key: Vec<_> = self.layout.key.iter().map(|&place| self.layout.target(place).name.as_str()).collect();
+        let key: Vec<_> = self.layout.key.iter().map(|&index| self.layout.target(index).name.as_str()).collect();
         key.is_empty() || self.layout.table.enforces(&key)
     }
 
     /// The key's columns in which the row that is found may have another spelling of the value.
     pub fn respellable(&self) -> impl Iterator<Item = usize> {
-        self.layout.key.iter().copied().filter(|&place| self.layout.target(place).ty.has_spellings())
+        self.layout.key.iter().copied().filter(|&index| self.layout.target(index).ty.has_spellings())
     }
 
     /// Retained columns that would get their default in a new row.
@@ -93,9 +93,9 @@ impl<'a> Table<'a> {
 
     /// The `COPY` that inserts rows, if they can go in as they are.
     pub fn copy(&self, format: Format) -> Option<String> {
-        let is_direct = self.layout.places().all(|place| self.way_through(place).is_none());
+        let is_direct = self.layout.indexes().all(|index| self.way_through(index).is_none());
         (is_direct && !self.layout.columns.is_empty() && self.nulled().next().is_none()).then(|| {
-            let columns = list(self.layout.places().map(|place| self.name(place)), ", ");
+            let columns = list(self.layout.indexes().map(|index| self.name(index)), ", ");
             format!("COPY {} ({columns}) FROM STDIN {}", self.layout.table.name, format.option())
         })
     }
@@ -109,24 +109,24 @@ impl<'a> Table<'a> {
         let names = names.chain(input.masks.then(|| "mask".into()));
         if arrays::is_lone(count) {
             let values = names.enumerate().map(|(n, name)| format!(", ${} AS {name}", n + 1));
-            return format!("SELECT 1 AS place{}", list(values, ""));
+            return format!("SELECT 1 AS ordinal{}", list(values, ""));
         }
         let arrays = names.enumerate().map(|(n, name)| format!(", pg_catalog.unnest(${}) AS {name}", n + 1));
-        format!("SELECT generate_series(1, {count}) AS place{}", list(arrays, ""))
+        format!("SELECT generate_series(1, {count}) AS ordinal{}", list(arrays, ""))
     }
 
     /// The condition that the key of `t` is that of `alias`, before or after its change.
     pub fn same_key(&self, alias: &str, origin: bool) -> String {
-        let equal = |(n, &place): (usize, &usize)| {
-            let value = if origin { format!("{alias}.o{n}") } else { format!("{alias}.c{place}") };
-            self.layout.target(place).ty.compare(&format!("t.{}", self.name(place)), "=", &self.cast(&value, place))
+        let equal = |(n, &index): (usize, &usize)| {
+            let value = if origin { format!("{alias}.o{n}") } else { format!("{alias}.c{index}") };
+            self.layout.target(index).ty.compare(&format!("t.{}", self.name(index)), "=", &self.cast(&value, index))
         };
         list(self.layout.key.iter().enumerate().map(equal), " AND ")
     }
 
     /// The columns by which a keyless row is found.
     pub fn matched(&self) -> Vec<usize> {
-        self.layout.places().filter(|&place| !self.layout.columns[place].seam).collect()
+        self.layout.indexes().filter(|&index| !self.layout.columns[index].seam).collect()
     }
 
     /// Pairs each row of `rows` with the row that it is about. Among equal keyless rows, the nth goes with the nth.
@@ -139,7 +139,7 @@ impl<'a> Table<'a> {
             };
         }
         let matched = self.matched();
-        let (ours, theirs) = (self.row_text(&matched, |place| format!("r.o{place}")), self.own_text(&matched));
+        let (ours, theirs) = (self.row_text(&matched, |index| format!("r.o{index}")), self.own_text(&matched));
         let with = format!(
             "ours AS (SELECT r.*, {ours} AS text, row_number() OVER (PARTITION BY {ours}) AS nth FROM ({rows}) r), \
              theirs AS (SELECT t.tableoid AS part, t.ctid AS tid, {theirs} AS text, row_number() OVER (PARTITION BY {theirs}) AS nth \
@@ -152,8 +152,8 @@ impl<'a> Table<'a> {
 
     /// Inserts the rows that `from`, a `FROM` clause with `u` in it, gives.
     pub fn insert(&self, from: &str) -> String {
-        let names = list(self.layout.places().map(|place| self.name(place)).chain(self.nulled()), ", ");
-        let values = self.layout.places().map(|place| self.cast(&format!("u.c{place}"), place));
+        let names = list(self.layout.indexes().map(|index| self.name(index)).chain(self.nulled()), ", ");
+        let values = self.layout.indexes().map(|index| self.cast(&format!("u.c{index}"), index));
         let values = list(values.chain(self.nulled().map(|_| "NULL".into())), ", ");
         let names = if names.is_empty() { names } else { format!("({names}) OVERRIDING SYSTEM VALUE") };
         format!("INSERT INTO {} {names} SELECT {values} FROM {from}", self.layout.table.name)
@@ -163,47 +163,47 @@ impl<'a> Table<'a> {
         format!("WITH {} DELETE FROM {} t USING u WHERE {}", pairing.with, self.only, pairing.on)
     }
 
-    fn value(&self, pairing: &Pairing, place: usize) -> String {
-        let value = self.cast(&format!("u.c{place}"), place);
+    fn value(&self, pairing: &Pairing, index: usize) -> String {
+        let value = self.cast(&format!("u.c{index}"), index);
         match pairing.masks {
             true => {
-                format!("CASE substr(u.mask, {}, 1) WHEN 'k' THEN t.{} ELSE {value} END", place + 1, self.name(place))
+                format!("CASE substr(u.mask, {}, 1) WHEN 'k' THEN t.{} ELSE {value} END", index + 1, self.name(index))
             }
             false => value,
         }
     }
 
-    fn is_always_identity(&self, place: usize) -> bool {
-        self.layout.target(place).identity == Some(Identity::Always)
+    fn is_always_identity(&self, index: usize) -> bool {
+        self.layout.target(index).identity == Some(Identity::Always)
     }
 
-    /// Writes the columns at `places` into the paired rows. It ends a `WITH`, in which `done` has their places.
+    /// Writes the columns at `indexes` into the paired rows. It ends a `WITH`, in which `done` has their indexes.
     ///
     /// With `afresh`, all rows are deleted and then inserted again, which lets them trade keys. An identity column
     /// can't be set any other way either.
-    pub fn update(&self, pairing: &Pairing, places: &[usize], afresh: bool) -> String {
+    pub fn update(&self, pairing: &Pairing, indexes: &[usize], afresh: bool) -> String {
         let Pairing { with, on, .. } = pairing;
         let only = &self.only;
-        if places.is_empty() {
-            return format!("WITH {with}, done AS (SELECT u.place FROM {only} t, u WHERE {on})");
+        if indexes.is_empty() {
+            return format!("WITH {with}, done AS (SELECT u.ordinal FROM {only} t, u WHERE {on})");
         }
-        if !afresh && !places.iter().any(|&place| self.is_always_identity(place)) {
+        if !afresh && !indexes.iter().any(|&index| self.is_always_identity(index)) {
             let set = list(
-                places.iter().map(|&place| format!("{} = {}", self.name(place), self.value(pairing, place))),
+                indexes.iter().map(|&index| format!("{} = {}", self.name(index), self.value(pairing, index))),
                 ", ",
             );
-            return format!("WITH {with}, done AS (UPDATE {only} t SET {set} FROM u WHERE {on} RETURNING u.place)");
+            return format!("WITH {with}, done AS (UPDATE {only} t SET {set} FROM u WHERE {on} RETURNING u.ordinal)");
         }
         let stored = || self.layout.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
         let values =
-            stored().map(|(n, column)| match places.iter().find(|&&place| self.layout.columns[place].target == n) {
-                Some(&place) => format!("{} AS v{n}", self.value(pairing, place)),
+            stored().map(|(n, column)| match indexes.iter().find(|&&index| self.layout.columns[index].target == n) {
+                Some(&index) => format!("{} AS v{n}", self.value(pairing, index)),
                 None => format!("t.{} AS v{n}", ident(&column.name)),
             });
         // The sort makes the last row go before the first comes back.
         format!(
-            "WITH {with}, done AS (DELETE FROM {only} t USING u WHERE {on} RETURNING u.place, {}), \
-             back AS (INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM done ORDER BY place)",
+            "WITH {with}, done AS (DELETE FROM {only} t USING u WHERE {on} RETURNING u.ordinal, {}), \
+             back AS (INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM done ORDER BY ordinal)",
             list(values, ", "),
             self.layout.table.name,
             list(stored().map(|(_, column)| ident(&column.name)), ", "),
@@ -212,7 +212,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn keyset(&self) -> Keyset<'a> {
-        let columns = self.layout.key.iter().map(|&place| self.layout.target(place));
+        let columns = self.layout.key.iter().map(|&index| self.layout.target(index));
         Keyset(columns.map(|column| (column.name.as_str(), &column.ty)).collect())
     }
 

@@ -36,16 +36,16 @@ pub struct Refusal {
     pub code: Code,
     pub message: String,
     /// The statement that failed, unless the batch was refused before any of it ran.
-    pub place: Option<usize>,
+    pub index: Option<usize>,
 }
 
 impl Refusal {
-    fn from_status(status: &Value, place: Option<usize>) -> Self {
+    fn from_status(status: &Value, index: Option<usize>) -> Self {
         // In an HTTP error, Google's `code` is HTTP's and `status` names the real one.
         let named = status["status"].as_str().and_then(|name| Code::try_from(name).ok());
         let code = named.or_else(|| Some(Code::from(i32::try_from(status["code"].as_i64()?).ok()?)));
         let message = status["message"].as_str().unwrap_or("it gave no reason").to_owned();
-        Self { code: code.unwrap_or(Code::Unknown), message, place }
+        Self { code: code.unwrap_or(Code::Unknown), message, index }
     }
 }
 

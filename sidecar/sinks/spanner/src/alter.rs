@@ -32,7 +32,7 @@ impl SpannerSink {
 
     async fn try_alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
         self.look().await?;
-        let (places, statements): (Vec<usize>, Vec<String>) = self.statements(alters).into_iter().unzip();
+        let (indexes, statements): (Vec<usize>, Vec<String>) = self.statements(alters).into_iter().unzip();
         let prefix = format!("{}_plan{plan}_", self.mark.sync);
         let is_resumed = self.mark.operation.starts_with(&prefix);
         if is_resumed || !statements.is_empty() {
@@ -40,12 +40,12 @@ impl SpannerSink {
                 if is_resumed { self.mark.operation.clone() } else { format!("{prefix}{}", self.mark.serial) };
             self.advance(DOING, Mark { operation, ..self.mark.clone() }, None).await?;
             if let Err(refusal) = self.admin.run(&self.mark.operation, &statements).await? {
-                let at = culprit(&refusal, &statements).filter(|_| !is_resumed || refusal.place.is_none());
+                let at = culprit(&refusal, &statements).filter(|_| !is_resumed || refusal.index.is_none());
                 let doing = at.map_or(DOING.to_owned(), |at| format!("the target refused {}", statements[at]));
                 let error = sorted(doing, refusal.code, &refusal.message);
                 if let (Some(at), Next::Fail | Next::Smaller) = (at, error.next) {
-                    return Err(Error { next: Next::Replan(places[at]), ..error });
-                } else if refusal.place.is_some() {
+                    return Err(Error { next: Next::Replan(indexes[at]), ..error });
+                } else if refusal.index.is_some() {
                     // It has ended, so the next try starts one for what is left, and learns which statement fails.
                     self.advance(DOING, Mark { operation: String::new(), ..self.mark.clone() }, None).await?;
                 }
@@ -55,35 +55,35 @@ impl SpannerSink {
         }
         self.check_types(alters)?;
 
-        let emptied = alters.iter().enumerate().filter_map(|(place, alter)| match alter {
-            Alter::Empty { table, .. } => Some((place, self.catalog.get(table)?.clone())),
+        let emptied = alters.iter().enumerate().filter_map(|(index, alter)| match alter {
+            Alter::Empty { table, .. } => Some((index, self.catalog.get(table)?.clone())),
             _ => None,
         });
         let mut emptied: Vec<_> = emptied.collect();
         emptied.sort_by_key(|(_, table)| table.rank);
-        for (place, table) in emptied.into_iter().rev() {
+        for (index, table) in emptied.into_iter().rev() {
             self.empty(&[table]).await.map_err(|error| match error.next {
-                Next::Fail | Next::Smaller => Error { next: Next::Replan(place), ..error },
+                Next::Fail | Next::Smaller => Error { next: Next::Replan(index), ..error },
                 _ => error,
             })?;
         }
         Ok(())
     }
 
-    /// The DDL that is still to run, as the API takes it, with the place of each statement's alteration.
+    /// The DDL that is still to run, as the API takes it, with the index of each statement's alteration.
     fn statements(&self, alters: &[Alter]) -> Vec<(usize, String)> {
         let is_due = |alter: &Alter| match alter {
             Alter::Empty { .. } => false,
             Alter::DropColumn { table, column } => {
-                self.catalog.get(table).is_some_and(|table| table.place_of(column).is_some())
+                self.catalog.get(table).is_some_and(|table| table.index_of(column).is_some())
             }
             _ => true,
         };
         let mut statements = Vec::new();
-        for (place, alter) in alters.iter().enumerate().filter(|(_, alter)| is_due(alter)) {
+        for (index, alter) in alters.iter().enumerate().filter(|(_, alter)| is_due(alter)) {
             for statement in self.dialect.ddl(alter) {
                 let lines: Vec<_> = statement.lines().map(str::trim).filter(|line| !line.starts_with("--")).collect();
-                statements.push((place, lines.join(" ").trim_end_matches(';').to_owned()));
+                statements.push((index, lines.join(" ").trim_end_matches(';').to_owned()));
             }
         }
         statements
@@ -91,7 +91,7 @@ impl SpannerSink {
 
     /// `IF NOT EXISTS` succeeds over a column of any type, which someone may have added since the plan was made.
     fn check_types(&self, alters: &[Alter]) -> Result<(), Error> {
-        for (place, alter) in alters.iter().enumerate() {
+        for (index, alter) in alters.iter().enumerate() {
             let (table, columns) = match alter {
                 Alter::CreateTable(table) => (&table.name, table.columns.clone()),
                 Alter::AddColumn { table, column, ty } => (table, vec![TargetColumn::plain(column, ty.clone())]),
@@ -102,7 +102,7 @@ impl SpannerSink {
                 if found.is_none_or(|found| found.ty.native() != ty.native()) {
                     let found = found.map_or("missing", |found| &found.ty.sql);
                     let message = format!("target column {table}.{name} is {found}, where {} was to be added", ty.sql);
-                    return Err(Error::new(Next::Replan(place), message));
+                    return Err(Error::new(Next::Replan(index), message));
                 }
             }
         }
@@ -118,5 +118,5 @@ fn culprit(refusal: &Refusal, statements: &[String]) -> Option<usize> {
         names.filter(|name| words.iter().any(|word| word.eq_ignore_ascii_case(name))).count()
     };
     let likeliest = || (0..statements.len()).rev().max_by_key(|&at| mentions(&statements[at]));
-    refusal.place.filter(|&at| at < statements.len()).or_else(likeliest)
+    refusal.index.filter(|&at| at < statements.len()).or_else(likeliest)
 }

@@ -17,7 +17,7 @@ const DOING: &str = "could not describe the target";
 const DIALECT: &str =
     "SELECT option_value FROM information_schema.database_options WHERE option_name = 'database_dialect'";
 
-/// Rows of (kind, table, place, name, detail, flags), in SQL that both dialects take. One query sees one schema.
+/// Rows of (kind, table, ordinal, name, detail, flags), in SQL that both dialects take. One query sees one schema.
 const FACTS: &str = "
     SELECT 'table', table_name, 0, COALESCE(parent_table_name, ''), '', ''
     FROM information_schema.tables WHERE table_schema = $schema AND table_type = 'BASE TABLE'
@@ -43,7 +43,7 @@ pub type Catalog = BTreeMap<Name, Arc<Table>>;
 #[derive(Debug, Default, PartialEq)]
 pub struct Table {
     pub shape: TargetTable,
-    /// The places of the primary key's columns, in its order.
+    /// The indexes of the primary key's columns, in its order.
     pub key: Vec<usize>,
     /// Those that back foreign keys too.
     pub indexes: BTreeMap<String, Index>,
@@ -66,17 +66,17 @@ impl Table {
         &self.shape.name.name
     }
 
-    pub fn names<'a>(&'a self, places: &'a [usize]) -> impl Iterator<Item = &'a str> {
-        places.iter().map(|&place| self.shape.columns[place].name.as_str())
+    pub fn names<'a>(&'a self, indexes: &'a [usize]) -> impl Iterator<Item = &'a str> {
+        indexes.iter().map(|&index| self.shape.columns[index].name.as_str())
     }
 
-    pub fn place_of(&self, name: &str) -> Option<usize> {
+    pub fn index_of(&self, name: &str) -> Option<usize> {
         self.shape.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
     }
 
-    /// The places of the columns that can be written, other than the key's.
+    /// The indexes of the columns that can be written, other than the key's.
     pub fn values(&self) -> impl Iterator<Item = usize> {
-        (0..self.shape.columns.len()).filter(|place| !self.shape.columns[*place].generated && !self.key.contains(place))
+        (0..self.shape.columns.len()).filter(|index| !self.shape.columns[*index].generated && !self.key.contains(index))
     }
 }
 
@@ -117,9 +117,9 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
     let mut facts: Vec<[&str; 6]> =
         rows.iter().map(|row| std::array::from_fn(|at| row.get(at).and_then(Value::as_str).unwrap_or(""))).collect();
     // Tables come before their columns, and columns before their indexes.
-    facts.sort_by_key(|&[kind, _, place, name, ..]| (kind != "table", kind, place.parse::<u32>().ok(), name));
+    facts.sort_by_key(|&[kind, _, ordinal, name, ..]| (kind != "table", kind, ordinal.parse::<u32>().ok(), name));
     let mut tables: BTreeMap<Name, Table> = BTreeMap::new();
-    for [kind, table, place, name, detail, flags] in facts {
+    for [kind, table, ordinal, name, detail, flags] in facts {
         let table = Name::flat(table);
         if kind == "table" {
             let parent = (!name.is_empty()).then(|| Name::flat(name));
@@ -138,12 +138,12 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
                 ..TargetColumn::plain(name, dialect.parse_type(detail))
             }),
             "index" if detail == "PRIMARY_KEY" => {
-                table.key.extend(table.place_of(name));
+                table.key.extend(table.index_of(name));
                 table.shape.unique[0].push(name.to_owned());
             }
             "index" => {
                 let index = table.indexes.entry(detail.to_owned()).or_default();
-                (index.columns, index.stores) = (index.columns + 1, index.stores || place == "0");
+                (index.columns, index.stores) = (index.columns + 1, index.stores || ordinal == "0");
             }
             _ if table.shape.parents.contains(&Name::flat(name)) => {}
             _ => table.shape.parents.push(Name::flat(name)),

@@ -16,9 +16,9 @@ impl SpannerSink {
     pub(crate) async fn compare_rows(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         let table = self.table(&layout.table.name)?;
         let (mapping, mut differences) = (Mapping::new(table.clone(), layout)?, Vec::new());
-        let values: Vec<usize> = layout.places().filter(|place| !layout.key.contains(place)).collect();
+        let values: Vec<usize> = layout.indexes().filter(|index| !layout.key.contains(index)).collect();
         let columns: Vec<usize> =
-            table.key.iter().copied().chain(values.iter().map(|&place| mapping.places[place])).collect();
+            table.key.iter().copied().chain(values.iter().map(|&index| mapping.indexes[index])).collect();
         for (first, rows) in (0..).step_by(KEYS).zip(rows.chunks(KEYS)) {
             let keys = rows.iter().map(|row| mapping.key_of(row)).collect::<Result<Vec<_>, _>>()?;
             let read = reading(table.name(), table.names(&columns), key_set(keys.iter().cloned()));
@@ -31,16 +31,16 @@ impl SpannerSink {
             for (row, (ours, key)) in (first..).zip(rows.iter().zip(&keys)) {
                 let mut cells = mapping.blank();
                 mapping.fill(&mut cells, ours)?;
-                let places = stored.get(&table.identity(key)).map(|theirs| {
-                    let differs = |(place, theirs): &(&usize, &_)| {
-                        cells[mapping.places[**place]]
+                let indexes = stored.get(&table.identity(key)).map(|theirs| {
+                    let differs = |(index, theirs): &(&usize, &_)| {
+                        cells[mapping.indexes[**index]]
                             .as_ref()
-                            .is_some_and(|ours| !same(layout.native(**place), ours, theirs))
+                            .is_some_and(|ours| !same(layout.native(**index), ours, theirs))
                     };
-                    values.iter().zip(*theirs).filter(differs).map(|(place, _)| *place).collect::<Vec<_>>()
+                    values.iter().zip(*theirs).filter(differs).map(|(index, _)| *index).collect::<Vec<_>>()
                 });
-                if places.as_ref().is_none_or(|places| !places.is_empty()) {
-                    differences.push(Difference { row, places });
+                if indexes.as_ref().is_none_or(|indexes| !indexes.is_empty()) {
+                    differences.push(Difference { row, indexes });
                 }
             }
         }

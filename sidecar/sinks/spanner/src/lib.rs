@@ -85,7 +85,7 @@ impl Sink for SpannerSink {
             chunk_bytes: 4 << 20,
             most_rows: 20_000,
             idle_commit: Duration::from_secs(5),
-            look: Duration::from_secs(1),
+            describe_interval: Duration::from_secs(1),
             ..Limits::default()
         }
     }
@@ -143,7 +143,7 @@ impl Sink for SpannerSink {
         self.load_rows(&load).await
     }
 
-    async fn scan(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
+    async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         self.scan_keys(layout, after, limit).await
     }
 
@@ -151,7 +151,7 @@ impl Sink for SpannerSink {
         self.compare_rows(layout, rows).await
     }
 
-    async fn store(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+    async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         self.commit_pending(checkpoint).await
     }
 }

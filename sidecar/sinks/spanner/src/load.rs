@@ -40,16 +40,16 @@ impl Work for Piece {
         }
         if !is_blind {
             let keys = || rows.iter().flatten().map(|(key, _)| key);
-            let places: HashMap<_, _> = keys().map(|key| table.identity(key)).zip(0..).collect();
+            let indexes: HashMap<_, _> = keys().map(|key| table.identity(key)).zip(0..).collect();
             let columns = table.names(&table.key).chain(table.names(updates));
             let read = reading(table.name(), columns, key_set(keys().cloned())).build();
             let mut stored = transaction.execute_read(read).await?;
             while let Some(theirs) = next_row(&mut stored).await? {
-                let ours = places.get(&table.identity(&theirs)).and_then(|&place: &usize| rows[place].take());
+                let ours = indexes.get(&table.identity(&theirs)).and_then(|&index: &usize| rows[index].take());
                 let (key, mut cells) = ours.ok_or_else(|| table.stray_key())?;
                 let mut changed = vec![None; cells.len()];
-                for (&place, theirs) in updates.iter().zip(&theirs[key.len()..]) {
-                    changed[place] = cells[place].take().filter(|ours| !same(table.native(place), ours, theirs));
+                for (&index, theirs) in updates.iter().zip(&theirs[key.len()..]) {
+                    changed[index] = cells[index].take().filter(|ours| !same(table.native(index), ours, theirs));
                 }
                 if changed.iter().any(Option::is_some) {
                     mutations.push(table.mutation(Mutation::new_update_builder, key, changed));
@@ -67,8 +67,8 @@ impl SpannerSink {
     pub(crate) async fn load_rows(&mut self, load: &Load<'_>) -> Result<u64, Error> {
         let table = self.table(&load.layout.table.name)?;
         let mapping = Mapping::new(table.clone(), load.layout)?;
-        let updates: Vec<usize> = load.updates.iter().map(|&place| mapping.places[place]).collect();
-        let is_blind = load.fresh && load.inserts && table.values().all(|place| updates.contains(&place));
+        let updates: Vec<usize> = load.updates.iter().map(|&index| mapping.indexes[index]).collect();
+        let is_blind = load.fresh && load.inserts && table.values().all(|index| updates.contains(&index));
         let job = Arc::new(Job { mapping, updates, inserts: load.inserts, is_blind });
 
         let (mut waiting, mut weight, mut differing) = (Vec::new(), Weight::default(), 0);

@@ -18,9 +18,9 @@ pub type Cells = Vec<Option<Value>>;
 pub struct Mapping {
     pub table: Arc<Table>,
     pub layout: Layout,
-    /// For each of the layout's columns, its place in the table.
-    pub places: Vec<usize>,
-    /// For each column of the primary key, its place in the layout's key.
+    /// For each of the layout's columns, its index in the table.
+    pub indexes: Vec<usize>,
+    /// For each column of the primary key, its index in the layout's key.
     pub key_order: Vec<usize>,
     /// The table's columns that can be written and that the layout lacks.
     pub others: Vec<usize>,
@@ -29,25 +29,25 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn new(table: Arc<Table>, layout: &Layout) -> Result<Self, Error> {
-        let find = |place| {
-            let described = layout.target(place);
-            table.place_of(&described.name).filter(|&at| table.shape.columns[at].ty == described.ty)
+        let find = |index| {
+            let described = layout.target(index);
+            table.index_of(&described.name).filter(|&at| table.shape.columns[at].ty == described.ty)
         };
-        let places: Vec<usize> =
-            layout.places().map(find).collect::<Option<_>>().ok_or_else(|| altered(table.name()))?;
-        let in_key = |column: &usize| layout.key.iter().position(|&place| places[place] == *column);
+        let indexes: Vec<usize> =
+            layout.indexes().map(find).collect::<Option<_>>().ok_or_else(|| altered(table.name()))?;
+        let in_key = |column: &usize| layout.key.iter().position(|&index| indexes[index] == *column);
         let key_order = table.key.iter().map(in_key).collect::<Option<Vec<_>>>();
         let key_order = key_order.filter(|order| order.len() == layout.key.len()).ok_or_else(|| {
             Error::new(Next::Fail, format!("the primary key of target table {} is not the source's key", table.name()))
         })?;
-        let others: Vec<usize> = table.values().filter(|column| !places.contains(column)).collect();
-        let retained = layout.retained.iter().filter_map(|name| table.place_of(name)).filter(|at| others.contains(at));
-        Ok(Self { retained: retained.collect(), layout: layout.clone(), table, places, key_order, others })
+        let others: Vec<usize> = table.values().filter(|column| !indexes.contains(column)).collect();
+        let retained = layout.retained.iter().filter_map(|name| table.index_of(name)).filter(|at| others.contains(at));
+        Ok(Self { retained: retained.collect(), layout: layout.clone(), table, indexes, key_order, others })
     }
 
-    fn encode(&self, place: usize, cell: Cell) -> Result<Value, Error> {
-        self.layout.encode(place, cell).map(to_wire).map_err(|reason| {
-            let (table, column) = (self.table.name(), &self.layout.target(place).name);
+    fn encode(&self, index: usize, cell: Cell) -> Result<Value, Error> {
+        self.layout.encode(index, cell).map(to_wire).map_err(|reason| {
+            let (table, column) = (self.table.name(), &self.layout.target(index).name);
             Error::new(Next::Fail, format!("a value doesn't fit target column {table}.{column}, as {reason}"))
         })
     }
@@ -71,9 +71,9 @@ impl Mapping {
 
     /// Sets the values that `row` has.
     pub fn fill(&self, cells: &mut Cells, row: &Row) -> Result<(), Error> {
-        for (place, cell) in self.layout.places().zip(row.cells()) {
-            if cell != Cell::Keep && !self.layout.key.contains(&place) {
-                cells[self.places[place]] = Some(self.encode(place, cell)?);
+        for (index, cell) in self.layout.indexes().zip(row.cells()) {
+            if cell != Cell::Keep && !self.layout.key.contains(&index) {
+                cells[self.indexes[index]] = Some(self.encode(index, cell)?);
             }
         }
         Ok(())
@@ -81,25 +81,25 @@ impl Mapping {
 }
 
 impl Table {
-    pub fn column(&self, place: usize) -> &TargetColumn {
-        &self.shape.columns[place]
+    pub fn column(&self, index: usize) -> &TargetColumn {
+        &self.shape.columns[index]
     }
 
-    pub fn native(&self, place: usize) -> &Native {
-        self.column(place).ty.native().unwrap_or(&Native::Other)
+    pub fn native(&self, index: usize) -> &Native {
+        self.column(index).ty.native().unwrap_or(&Native::Other)
     }
 
     /// Bytes that are equal for the keys of one row, given values that start with its key.
     pub fn identity(&self, values: &[Value]) -> Vec<u8> {
         let mut identity = Vec::with_capacity(16);
-        self.key.iter().zip(values).for_each(|(&place, value)| identify(self.native(place), value, &mut identity));
+        self.key.iter().zip(values).for_each(|(&index, value)| identify(self.native(index), value, &mut identity));
         identity
     }
 
     pub fn mutation(&self, start: fn(String) -> WriteBuilder, key: Vec<Value>, cells: Cells) -> Mutation {
-        let values = cells.into_iter().enumerate().filter_map(|(place, value)| Some((place, value?)));
+        let values = cells.into_iter().enumerate().filter_map(|(index, value)| Some((index, value?)));
         let all = self.key.iter().copied().zip(key).chain(values);
-        all.fold(start(self.name().to_owned()), |row, (place, value)| row.set(&self.column(place).name).to(value))
+        all.fold(start(self.name().to_owned()), |row, (index, value)| row.set(&self.column(index).name).to(value))
             .build()
     }
 }

@@ -23,7 +23,7 @@ use crate::value::size;
 pub struct Overlay {
     pub table: Arc<Table>,
     cleared: bool,
-    places: HashMap<Vec<u8>, usize>,
+    indexes: HashMap<Vec<u8>, usize>,
     slots: Vec<Slot>,
 }
 
@@ -53,7 +53,7 @@ enum Fate {
 }
 
 /// An effect, with the slots that its row leaves and takes.
-pub struct Placed<'a> {
+pub struct Located<'a> {
     effect: &'a Effect,
     from: Option<usize>,
     to: Option<usize>,
@@ -70,18 +70,18 @@ pub struct Mutations {
 impl Overlay {
     /// With `cleared`, the commit first deletes every row.
     pub fn new(table: Arc<Table>, cleared: bool) -> Self {
-        Self { table, cleared, places: HashMap::default(), slots: Vec::new() }
+        Self { table, cleared, indexes: HashMap::default(), slots: Vec::new() }
     }
 
     fn slot(&mut self, key: Vec<Value>) -> usize {
-        *self.places.entry(self.table.identity(&key)).or_insert_with(|| {
+        *self.indexes.entry(self.table.identity(&key)).or_insert_with(|| {
             self.slots.push(Slot { key, need: Need::Nothing, stored: None, fate: Fate::Untouched });
             self.slots.len() - 1
         })
     }
 
     /// Finds an effect's slots, and notes what must be read for it: nothing, if it has a value for every column.
-    pub fn place<'a>(&mut self, mapping: &Mapping, effect: &'a Effect) -> Result<Placed<'a>, Error> {
+    pub fn locate<'a>(&mut self, mapping: &Mapping, effect: &'a Effect) -> Result<Located<'a>, Error> {
         let from = effect.origin.as_ref().map(|key| mapping.key(key)).transpose()?.map(|key| self.slot(key));
         let to = match &effect.image {
             Some(_) if from.is_some() && !effect.moved => from,
@@ -95,7 +95,7 @@ impl Overlay {
                 }
             }
         }
-        Ok(Placed { effect, from, to })
+        Ok(Located { effect, from, to })
     }
 
     /// Reads what is needed. The values of rows that move are taken out of `room`, in bytes.
@@ -112,7 +112,7 @@ impl Overlay {
             let read = reading(table.name(), table.names(&columns), key_set(keys)).build();
             let mut rows = transaction.execute_read(read).await?;
             while let Some(mut row) = next_row(&mut rows).await? {
-                let slot = *self.places.get(&table.identity(&row)).ok_or_else(|| table.stray_key())?;
+                let slot = *self.indexes.get(&table.identity(&row)).ok_or_else(|| table.stray_key())?;
                 let values = row.split_off(table.key.len());
                 match room.checked_sub(values.iter().map(size).sum()) {
                     Some(left) => *room = left,
@@ -141,18 +141,18 @@ impl Overlay {
         if !leaves {
             return Some(Fate::Patched(cells));
         }
-        for (place, value) in self.table.values().zip(slot.stored.as_mut().map(std::mem::take).unwrap_or_default()) {
-            cells[place].get_or_insert(value);
+        for (index, value) in self.table.values().zip(slot.stored.as_mut().map(std::mem::take).unwrap_or_default()) {
+            cells[index].get_or_insert(value);
         }
         Some(Fate::Made(cells))
     }
 
     /// Plays effects that happen at once, so that rows can swap keys. Gives the images that had no row to complete them.
-    pub fn play<'a>(&mut self, mapping: &Mapping, effects: &[Placed<'a>]) -> Result<Vec<&'a Row>, Error> {
+    pub fn play<'a>(&mut self, mapping: &Mapping, effects: &[Located<'a>]) -> Result<Vec<&'a Row>, Error> {
         let lifted: Vec<_> = effects.iter().map(|at| self.lift(at.from?, at.from != at.to)).collect();
         let mut misses = Vec::new();
-        for (placed, row) in effects.iter().zip(lifted) {
-            let (Some(image), Some(to)) = (&placed.effect.image, placed.to) else { continue };
+        for (located, row) in effects.iter().zip(lifted) {
+            let (Some(image), Some(to)) = (&located.effect.image, located.to) else { continue };
             let Some(mut row) = row.or_else(|| image.is_whole().then(|| Fate::Made(mapping.blank()))) else {
                 misses.push(image);
                 continue;
@@ -189,13 +189,13 @@ impl Overlay {
 
 /// Puts a new row in the place of a stored one. Only a replacement brings defaults back, but it deletes dependants.
 fn overwrite(table: &Table, key: Vec<Value>, mut cells: Cells) -> Mutation {
-    let unset: Vec<usize> = table.values().filter(|&place| cells[place].is_none()).collect();
-    let is_required = |&place: &usize| table.column(place).not_null && !table.column(place).defaulted;
+    let unset: Vec<usize> = table.values().filter(|&index| cells[index].is_none()).collect();
+    let is_required = |&index: &usize| table.column(index).not_null && !table.column(index).defaulted;
     if !table.has_dependants && !unset.is_empty() && !unset.iter().any(is_required) {
         return table.mutation(Mutation::new_replace_builder, key, cells);
     }
-    for place in unset.into_iter().filter(|&place| !table.column(place).not_null && !table.column(place).defaulted) {
-        cells[place] = Some(Value::null());
+    for index in unset.into_iter().filter(|&index| !table.column(index).not_null && !table.column(index).defaulted) {
+        cells[index] = Some(Value::null());
     }
     table.mutation(Mutation::new_update_builder, key, cells)
 }

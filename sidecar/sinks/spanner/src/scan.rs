@@ -34,8 +34,8 @@ impl SpannerSink {
             // A key with a NULL in it is no source row's, and the engine has no way to name it.
             for row in rows.iter().filter(|row| !row.iter().any(Value::is_null)) {
                 let mut values = vec![native::Value::Null; row.len()];
-                for (&place, value) in mapping.key_order.iter().zip(row) {
-                    values[place] = from_wire(layout.native(place), value);
+                for (&index, value) in mapping.key_order.iter().zip(row) {
+                    values[index] = from_wire(layout.native(index), value);
                 }
                 keys.push(layout.decode(&values));
             }

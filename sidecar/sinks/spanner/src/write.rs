@@ -45,13 +45,13 @@ impl Work for Commit {
         let (mut tables, mut room) = (Vec::new(), weight::CAPACITY.most.bytes);
         for steps in self.tables.iter() {
             let mut overlay = Overlay::new(steps[0].mapping.table.clone(), steps[0].cleared && !self.emptied);
-            let mut placed = Vec::new();
+            let mut located = Vec::new();
             for step in steps {
-                let effects = step.effects.iter().map(|effect| overlay.place(&step.mapping, effect));
-                placed.push(effects.collect::<Result<Vec<_>, _>>()?);
+                let effects = step.effects.iter().map(|effect| overlay.locate(&step.mapping, effect));
+                located.push(effects.collect::<Result<Vec<_>, _>>()?);
             }
             overlay.read(transaction, &mut room).await?;
-            for (step, effects) in steps.iter().zip(&placed) {
+            for (step, effects) in steps.iter().zip(&located) {
                 let misses = overlay.play(&step.mapping, effects)?;
                 if !misses.iter().all(|image| step.misses.contains(&step.mapping.layout.key_of(image))) {
                     let message = format!("a row of target table {} was deleted meanwhile", overlay.table.name());

@@ -130,7 +130,7 @@ fn the_outbox_is_bounded_and_keeps_the_latest_word() {
         session.run("SELECT datasync._look_at_alerts('{}')");
     }
     assert_eq!(session.value("SELECT queued, last_error LIKE '%discarded' FROM datasync.alerts"), "20|t");
-    assert_eq!(session.value("SELECT event FROM datasync.alert_message ORDER BY place DESC LIMIT 1"), "firing");
+    assert_eq!(session.value("SELECT event FROM datasync.alert_message ORDER BY outbox_id DESC LIMIT 1"), "firing");
     let quiet = "SELECT datasync._look_at_alerts('{}'), pg_current_xact_id_if_assigned() IS NULL";
     assert_eq!(session.value(quiet), "t|t");
 

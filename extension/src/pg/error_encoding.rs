@@ -20,7 +20,7 @@ thread_local! {
 }
 
 /// Runs the body of a function that the server calls, and that may raise an error with a name or a value in it.
-pub fn kept<T>(work: impl FnOnce() -> T) -> T {
+pub fn preserve_error_encoding<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the entry is in the caller's memory context, which outlasts the call. If `work` unwinds, it stays on the
     // stack for pgrx's raise, and whoever catches that resets the stack.
     unsafe {
@@ -29,7 +29,11 @@ pub fn kept<T>(work: impl FnOnce() -> T) -> T {
         }
         let previous = pg_sys::error_context_stack;
         let entry = pg_sys::palloc(size_of::<pg_sys::ErrorContextCallback>()).cast::<pg_sys::ErrorContextCallback>();
-        entry.write(pg_sys::ErrorContextCallback { previous, callback: Some(respell), arg: std::ptr::null_mut() });
+        entry.write(pg_sys::ErrorContextCallback {
+            previous,
+            callback: Some(restore_texts),
+            arg: std::ptr::null_mut(),
+        });
         pg_sys::error_context_stack = entry;
         let result = work();
         pg_sys::error_context_stack = previous;
@@ -37,7 +41,7 @@ pub fn kept<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-unsafe extern "C-unwind" fn respell(_: *mut c_void) {
+unsafe extern "C-unwind" fn restore_texts(_: *mut c_void) {
     // SAFETY: the server calls this while it has an error to copy, which it won't do into the error's own context.
     let mut texts = unsafe {
         let context = pg_sys::MemoryContextSwitchTo(pg_sys::TopMemoryContext);

@@ -3,92 +3,97 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use datasync_schema::{
-    Alter, ChangeRow, ColumnPlan, ColumnState, Finding, Layout, Member, Name, Planner, Reach, Refusal, Route, Settings,
-    Shape, TablePlan, TableState, Verdict, World,
+    Alter, ChangeRow, ColumnPlan, ColumnState, Finding, Layout, MayAlter, Name, Planner, Refusal, Route, Settings,
+    Shape, SyncTable, TablePlan, TableState, TargetView, Verdict,
 };
 use serde::Serialize;
 
-use crate::catalog::StoredWorld;
+use crate::catalog::StoredTarget;
 use crate::pg::scan::Latest;
 use crate::pg::version;
 
 #[derive(Serialize)]
 pub struct Judged {
     /// Where the change comes in the order in which the sidecar will apply them.
-    place: usize,
+    ordinal: usize,
     #[serde(flatten)]
     pub verdict: Verdict,
 }
 
 /// The table's stored plan, or the one that it will start with. `None` until a change brings it in.
-fn first_plan(latest: &Latest, settings: &Settings, planner: &mut Planner, member: &Member) -> Option<TablePlan> {
-    latest.table_plan(member.id).or_else(|| {
+fn first_plan(
+    latest: &Latest,
+    settings: &Settings,
+    planner: &mut Planner,
+    sync_table: &SyncTable,
+) -> Option<TablePlan> {
+    latest.table_plan(sync_table.id).or_else(|| {
         // Until the first start, the latest shape is the first.
-        let mut rows = latest.first_shapes(member.id).into_iter().rev();
+        let mut rows = latest.first_shapes(sync_table.id).into_iter().rev();
         let first = rows.find(|row| !settings.recording || (row.before.is_none() && row.facts.listed))?;
-        Some(planner.join(member, &first.after?).0)
+        Some(planner.join(sync_table, &first.after?).0)
     })
 }
 
 struct Projection {
     verdicts: BTreeMap<i64, Judged>,
-    tables: BTreeMap<i32, (Member, Option<TablePlan>)>,
+    tables: BTreeMap<i32, (SyncTable, Option<TablePlan>)>,
 }
 
-/// Takes the plans of `members` past their open `changes`.
+/// Takes the plans of `sync_tables` past their open `changes`.
 fn project(
     latest: &Latest,
     settings: &Settings,
     planner: &mut Planner,
-    members: Vec<Member>,
+    sync_tables: Vec<SyncTable>,
     changes: &[ChangeRow],
 ) -> Projection {
     let mut tables = BTreeMap::new();
-    for member in members.into_iter().filter(|member| !member.removed) {
-        let mut plan = first_plan(latest, settings, planner, &member);
+    for sync_table in sync_tables.into_iter().filter(|sync_table| !sync_table.removed) {
+        let mut plan = first_plan(latest, settings, planner, &sync_table);
         if let Some(plan) = &mut plan {
             // A misfit is the sidecar's to report.
-            planner.gain(&member, plan).ok();
+            planner.fit_to_additions(&sync_table, plan).ok();
         }
-        tables.insert(member.id, (member, plan));
+        tables.insert(sync_table.id, (sync_table, plan));
     }
 
     let mut groups: Vec<Vec<&ChangeRow>> = Vec::new();
-    let mut places = HashMap::new();
+    let mut indexes = HashMap::new();
     for change in changes {
-        let place = *places.entry((change.table_id, change.xid)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(change);
+        let index = *indexes.entry((change.table_id, change.xid)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push(change);
     }
     groups.sort_by_key(|group| !group.iter().any(|change| change.held || change.reached));
     let mut verdicts = BTreeMap::new();
     for group in groups {
-        let Some((member, plan)) = tables.get_mut(&group[0].table_id) else { continue };
+        let Some((sync_table, plan)) = tables.get_mut(&group[0].table_id) else { continue };
         if plan.is_none() {
             *plan = group
                 .iter()
                 .find_map(|change| change.body.new_lineage())
-                .map(|shape| TablePlan::blank(member.id, shape));
+                .map(|shape| TablePlan::blank(sync_table.id, shape));
         }
         if let Some(plan) = plan {
-            for (id, verdict) in planner.judge(member, plan, group) {
-                verdicts.insert(id, Judged { place: verdicts.len(), verdict });
+            for (id, verdict) in planner.judge(sync_table, plan, group) {
+                verdicts.insert(id, Judged { ordinal: verdicts.len(), verdict });
             }
-            planner.remap(member, plan);
+            planner.remap(sync_table, plan);
         }
     }
     Projection { verdicts, tables }
 }
 
-/// The verdict on each open change of a sync, or of one of its members, by id.
-pub fn verdicts(latest: &Latest, settings: &Settings, member: Option<i32>) -> BTreeMap<i64, Judged> {
-    let mut changes = latest.open_changes(settings.id, member);
+/// The verdict on each open change of a sync, or of one of its synced tables, by id.
+pub fn verdicts(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> BTreeMap<i64, Judged> {
+    let mut changes = latest.open_changes(settings.id, table_id);
     if changes.is_empty() {
         return BTreeMap::new();
     }
     let mut ids: BTreeSet<i32> = changes.iter().map(|change| change.table_id).collect();
     let own: HashSet<i64> = changes.iter().map(|change| change.id).collect();
-    if member.is_some() {
+    if table_id.is_some() {
         // Tables that have had one name compete for it at the target, so a verdict on one depends on the others.
         let names: BTreeSet<&Name> = changes.iter().filter_map(|change| change.body.new_name()).collect();
         let namesakes = names.into_iter().flat_map(|name| latest.concerned(0, Some(name)));
@@ -97,63 +102,67 @@ pub fn verdicts(latest: &Latest, settings: &Settings, member: Option<i32>) -> BT
         changes.extend(others.into_iter().flat_map(|id| latest.open_changes(settings.id, Some(id))));
         changes.sort_by_key(|change| change.id);
     }
-    let members = ids.into_iter().filter_map(|id| latest.member(id)).collect();
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Settings, 0);
-    let mut verdicts = project(latest, settings, &mut planner, members, &changes).verdicts;
+    let sync_tables = ids.into_iter().filter_map(|id| latest.sync_table(id)).collect();
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::PerSettings, 0);
+    let mut verdicts = project(latest, settings, &mut planner, sync_tables, &changes).verdicts;
     verdicts.retain(|id, _| own.contains(id));
     verdicts
 }
 
-/// A member's plan once its open changes have passed.
-pub fn final_plan(latest: &Latest, settings: &Settings, member: &Member) -> Option<TablePlan> {
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Nothing, 0);
-    let changes = latest.open_changes(settings.id, Some(member.id));
-    project(latest, settings, &mut planner, vec![member.clone()], &changes).tables.remove(&member.id)?.1
+/// A synced table's plan once its open changes have passed.
+pub fn final_plan(latest: &Latest, settings: &Settings, sync_table: &SyncTable) -> Option<TablePlan> {
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::Nothing, 0);
+    let changes = latest.open_changes(settings.id, Some(sync_table.id));
+    project(latest, settings, &mut planner, vec![sync_table.clone()], &changes).tables.remove(&sync_table.id)?.1
 }
 
 /// What keeps a sync's tables, or one of them, from the target once their open changes have passed.
-pub fn refusals(latest: &Latest, settings: &Settings, member: Option<i32>) -> Vec<Refusal> {
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Nothing, 0);
-    let members = match member {
-        Some(id) => latest.member(id).into_iter().collect(),
-        None => latest.members(settings.id),
+pub fn refusals(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> Vec<Refusal> {
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::Nothing, 0);
+    let sync_tables = match table_id {
+        Some(id) => latest.sync_table(id).into_iter().collect(),
+        None => latest.sync_tables(settings.id),
     };
-    let tables = project(latest, settings, &mut planner, members, &latest.open_changes(settings.id, member)).tables;
+    let tables =
+        project(latest, settings, &mut planner, sync_tables, &latest.open_changes(settings.id, table_id)).tables;
     let accepted =
-        tables.values().filter_map(|(member, plan)| Some((member, plan.as_ref().filter(|it| it.is_accepted())?)));
-    accepted.flat_map(|(member, plan)| planner.refusals(member, plan)).collect()
+        tables.values().filter_map(|(table_id, plan)| Some((table_id, plan.as_ref().filter(|it| it.is_accepted())?)));
+    accepted.flat_map(|(table_id, plan)| planner.refusals(table_id, plan)).collect()
 }
 
 /// What would stop a sync's tables or surprise a person, once their open changes have passed.
 pub fn findings(latest: &Latest, settings: &Settings) -> Vec<Finding> {
-    let world = StoredWorld::new(latest, settings.id);
+    let view = StoredTarget::new(latest, settings.id);
     let [mut sidecar, mut person] =
-        [Reach::Settings, Reach::Everything].map(|reach| Planner::new(settings, &world, reach, 0));
+        [MayAlter::PerSettings, MayAlter::Everything].map(|may_alter| Planner::new(settings, &view, may_alter, 0));
     let mut tables = Vec::new();
-    for member in latest.members(settings.id) {
-        let changes = latest.open_changes(settings.id, Some(member.id));
-        project(latest, settings, &mut person, vec![member.clone()], &changes);
-        let planned = project(latest, settings, &mut sidecar, vec![member], &changes).tables.into_values().next();
+    for sync_table in latest.sync_tables(settings.id) {
+        let changes = latest.open_changes(settings.id, Some(sync_table.id));
+        project(latest, settings, &mut person, vec![sync_table.clone()], &changes);
+        let planned = project(latest, settings, &mut sidecar, vec![sync_table], &changes).tables.into_values().next();
         let (mut outstanding, made) = (std::mem::take(&mut person.alters), std::mem::take(&mut sidecar.alters));
         outstanding.retain(|alter| alter.is_additive() && !made.contains(alter));
         tables.extend(
-            planned.and_then(|(member, plan)| Some((member, plan.filter(TablePlan::is_accepted)?, outstanding))),
+            planned
+                .and_then(|(sync_table, plan)| Some((sync_table, plan.filter(TablePlan::is_accepted)?, outstanding))),
         );
     }
-    let checked = tables.iter().flat_map(|(member, plan, outstanding)| sidecar.check(member, plan, outstanding));
+    let checked =
+        tables.iter().flat_map(|(sync_table, plan, outstanding)| sidecar.check(sync_table, plan, outstanding));
     let unstreamed = tables.iter().filter(|_| !version::STREAMS_GENERATED);
     checked.chain(unstreamed.flat_map(|(_, plan, _)| Planner::check_generated(plan))).collect()
 }
 
 /// A table's present shape, and its layout once its open changes have passed and the target fits.
 pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, Layout)> {
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Everything, 0);
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::Everything, 0);
     let changes = latest.open_changes(settings.id, Some(id));
-    let (_, plan) = project(latest, settings, &mut planner, vec![latest.member(id)?], &changes).tables.remove(&id)?;
+    let (_, plan) =
+        project(latest, settings, &mut planner, vec![latest.sync_table(id)?], &changes).tables.remove(&id)?;
     let (mut plan, shape) = (plan.filter(|plan| plan.state == TableState::Carried)?, latest.last_shape(id)?.after?);
     // They are carried only once they are approved.
     let withheld = verdicts(latest, settings, Some(id));
@@ -161,7 +170,7 @@ pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, L
     {
         plan.columns.retain(|column| change.body.column().is_none_or(|theirs| theirs.number != column.source.number));
     }
-    plan.settle(Some(&shape));
+    plan.update_shape(Some(&shape));
     let layout = Layout::of(&plan, planner.target(&plan.target)?, &shape, crate::live::locale(), |column| {
         plan.column(column.number)
     })?;
@@ -170,9 +179,9 @@ pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, L
 
 /// The statements that make the target fit every table, past every open change.
 pub fn target_ddl(latest: &Latest, settings: &Settings) -> Vec<String> {
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Everything, 0);
-    project(latest, settings, &mut planner, latest.members(settings.id), &latest.open_changes(settings.id, None));
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::Everything, 0);
+    project(latest, settings, &mut planner, latest.sync_tables(settings.id), &latest.open_changes(settings.id, None));
 
     // The sidecar runs what a person has named, and whatever follows that on the same table must wait for it.
     let mut unsettled: HashSet<Name> = HashSet::new();
@@ -219,16 +228,16 @@ struct ColumnMapping {
 }
 
 pub fn mappings(latest: &Latest, settings: &Settings) -> Vec<Mapping> {
-    let world = StoredWorld::new(latest, settings.id);
-    let mut planner = Planner::new(settings, &world, Reach::Nothing, 0);
+    let view = StoredTarget::new(latest, settings.id);
+    let mut planner = Planner::new(settings, &view, MayAlter::Nothing, 0);
     let mut mappings = Vec::new();
-    for member in latest.members(settings.id).iter().filter(|member| !member.removed) {
-        let Some(mut plan) = first_plan(latest, settings, &mut planner, member) else { continue };
-        planner.remap(member, &mut plan);
+    for sync_table in latest.sync_tables(settings.id).iter().filter(|sync_table| !sync_table.removed) {
+        let Some(mut plan) = first_plan(latest, settings, &mut planner, sync_table) else { continue };
+        planner.remap(sync_table, &mut plan);
         let mapping =
             |target, state, columns| Mapping { id: plan.id, source: plan.shape.name.clone(), target, state, columns };
         mappings.extend(plan.retired.iter().map(|name| mapping(Some(name.clone()), TableState::Retained, Vec::new())));
-        let theirs = world.table(&plan.target);
+        let theirs = view.table(&plan.target);
         let column = |column: &ColumnPlan| {
             let state = match column.state {
                 _ if plan.state == TableState::Retained && column.state == ColumnState::Synced => ColumnState::Retained,

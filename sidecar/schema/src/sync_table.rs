@@ -1,4 +1,4 @@
-//! A table's place in a sync, and what a person has said about its way to the target.
+//! A synced table, and what a person has said about its way to the target.
 //!
 //! A column is named by the relation, number and name that it had then. The number follows it through a rename, and
 //! the name finds its like in another relation.
@@ -12,9 +12,9 @@ use crate::records::{NewColumns, OnTruncate};
 use crate::shape::Column;
 use crate::types::Type;
 
-/// A row of `datasync.sync_table`: a place in a sync, held by one relation at a time.
+/// A row of `datasync.sync_table`: a table of a sync. It is one relation at a time, and outlasts renames and swaps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct SyncTable {
     pub id: i32,
     pub sync_id: i32,
     /// It came through `schema.*`.
@@ -99,7 +99,7 @@ impl Selection {
     }
 }
 
-impl Member {
+impl SyncTable {
     /// The name that was given to this very column.
     pub fn mapping_of(&self, relid: u32, column: &Column) -> Option<&String> {
         let mut own = self.columns.iter().filter(|rule| rule.column.relid == relid);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Member, Row, Shape, ShapeRow, diff};
+use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Row, Shape, ShapeRow, SyncTable, diff};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 
@@ -13,14 +13,14 @@ use crate::tables::Tables;
 
 /// A transaction that can't be written before it has been judged.
 #[derive(Default)]
-pub struct Passage {
+pub struct TransactionDdl {
     pub xid: u64,
-    pub steps: BTreeMap<i32, Step>,
+    pub steps: BTreeMap<i32, TableDdl>,
 }
 
 /// One table's way through the transaction.
 #[derive(Default)]
-pub struct Step {
+pub struct TableDdl {
     /// Its shapes, each with the index of the first message that it is in force for. The first is the plan's.
     pub versions: Vec<(u64, Option<Shape>)>,
     pub facts: Facts,
@@ -32,7 +32,7 @@ pub struct Step {
     pub strayed: bool,
 }
 
-impl Step {
+impl TableDdl {
     fn new(tables: &Tables, id: i32) -> Self {
         let plan = tables.plan(id);
         let shape = plan.filter(|plan| !plan.dropped).map(|plan| plan.shape.clone());
@@ -65,8 +65,8 @@ impl Step {
     }
 
     /// The net changes, in the order in which they are decided.
-    pub fn changes(&self, member: &Member) -> Vec<Change> {
-        let mut changes = diff(self.before(), self.after(), &self.facts, member.followed);
+    pub fn changes(&self, sync_table: &SyncTable) -> Vec<Change> {
+        let mut changes = diff(self.before(), self.after(), &self.facts, sync_table.followed);
         let goes_on = self.after().is_some() && changes.iter().all(|change| change.new_lineage().is_none());
         if goes_on && !self.truncated.is_empty() {
             let leaf =
@@ -110,14 +110,14 @@ pub fn needs_judging(transaction: &Transaction, tables: &Tables, sync: i32) -> b
     })
 }
 
-impl Passage {
+impl TransactionDdl {
     /// Takes in a shape row that is in force from the message at `index` on.
     pub fn add_shape(&mut self, tables: &Tables, index: u64, mut row: ShapeRow) {
         // A row for no table only marks where settings changed.
         if row.table_id == 0 {
             return;
         }
-        let step = self.steps.entry(row.table_id).or_insert_with(|| Step::new(tables, row.table_id));
+        let step = self.steps.entry(row.table_id).or_insert_with(|| TableDdl::new(tables, row.table_id));
         if let Some((ours, before)) = step.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
             row.facts.forget_known(before, ours);
         }
@@ -132,22 +132,22 @@ impl Passage {
     }
 
     pub async fn read(transaction: &Transaction, tables: &Tables, catalog: &Catalog) -> Result<Self> {
-        let mut passage = Self { xid: catalog.await_visible(transaction.xid).await?, ..Self::default() };
+        let mut ddl = Self { xid: catalog.await_visible(transaction.xid).await?, ..Self::default() };
         for (index, note) in &transaction.notes {
             if let Message::Insert { new, .. } = note
                 && is_for(new, catalog.sync.id)
             {
-                passage.add_shape(tables, index + 1, shape_row(new)?);
+                ddl.add_shape(tables, index + 1, shape_row(new)?);
             }
         }
         for (index, note) in &transaction.notes {
             match note {
-                Message::Relation(relation) => passage.add_relation(tables, catalog, *index, relation).await?,
-                Message::Truncate { relations } => passage.add_truncate(tables, *index, relations),
+                Message::Relation(relation) => ddl.add_relation(tables, catalog, *index, relation).await?,
+                Message::Truncate { relations } => ddl.add_truncate(tables, *index, relations),
                 _ => {}
             }
         }
-        Ok(passage)
+        Ok(ddl)
     }
 
     /// Takes in the silent changes that have been found in the live catalog. Nobody knows when they were made, so rows
@@ -167,7 +167,7 @@ impl Passage {
             }
         }
         for (id, shape) in shapes {
-            let mut step = Step::new(tables, id);
+            let mut step = TableDdl::new(tables, id);
             step.versions.push((0, Some(shape)));
             step.facts.unseen = true;
             self.steps.insert(id, step);
@@ -200,7 +200,7 @@ impl Passage {
         if !self.steps.contains_key(&id) && tables.plan(id).is_some_and(is_plain) {
             return Ok(());
         }
-        let step = self.steps.entry(id).or_insert_with(|| Step::new(tables, id));
+        let step = self.steps.entry(id).or_insert_with(|| TableDdl::new(tables, id));
         if step.explaining(relation, index).is_none() {
             let version = step.in_force(index);
             let Some(known) = step.having(version, relation.oid) else { return Ok(()) };
@@ -222,7 +222,7 @@ impl Passage {
     fn add_truncate(&mut self, tables: &Tables, index: u64, relations: &[u32]) {
         for &relid in relations {
             let Some(id) = self.owner(tables, relid, index) else { continue };
-            let step = self.steps.entry(id).or_insert_with(|| Step::new(tables, id));
+            let step = self.steps.entry(id).or_insert_with(|| TableDdl::new(tables, id));
             let leaves = step.versions[step.in_force(index)].1.as_ref().map(Shape::leaves).unwrap_or_default();
             step.partly |= leaves.iter().any(|leaf| !relations.contains(&leaf.oid));
             step.truncated.insert(relid);

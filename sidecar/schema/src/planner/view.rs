@@ -17,7 +17,7 @@ pub struct Claim {
 }
 
 /// What the planner may look up. The extension reads it from the catalog, and the sidecar from memory.
-pub trait World {
+pub trait TargetView {
     /// Whether the target has ever been described. If not, it is taken to be empty.
     fn is_described(&self) -> bool;
     fn table(&self, name: &Name) -> Option<Arc<TargetTable>>;
@@ -27,7 +27,7 @@ pub trait World {
 }
 
 pub(super) struct Overlay<'a> {
-    pub base: &'a dyn World,
+    pub base: &'a dyn TargetView,
     tables: HashMap<Name, Option<Arc<TargetTable>>>,
     types: HashMap<String, Type>,
     type_alters: Vec<Alter>,
@@ -35,7 +35,7 @@ pub(super) struct Overlay<'a> {
 }
 
 impl<'a> Overlay<'a> {
-    pub fn new(base: &'a dyn World) -> Self {
+    pub fn new(base: &'a dyn TargetView) -> Self {
         Self { base, tables: HashMap::new(), types: HashMap::new(), type_alters: Vec::new(), claims: HashMap::new() }
     }
 
