@@ -1,6 +1,7 @@
 -- The functions in the shared library. Those that give text give JSON.
 --
--- Until an update, the catalog of an earlier version calls the new library. So a symbol never changes its arguments.
+-- Until an update, the catalog of an earlier version calls the new library. So a symbol never changes its arguments,
+-- and gets a new name if that catalog would store its result wrongly.
 
 CREATE OR REPLACE FUNCTION datasync._version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'version_wrapper';
 COMMENT ON FUNCTION datasync._version IS 'Internal: the version of the library';
@@ -31,9 +32,13 @@ CREATE OR REPLACE FUNCTION datasync._mappings(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'mappings_wrapper';
 COMMENT ON FUNCTION datasync._mappings IS 'Internal: where each table and column of a sync goes';
 
-CREATE OR REPLACE FUNCTION datasync._refusals(sync_id integer, table_id integer) RETURNS text
-    LANGUAGE c AS 'MODULE_PATHNAME', 'refusals_wrapper';
-COMMENT ON FUNCTION datasync._refusals IS 'Internal: what a sink cannot take of a sync, or of one of its tables, until it is mapped';
+CREATE OR REPLACE FUNCTION datasync._blockers(sync_id integer, table_id integer, is_joining boolean) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'blockers_wrapper';
+COMMENT ON FUNCTION datasync._blockers IS 'Internal: what a sink cannot take of a sync, or of one of its tables, until it is mapped';
+
+CREATE OR REPLACE FUNCTION datasync._capabilities(sink_kind text) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'capabilities_wrapper';
+COMMENT ON FUNCTION datasync._capabilities IS 'Internal: what a kind of sink can do';
 
 CREATE OR REPLACE FUNCTION datasync._findings(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'findings_wrapper';
@@ -80,7 +85,7 @@ CREATE OR REPLACE FUNCTION datasync._query(expression text) RETURNS text
 COMMENT ON FUNCTION datasync._query IS 'Internal: the query that computes an expression for many rows, if this database has sealed it';
 
 CREATE OR REPLACE FUNCTION datasync._rematch(sync_id integer) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematch_wrapper';
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematched_tables_wrapper';
 COMMENT ON FUNCTION datasync._rematch IS 'Internal: a restored sync''s plans and mappings, in the numbers that this database has for their names';
 
 CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text, search_path text) RETURNS text

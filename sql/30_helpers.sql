@@ -72,10 +72,19 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._name_parts IS 'Internal: splits a name as SQL does';
 
+CREATE OR REPLACE FUNCTION datasync._dialect(
+    sync_id integer, OUT has_schemas boolean, OUT needs_key boolean, OUT creates_tables boolean, OUT column_name_bytes integer
+) LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT c.* FROM datasync.sync s, json_to_record(datasync._capabilities(s.sink_kind)::json)
+        AS c (has_schemas boolean, needs_key boolean, creates_tables boolean, column_name_bytes integer)
+    WHERE s.id = sync_id;
+END;
+COMMENT ON FUNCTION datasync._dialect IS 'Internal: what a sync''s sink can do';
+
 CREATE OR REPLACE FUNCTION datasync._target_name(sync_id integer, name text, default_schema text) RETURNS jsonb LANGUAGE plpgsql
 STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF (SELECT sink_kind <> 'postgres' FROM datasync.sync WHERE id = sync_id) THEN
+    IF NOT (datasync._dialect(sync_id)).has_schemas THEN
         -- A name past any sink's limit stays past it, and the sink's own rule refuses it.
         RETURN jsonb_build_object('schema', '', 'name', left(name, 1025));
     END IF;
@@ -88,8 +97,7 @@ COMMENT ON FUNCTION datasync._target_name IS 'Internal: a target table''s name a
 CREATE OR REPLACE FUNCTION datasync._check_column_name(sync_id integer, name text) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    most integer := (SELECT CASE sink_kind WHEN 'postgres' THEN 63 WHEN 'bigquery' THEN 300 ELSE 128 END
-                     FROM datasync.sync WHERE id = sync_id);
+    most integer := (datasync._dialect(sync_id)).column_name_bytes;
 BEGIN
     IF octet_length(name) NOT BETWEEN 1 AND most THEN
         RAISE 'a column''s name must have 1 to % bytes', most USING ERRCODE = 'invalid_name', HINT = 'Pass another target.';
@@ -97,10 +105,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_column_name IS 'Internal: refuses a target column''s name for its length';
 
-CREATE OR REPLACE FUNCTION datasync._check_auto_create(sink_kind text, auto_create_table boolean) RETURNS boolean LANGUAGE plpgsql
-IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._check_auto_create(sync_id integer, auto_create_table boolean) RETURNS boolean LANGUAGE plpgsql
+STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF auto_create_table AND sink_kind = 'postgres' THEN
+    IF auto_create_table AND NOT (datasync._dialect(sync_id)).creates_tables THEN
         RAISE 'auto_create_table is not possible on PostgreSQL, whose tables are yours to make'
             USING ERRCODE = 'invalid_parameter_value', HINT = 'Run the statements of datasync.target_ddl() at the target.';
     END IF;
@@ -108,11 +116,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_auto_create IS 'Internal: checks auto_create_table against the kind of sink';
 
-CREATE OR REPLACE FUNCTION datasync._planned_columns(sync_table datasync._sync_table) RETURNS TABLE (number smallint, name text, state text)
+CREATE OR REPLACE FUNCTION datasync._planned_columns(sync_table datasync._sync_table) RETURNS SETOF datasync.column_plan
 LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT (c #>> '{source,number}')::smallint, c #>> '{source,name}', c ->> 'state'
-    FROM datasync.table_plan p, jsonb_array_elements(p.body -> 'columns') c
-    WHERE p.table_id = sync_table.id AND c ->> 'state' <> 'retained' AND (p.body #>> '{shape,oid}')::oid = sync_table.relid;
+    SELECT c.* FROM datasync.table_plan p JOIN datasync.column_plan c USING (table_id)
+    WHERE p.table_id = sync_table.id AND c.state <> 'retained' AND p.relid = sync_table.relid;
 END;
 COMMENT ON FUNCTION datasync._planned_columns IS 'Internal: the state of each present column that a table''s plan knows';
 
@@ -155,20 +162,20 @@ COMMENT ON FUNCTION datasync._find_table IS 'Internal: finds a table of a sync b
 CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, sync_table datasync._sync_table) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF sync_table.relid IS NULL OR (SELECT body ->> 'state' = 'excluded' FROM datasync.table_plan WHERE table_id = sync_table.id) THEN
+    IF sync_table.relid IS NULL OR (SELECT state = 'excluded' FROM datasync.table_plan WHERE table_id = sync_table.id) THEN
         RAISE 'table % is not carried by sync "%"', sync_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = CASE WHEN sync_table.relid IS NULL THEN 'It has been dropped.' ELSE 'It is excluded.' END, HINT = 'TABLE datasync.tables;';
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._check_present IS 'Internal: refuses a table that has been dropped or rejected';
 
-CREATE OR REPLACE FUNCTION datasync._verdicts(sync_id integer, table_id integer DEFAULT NULL)
-RETURNS TABLE (id bigint, route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
-               detail text, objection text, hindrance json, ordinal integer)
+CREATE OR REPLACE FUNCTION datasync._change_verdicts(sync_id integer, table_id integer DEFAULT NULL)
+RETURNS TABLE (id bigint, ordinal integer, route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
+               detail text, new_schema text, blocker_kind text, blocker text, fix text, fix_statement text)
 LANGUAGE sql BEGIN ATOMIC
     SELECT v.* FROM json_each(datasync._judge(sync_id, table_id)::json) e, LATERAL (
         SELECT e.key::bigint, * FROM json_to_record(e.value) AS (
-            route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
-            detail text, objection text, hindrance json, ordinal integer)) v;
+            ordinal integer, route text, fit text, action text, possible text[], destructive text[], may_reject boolean,
+            detail text, new_schema text, blocker_kind text, blocker text, fix text, fix_statement text)) v;
 END;
-COMMENT ON FUNCTION datasync._verdicts IS 'Internal: _judge as rows';
+COMMENT ON FUNCTION datasync._change_verdicts IS 'Internal: _judge as rows';

@@ -55,8 +55,8 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
         WHEN s.owner IS NOT NULL AND datasync._owner(s) IS NULL THEN
             format('the sync''s owner %I does not exist. Give it another: SELECT datasync.alter_sync(%L, owner => current_user);', s.owner, s.name)
         ELSE (SELECT format('%s %s may not read all rows of %s. To let it: %s', who, reader::regrole, relid::regclass, fix)
-              FROM (SELECT 'the sync''s owner', datasync._owner(s), (body #>> '{shape,oid}')::oid FROM datasync.table_plan t
-                    WHERE s.owner IS NOT NULL AND relation IS NULL AND t.sync_id = s.id AND body ->> 'state' = 'carried'
+              FROM (SELECT 'the sync''s owner', datasync._owner(s), t.relid FROM datasync.table_plan t
+                    WHERE s.owner IS NOT NULL AND relation IS NULL AND t.sync_id = s.id AND t.state = 'carried'
                       AND NOT (SELECT removed FROM datasync.sync_table WHERE id = t.table_id)
                     UNION ALL SELECT 'the sync''s owner', datasync._owner(s), relation
                     UNION ALL SELECT 'the sidecar''s role', datasync._caller(), relation) r (who, reader, relid),

@@ -77,23 +77,24 @@ COMMENT ON FUNCTION datasync._new_table IS 'Internal: makes a synced table, with
 CREATE OR REPLACE FUNCTION datasync._enlist(sync datasync.sync, relations oid[], followed boolean) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    shape jsonb;
-    mapping jsonb;
+    newcomer record;
+    name text;
     table_id integer;
 BEGIN
-    FOR shape, mapping IN SELECT * FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json) AS (shape jsonb, mapping jsonb) LOOP
-        PERFORM datasync._check_reader(r, (shape ->> 'oid')::oid) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
-        table_id := (datasync._new_table(sync.id, followed, mapping)).id;
-        IF mapping IS NOT NULL THEN
-            RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', datasync._qualified(shape -> 'name')
+    FOR newcomer IN SELECT * FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json)
+                               AS (relid oid, schema_name text, table_name text, has_key boolean, shape jsonb, mapping jsonb) LOOP
+        PERFORM datasync._check_reader(r, newcomer.relid) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
+        name := format('%I.%I', newcomer.schema_name, newcomer.table_name);
+        table_id := (datasync._new_table(sync.id, followed, newcomer.mapping)).id;
+        IF newcomer.mapping IS NOT NULL THEN
+            RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', name
                 USING HINT = format('SELECT * FROM datasync.columns WHERE sync = %L;', sync.name);
         END IF;
         INSERT INTO datasync.shape (sync_id, table_id, relid, schema_name, table_name, after, facts)
-        VALUES (sync.id, table_id, (shape ->> 'oid')::oid, shape #>> '{name,schema}', shape #>> '{name,name}', shape,
-                datasync._listed());
-        IF shape -> 'key' = '[]' AND sync.sink_kind = 'postgres' AND (SELECT relreplident <> 'f' FROM pg_class WHERE oid = (shape ->> 'oid')::oid) THEN
-            RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced',
-                datasync._qualified(shape -> 'name')
+        VALUES (sync.id, table_id, newcomer.relid, newcomer.schema_name, newcomer.table_name, newcomer.shape, datasync._listed());
+        IF NOT newcomer.has_key AND NOT (datasync._dialect(sync.id)).needs_key
+           AND (SELECT relreplident <> 'f' FROM pg_class WHERE oid = newcomer.relid) THEN
+            RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced', name
                 USING HINT = 'A primary key makes its copy resumable and its updates far cheaper.';
         END IF;
     END LOOP;
@@ -161,9 +162,9 @@ BEGIN
     ELSIF datasync._starred(table_name) IS NULL THEN
         sync_table := datasync._find_table(s, table_name);
         PERFORM datasync._configure(s, sync_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
-        PERFORM datasync._refuse(s.id, sync_table.id, '{target, key, barred}', caller => 'add_table');
+        PERFORM datasync._report_blockers(s.id, sync_table.id, '{table_name, key, excluded_key}', is_joining => true);
     ELSIF num_nonnulls(target, key, include, exclude, new_columns, on_truncate, auto_create_table) = 0 THEN
-        PERFORM datasync._refuse(s.id, NULL, '{}');
+        PERFORM datasync._report_blockers(s.id, NULL, '{}');
     ELSE
         RAISE 'a whole schema cannot have settings of its own' USING ERRCODE = 'invalid_parameter_value',
             HINT = 'Set them for the sync with datasync.alter_sync(), or for a table with datasync.alter_table().';

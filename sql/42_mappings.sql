@@ -1,25 +1,24 @@
 -- A table's own settings: its name at the target, its key, and the rest of alter_table.
 
--- The planner says what each refusal is about. With a column's name, only its own count.
-CREATE OR REPLACE FUNCTION datasync._refuse(
-    sync_id integer, table_id integer, errors text[], column_name text DEFAULT NULL, caller text DEFAULT 'alter_table'
+-- The kinds are those of the planner's BlockerKind. With a column's name, only its own blockers count.
+CREATE OR REPLACE FUNCTION datasync._report_blockers(
+    sync_id integer, table_id integer, fatal_kinds text[], column_name text DEFAULT NULL, is_joining boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    refusal record;
+    b record;
 BEGIN
-    FOR refusal IN
-        SELECT *, about = ANY (errors) AS is_error
-        FROM json_to_recordset(datasync._refusals(sync_id, table_id)::json) AS (about text, problem text, fix text, columns text[])
+    FOR b IN
+        SELECT * FROM json_to_recordset(datasync._blockers(sync_id, table_id, is_joining)::json)
+                   AS (blocker_kind text, blocker text, fix text, columns text[])
         WHERE column_name IS NULL OR column_name = ANY (columns)
     LOOP
-        IF refusal.is_error THEN
-            RAISE '%', refusal.problem USING ERRCODE = 'invalid_table_definition',
-                HINT = regexp_replace(refusal.fix, '^SELECT datasync\.alter_table', 'SELECT datasync.' || caller);
+        IF b.blocker_kind = ANY (fatal_kinds) THEN
+            RAISE '%', b.blocker USING ERRCODE = 'invalid_table_definition', HINT = b.fix;
         END IF;
-        RAISE WARNING '%', refusal.problem USING HINT = refusal.fix;
+        RAISE WARNING '%', b.blocker USING HINT = b.fix;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION datasync._refuse IS 'Internal: warns of what a sink cannot take until it is mapped, or raises it if it is among errors';
+COMMENT ON FUNCTION datasync._report_blockers IS 'Internal: warns of what a sink cannot take until it is mapped, or raises it if it is of a fatal kind';
 
 CREATE OR REPLACE FUNCTION datasync._column(sync_table datasync._sync_table, column_name text) RETURNS pg_attribute LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
@@ -53,7 +52,7 @@ BEGIN
                     CASE WHEN named.attgenerated <> '' THEN 'generated' ELSE 'there already' END
                 USING ERRCODE = 'invalid_parameter_value', HINT = 'Name each column once, and none that is generated.';
         ELSIF EXISTS (SELECT FROM datasync._planned_columns(sync_table) c
-                      WHERE c.number = named.attnum AND c.state IN ('excluded', 'withheld')) THEN
+                      WHERE c.column_id = named.attnum AND c.state IN ('excluded', 'withheld')) THEN
             RAISE 'column "%" cannot be in the key, as it is not carried', part
                 USING ERRCODE = 'invalid_parameter_value', HINT = 'TABLE datasync.columns;';
         END IF;
@@ -90,7 +89,7 @@ BEGIN
     WHERE c.sync_id = sync_table.sync_id AND c.table_id = sync_table.id AND c.open AND c.kind = 'change_key'
       AND c.xid = pg_current_xact_id()::text::bigint
     RETURNING c.id, c.summary INTO change;
-    IF EXISTS (SELECT FROM datasync._verdicts(sync_table.sync_id, sync_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
+    IF EXISTS (SELECT FROM datasync._change_verdicts(sync_table.sync_id, sync_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
         RAISE NOTICE 'the sync will pause at change % (breaking): %', change.id, change.summary
             USING HINT = format('SELECT datasync.approve(%s);', change.id);
     END IF;
@@ -108,7 +107,7 @@ CREATE OR REPLACE FUNCTION datasync._configure(
 BEGIN
     PERFORM datasync._choice('new_columns', new_columns, 'include', 'ignore', 'require_approval', 'default'),
             datasync._choice('on_truncate', on_truncate, 'approve', 'ignore', 'mirror', 'default'),
-            datasync._check_auto_create(sync.sink_kind, auto_create_table);
+            datasync._check_auto_create(sync.id, auto_create_table);
     UPDATE datasync.sync_table t SET
         target = coalesce(datasync._target_name(sync.id, target, sync_table.schema_name), t.target),
         new_columns = nullif(coalesce(new_columns, t.new_columns), 'default'),
@@ -135,8 +134,8 @@ BEGIN
     PERFORM datasync._touch(s.id);
     PERFORM datasync._configure(s, sync_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
     IF num_nonnulls(target, key, include, exclude) > 0 THEN
-        PERFORM datasync._refuse(s.id, sync_table.id, ARRAY[
-            'barred', CASE WHEN target IS NOT NULL THEN 'target' END, CASE WHEN key IS NOT NULL THEN 'key' END]);
+        PERFORM datasync._report_blockers(s.id, sync_table.id, ARRAY[
+            'excluded_key', CASE WHEN target IS NOT NULL THEN 'table_name' END, CASE WHEN key IS NOT NULL THEN 'key' END]);
     END IF;
     PERFORM datasync._audit(sync, 'alter_table', jsonb_build_object(
         'table_name', sync_table.name, 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,

@@ -17,7 +17,7 @@ BEGIN
         SELECT r FROM jsonb_array_elements(t.columns) r WHERE NOT r @> (named - 'name' - 'format')
         UNION ALL SELECT named || jsonb_build_object('target', coalesce(map_column.target, column_name))))
     WHERE t.id = sync_table.id;
-    PERFORM datasync._refuse(s.id, sync_table.id, '{column}', column_name);
+    PERFORM datasync._report_blockers(s.id, sync_table.id, '{column_name}', column_name);
     PERFORM datasync._audit(sync, 'map_column', jsonb_build_object('table_name', sync_table.name, 'column_name', column_name, 'target', target));
 END $$;
 COMMENT ON FUNCTION datasync.map_column IS
@@ -80,7 +80,7 @@ BEGIN
         SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> derive_column.target
         UNION ALL SELECT rule WHERE rule IS NOT NULL))
     WHERE t.id = sync_table.id;
-    PERFORM datasync._refuse(s.id, sync_table.id, '{derived, column}', target);
+    PERFORM datasync._report_blockers(s.id, sync_table.id, '{derivation, column_name}', target);
     PERFORM datasync._audit(sync, 'derive_column', jsonb_build_object('table_name', sync_table.name, 'target', target, 'expression', expression));
 END $$;
 COMMENT ON FUNCTION datasync.derive_column IS

@@ -65,7 +65,7 @@ BEGIN
         SELECT FROM datasync.shape s JOIN datasync.sync_table t ON t.id = s.table_id
                     LEFT JOIN datasync.table_plan tp ON tp.table_id = t.id
         WHERE s.relid = prrelid AND t.sync_id = _unpublish_one.sync_id AND NOT t.removed
-          AND (tp.body ->> 'state' IS DISTINCT FROM 'excluded' OR s.id > tp.shape_id))
+          AND (tp.state IS DISTINCT FROM 'excluded' OR s.id > tp.shape_id))
     ORDER BY random() LIMIT 1;
     IF relation IS NOT NULL THEN
         PERFORM datasync._on_table(format('ALTER PUBLICATION %I DROP TABLE ONLY %%s', publication), relation);
@@ -93,7 +93,7 @@ CREATE OR REPLACE FUNCTION datasync._publication_fault(sync_id integer) RETURNS 
         WHEN (SELECT former_slots = '{}' FROM datasync.progress g WHERE g.sync_id = s.id) THEN (
             SELECT format('table %s was taken out of publication %I, so its changes are missing', m.name, slot_name)
             FROM datasync._sync_table m JOIN datasync.table_plan t ON t.table_id = m.id JOIN pg_class c ON c.oid = m.relid
-            WHERE m.sync_id = s.id AND NOT m.removed AND t.body ->> 'state' = 'carried' AND (t.body #>> '{shape,oid}')::oid = m.relid
+            WHERE m.sync_id = s.id AND NOT m.removed AND t.state = 'carried' AND t.relid = m.relid
               AND m.relid NOT IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid)
               AND NOT EXISTS (SELECT FROM datasync.change WHERE table_id = m.id AND open AND kind = 'replace_table')
               AND NOT EXISTS (SELECT FROM datasync.job WHERE table_id = m.id AND state IN ('queued', 'running') AND cursor IS NULL

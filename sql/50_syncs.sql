@@ -80,7 +80,7 @@ BEGIN
         sink_shown = coalesce(address ->> 'shown', s.sink_shown),
         policy = coalesce(datasync._choice('policy', policy, 'approve', 'widen', 'fail'), s.policy),
         evolve_schema = coalesce(evolve_schema, s.evolve_schema),
-        auto_create_table = coalesce(datasync._check_auto_create(s.sink_kind, auto_create_table), s.auto_create_table),
+        auto_create_table = coalesce(datasync._check_auto_create(s.id, auto_create_table), s.auto_create_table),
         on_bad_value = coalesce(datasync._choice('on_bad_value', on_bad_value, 'fail', 'quarantine'), s.on_bad_value),
         flush_interval = coalesce(flush_interval, s.flush_interval),
         auto_backfill = coalesce(auto_backfill, s.auto_backfill),
@@ -103,7 +103,7 @@ BEGIN
             USING HINT = 'Put the password in a file in the sidecar''s --secrets-dir and pass its name as secret, or in its .pgpass.';
     END IF;
     PERFORM datasync._touch(old_sync.id);
-    PERFORM datasync._refuse(old_sync.id, NULL, '{barred}') WHERE deny_columns IS NOT NULL;
+    PERFORM datasync._report_blockers(old_sync.id, NULL, '{excluded_key}') WHERE deny_columns IS NOT NULL;
     -- A new sync has no address yet, and create_sync logs all its settings.
     PERFORM datasync._audit(sync, 'alter_sync', (
         SELECT coalesce(jsonb_object_agg(key, jsonb_build_object('from', was -> key, 'to', value)), '{}')
@@ -152,7 +152,7 @@ BEGIN
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
     -- The others are only warnings, as the calls that mend them need the sync.
-    PERFORM datasync._refuse(new_id, NULL, '{barred}') WHERE kind <> 'postgres' OR deny_columns IS NOT NULL;
+    PERFORM datasync._report_blockers(new_id, NULL, '{excluded_key}') WHERE kind <> 'postgres' OR deny_columns IS NOT NULL;
     PERFORM datasync._audit(sync, 'create_sync', datasync._settings(sync) || jsonb_build_object('tables', tables));
 END $$;
 COMMENT ON FUNCTION datasync.create_sync IS
@@ -205,7 +205,7 @@ BEGIN
     PERFORM datasync._touch(s.id);
     s := datasync._sync(sync);
     IF NOT s.recording THEN
-        PERFORM datasync._refuse(s.id, NULL, '{target, key, barred, width, column, derived}');
+        PERFORM datasync._report_blockers(s.id, NULL, '{table_name, key, excluded_key, width, column_name, derivation}');
         PERFORM datasync._begin_recording(s);
     END IF;
     DELETE FROM datasync.row_error WHERE sync_id = s.id;

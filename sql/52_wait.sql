@@ -24,10 +24,10 @@ BEGIN
         RETURN s.state;
     ELSIF s.state = 'running' AND s.proved THEN
         RETURN CASE WHEN EXISTS (SELECT FROM datasync.table_plan p JOIN datasync.sync_table t ON t.id = table_id
-                                 WHERE p.sync_id = s.id AND NOT removed AND body ->> 'state' = 'missing') THEN 'incomplete' ELSE s.state END;
+                                 WHERE p.sync_id = s.id AND NOT removed AND p.state = 'missing') THEN 'incomplete' ELSE s.state END;
     ELSIF s.state = 'pending_schema_approval' THEN
         IF s.answered OR s.proved OR (s.troubled OR NOT datasync._is_served(s.id))
-                                     AND EXISTS (SELECT FROM datasync._verdicts(s.id) WHERE route = 'wait') THEN
+                                     AND EXISTS (SELECT FROM datasync._change_verdicts(s.id) WHERE route = 'wait') THEN
             RETURN s.state;
         END IF;
     END IF;

@@ -14,7 +14,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
-    PERFORM datasync._note_undescribed(s), datasync._refuse(s.id, NULL, '{}');
+    PERFORM datasync._note_undescribed(s), datasync._report_blockers(s.id, NULL, '{}');
     RETURN QUERY SELECT json_array_elements_text(datasync._target_ddl(s.id)::json);
 END $$;
 COMMENT ON FUNCTION datasync.target_ddl IS
@@ -30,7 +30,7 @@ BEGIN
         RAISE 'invalid value for sample: %', sample USING ERRCODE = 'invalid_parameter_value', HINT = 'Use a number from 1 to 10000.';
     END IF;
     PERFORM datasync._check_present(s, sync_table), datasync._note_undescribed(s),
-            datasync._refuse(s.id, sync_table.id, '{target, key, barred, width}');
+            datasync._report_blockers(s.id, sync_table.id, '{table_name, key, excluded_key, width}');
     RETURN QUERY SELECT (parts::jsonb -> 0) || (parts::jsonb -> 1)
                  FROM json_array_elements_text(datasync._dry_run(s.id, sync_table.id, sample)::json) parts;
 END $$;
@@ -45,7 +45,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN
     FROM datasync.sync s, pg_inherits JOIN pg_class child ON child.oid = inhrelid
     WHERE s.id = _source_warnings.sync_id AND NOT child.relispartition AND child.relpersistence <> 't'
       AND EXISTS (SELECT FROM datasync._sync_tables_of(s.id, inhparent) m LEFT JOIN datasync.table_plan p ON p.table_id = m.id
-                  WHERE NOT removed AND p.body ->> 'state' IS DISTINCT FROM 'excluded')
+                  WHERE NOT removed AND p.state IS DISTINCT FROM 'excluded')
       -- A child that was removed or rejected is left out by choice.
       AND NOT EXISTS (SELECT FROM datasync._sync_tables_of(s.id, inhrelid))
     UNION ALL
@@ -116,8 +116,8 @@ BEGIN
         SELECT * FROM datasync._source_findings(s)
         UNION SELECT * FROM json_to_recordset(datasync._findings(s.id)::json) AS (severity text, object text, problem text, fix text)
         UNION SELECT 'warning', c.table_name, format('change %s needs a decision: %s', c.id, c.summary),
-                     coalesce(v.hindrance ->> 1, format('SELECT datasync.approve(%s);', c.id))
-              FROM datasync._verdicts(s.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail')) f
+                     coalesce(nullif(v.fix, ''), format('SELECT datasync.approve(%s);', c.id))
+              FROM datasync._change_verdicts(s.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail')) f
     ORDER BY array_position('{error, warning, info}', f.severity), f.object, f.problem;
 END $$;
 COMMENT ON FUNCTION datasync.check_sync IS

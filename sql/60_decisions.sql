@@ -26,7 +26,7 @@ BEGIN
     END IF;
     PERFORM datasync._check_home(s) FROM datasync.sync s WHERE s.id = c.sync_id;
     -- A lower id that is applied later can't bear on this decision, so it holds nothing up.
-    WITH verdicts AS MATERIALIZED (SELECT * FROM datasync._verdicts(c.sync_id, c.table_id))
+    WITH verdicts AS MATERIALIZED (SELECT * FROM datasync._change_verdicts(c.sync_id, c.table_id))
     SELECT v.*, h.summary INTO earlier FROM verdicts v JOIN datasync.change h USING (id)
     WHERE v.id < c.id AND v.route IN ('wait', 'fail') AND v.ordinal < (SELECT w.ordinal FROM verdicts w WHERE w.id = c.id)
     ORDER BY v.id LIMIT 1;
@@ -51,7 +51,7 @@ BEGIN
     IF NOT datasync._is_served(c.sync_id) THEN
         UPDATE datasync.sync_state SET state = 'starting', detail = NULL
         WHERE sync_id = c.sync_id AND state = 'pending_schema_approval'
-          AND NOT EXISTS (SELECT FROM datasync._verdicts(c.sync_id) WHERE route IN ('wait', 'await_target', 'reopen'));
+          AND NOT EXISTS (SELECT FROM datasync._change_verdicts(c.sync_id) WHERE route IN ('wait', 'await_target', 'reopen'));
     END IF;
     PERFORM datasync._wake(c.sync_id);
 END $$;
@@ -70,18 +70,18 @@ BEGIN
     -- The name comes first, as it bears on what is possible.
     UPDATE datasync.change h SET
         target_column = CASE WHEN c.column_name IS NOT NULL THEN target END,
-        target_table = CASE WHEN c.column_name IS NULL THEN datasync._target_name(c.sync_id, target, coalesce(
-            c.body #>> '{to,schema}', c.body #>> '{shape,name,schema}', 'public')) END,
+        target_table = CASE WHEN c.column_name IS NULL AND target IS NOT NULL THEN datasync._target_name(c.sync_id, target, coalesce(
+            (SELECT v.new_schema FROM datasync._change_verdicts(c.sync_id, c.table_id) v WHERE v.id = id), 'public')) END,
         backfill = backfill, obstacle = NULL
     WHERE h.id = id;
     SELECT v.*, datasync._choices(id, v.possible, v.destructive, v.may_reject) AS choices INTO verdict
-    FROM datasync._verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
+    FROM datasync._change_verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
     IF NOT FOUND OR verdict.route = 'ignore' THEN
         RAISE 'change % needs no decision', id USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = coalesce(verdict.detail, 'Its table is not in the sync.'), HINT = 'TABLE datasync.pending_approvals;';
-    ELSIF verdict.hindrance IS NOT NULL THEN
-        RAISE 'change % cannot be approved yet, as %', id, verdict.hindrance ->> 0
-            USING ERRCODE = 'dependent_objects_still_exist', HINT = verdict.hindrance ->> 1;
+    ELSIF verdict.blocker_kind = 'dependents' THEN
+        RAISE 'change % cannot be approved yet, as %', id, verdict.blocker
+            USING ERRCODE = 'dependent_objects_still_exist', HINT = verdict.fix;
     END IF;
 
     action := coalesce(action, verdict.possible[1]);
@@ -104,9 +104,9 @@ BEGIN
 
     UPDATE datasync.change h
     SET status = 'approved', action = action, note = note, decided_by = datasync._role(), decided_at = now() WHERE h.id = id;
-    SELECT v.*, verdict.choices INTO verdict FROM datasync._verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
+    SELECT v.*, verdict.choices INTO verdict FROM datasync._change_verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
     IF verdict.route = 'reopen' THEN
-        RAISE 'change % cannot be approved that way: %', id, verdict.objection USING ERRCODE = 'invalid_parameter_value',
+        RAISE 'change % cannot be approved that way: %', id, verdict.blocker USING ERRCODE = 'invalid_parameter_value',
             DETAIL = format('The possible actions are: %s.', array_to_string(verdict.possible, ', ')), HINT = verdict.choices;
     END IF;
     PERFORM datasync._decided(c), datasync._audit_decision(h, 'approve') FROM datasync.change h WHERE h.id = id;
@@ -127,10 +127,10 @@ BEGIN
     -- One decision can bring another change to need one.
     LOOP
         before := approved;
-        FOR change IN SELECT v.id, c.table_id FROM datasync._verdicts(s.id, only_table) v JOIN datasync.change c USING (id)
+        FOR change IN SELECT v.id, c.table_id FROM datasync._change_verdicts(s.id, only_table) v JOIN datasync.change c USING (id)
                       WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
             -- One decision can also settle a later change.
-            CONTINUE WHEN NOT EXISTS (SELECT FROM datasync._verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route <> 'ignore');
+            CONTINUE WHEN NOT EXISTS (SELECT FROM datasync._change_verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route <> 'ignore');
             PERFORM datasync.approve(change.id, note => note);
             approved := approved + 1;
         END LOOP;
@@ -148,13 +148,13 @@ DECLARE
     c datasync.change := datasync._undecided(id);
     verdict record;
 BEGIN
-    SELECT * INTO verdict FROM datasync._verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
+    SELECT * INTO verdict FROM datasync._change_verdicts(c.sync_id, c.table_id) v WHERE v.id = id;
     IF NOT FOUND OR verdict.route = 'ignore' THEN
         RAISE 'change % needs no decision', id USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = coalesce(verdict.detail, 'Its table is not in the sync.'), HINT = 'TABLE datasync.pending_approvals;';
-    ELSIF verdict.hindrance IS NOT NULL AND c.column_name IS NOT NULL THEN
-        RAISE 'change % cannot be rejected yet, as %', id, verdict.hindrance ->> 0
-            USING ERRCODE = 'dependent_objects_still_exist', HINT = verdict.hindrance ->> 1;
+    ELSIF verdict.blocker_kind = 'dependents' AND c.column_name IS NOT NULL THEN
+        RAISE 'change % cannot be rejected yet, as %', id, verdict.blocker
+            USING ERRCODE = 'dependent_objects_still_exist', HINT = verdict.fix;
     ELSIF NOT verdict.may_reject THEN
         RAISE 'change % (%) cannot be rejected', id, c.kind USING ERRCODE = 'invalid_parameter_value',
             DETAIL = format('Rejecting means not carrying a column or table. The possible actions are: %s.',

@@ -3,17 +3,16 @@
 -- The statistics of a table that was never analyzed say nothing, so its live rows are counted too.
 CREATE OR REPLACE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(c.oid)))
-    FROM datasync.table_plan t, jsonb_array_elements(jsonb_path_query_array(body, '$.shape.leaves[*].oid') || (body #> '{shape,oid}')) r,
-         LATERAL (SELECT * FROM pg_class WHERE oid = r::text::oid AND relkind = 'r' OFFSET 0) c
+    FROM datasync.table_plan t, unnest(t.relations) r, LATERAL (SELECT * FROM pg_class WHERE oid = r AND relkind = 'r' OFFSET 0) c
     WHERE t.table_id = _expected_rows.table_id;
 END;
 COMMENT ON FUNCTION datasync._expected_rows IS 'Internal: about how many rows a synced table has';
 
 CREATE OR REPLACE FUNCTION datasync._retains(table_id integer) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
-RETURN EXISTS (SELECT FROM datasync.table_plan p WHERE p.table_id = _retains.table_id AND body ->> 'surplus' = 'retained')
+RETURN EXISTS (SELECT FROM datasync.table_plan p WHERE p.table_id = _retains.table_id AND p.retains)
     OR EXISTS (SELECT FROM datasync.claim c JOIN datasync.target t ON (t.sync_id, t.name) = (c.sync_id, c.target)
-               WHERE c.table_id = _retains.table_id AND live AND kind = 'table' AND body -> 'rival' ? 'sharer');
+               WHERE c.table_id = _retains.table_id AND live AND kind = 'table' AND is_shared);
 COMMENT ON FUNCTION datasync._retains IS 'Internal: whether a table''s target has rows that a person chose to keep, or that another sync writes';
 
 CREATE OR REPLACE FUNCTION datasync._add_job(table_id integer, table_name text, kind text, scope jsonb, asked boolean DEFAULT false) RETURNS bigint
@@ -35,7 +34,7 @@ COMMENT ON FUNCTION datasync._add_job IS 'Internal: queues a job that a person h
 CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, sync_table datasync._sync_table, kind text, scope jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    state text := (SELECT body ->> 'state' FROM datasync.table_plan WHERE table_id = sync_table.id);
+    state text := (SELECT p.state FROM datasync.table_plan p WHERE table_id = sync_table.id);
 BEGIN
     IF NOT sync.recording THEN
         RAISE 'sync "%" has never been started', sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
@@ -64,11 +63,11 @@ BEGIN
             HINT = 'Leave columns out to backfill whole rows.';
     END IF;
     FOR named IN
-        SELECT n.name, coalesce((SELECT min(c.number) FROM datasync._planned_columns(sync_table) c WHERE c.name = n.name AND c.number >= 2000),
+        SELECT n.name, coalesce((SELECT min(c.column_id) FROM datasync._planned_columns(sync_table) c WHERE c.name = n.name AND c.is_derived),
                                 (datasync._column(sync_table, n.name)).attnum) AS attnum
         FROM unnest(columns) n (name)
     LOOP
-        IF EXISTS (SELECT FROM datasync._planned_columns(sync_table) WHERE number = named.attnum AND state <> 'synced') THEN
+        IF EXISTS (SELECT FROM datasync._planned_columns(sync_table) WHERE column_id = named.attnum AND state <> 'synced') THEN
             RAISE 'column "%" of table % is not carried by sync "%"', named.name, sync_table.name, sync
                 USING ERRCODE = 'object_not_in_prerequisite_state',
                 HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND table_name = %L;', sync, sync_table.name);

@@ -13,14 +13,13 @@ BEGIN
     DELETE FROM datasync.change WHERE sync_id = restored.id AND open;
     DELETE FROM datasync.suspect WHERE sync_id = restored.id;
     FOR m IN SELECT * FROM json_to_recordset(datasync._rematch(restored.id)::json)
-                        AS (id integer, shape jsonb, plan jsonb, columns jsonb, selection jsonb, derived jsonb) LOOP
+                        AS (id integer, relid oid, schema_name text, table_name text, shape jsonb, plan jsonb, columns jsonb, selection jsonb, derived jsonb) LOOP
         DELETE FROM datasync.shape WHERE table_id = m.id AND id < (SELECT max(id) FROM datasync.shape WHERE table_id = m.id);
         -- The lowest transaction id is one that every snapshot sees.
-        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = datasync._listed(), relid = (m.shape ->> 'oid')::oid,
-            schema_name = coalesce(m.shape #>> '{name,schema}', schema_name), table_name = coalesce(m.shape #>> '{name,name}', table_name)
+        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = datasync._listed(), relid = m.relid,
+            schema_name = coalesce(m.schema_name, schema_name), table_name = coalesce(m.table_name, table_name)
         WHERE table_id = m.id;
-        UPDATE datasync.table_plan t SET shape_id = s.id, body = m.plan || jsonb_build_object('shape_id', s.id)
-        FROM datasync.shape s WHERE t.table_id = m.id AND s.table_id = m.id AND m.plan IS NOT NULL;
+        PERFORM datasync._store_table_plans(restored.id, jsonb_build_array(m.plan)) WHERE m.plan IS NOT NULL;
         UPDATE datasync.sync_table SET columns = m.columns, selection = m.selection, derived = m.derived WHERE id = m.id;
     END LOOP;
     UPDATE datasync.sync SET home = DEFAULT WHERE id = restored.id;
@@ -72,11 +71,11 @@ COMMENT ON FUNCTION datasync.recover IS
 -- Rows that were retained on purpose can't be told from those that were deleted meanwhile, so such a table keeps both.
 CREATE OR REPLACE FUNCTION datasync._finish_recovery(sync_id integer) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    SELECT datasync._add_job(t.table_id, datasync._qualified(body #> '{shape,name}'), CASE j.state WHEN 'done' THEN 'resync' ELSE 'copy' END,
-                             jsonb_build_object('prune', body ->> 'surplus' IS DISTINCT FROM 'retained'))
+    SELECT datasync._add_job(t.table_id, format('%I.%I', t.schema_name, t.table_name), CASE j.state WHEN 'done' THEN 'resync' ELSE 'copy' END,
+                             jsonb_build_object('prune', NOT t.retains))
     FROM datasync.table_plan t JOIN datasync.progress p USING (sync_id)
          LEFT JOIN LATERAL (SELECT state FROM datasync.job WHERE table_id = t.table_id AND kind = 'copy' ORDER BY id DESC LIMIT 1) j ON true
-    WHERE t.sync_id = _finish_recovery.sync_id AND former_slots <> '{}' AND body ->> 'state' = 'carried'
+    WHERE t.sync_id = _finish_recovery.sync_id AND former_slots <> '{}' AND t.state = 'carried'
       AND coalesce(j.state NOT IN ('queued', 'running'), true)
     ORDER BY t.table_id;
     UPDATE datasync.progress p SET former_slots = '{}' WHERE p.sync_id = _finish_recovery.sync_id;

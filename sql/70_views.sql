@@ -17,7 +17,7 @@ SELECT c.id, s.name AS sync, c.table_name, c.column_name, c.kind, c.class, v.fit
        CASE c.status WHEN 'pending' THEN array_remove(v.possible, v.action) ELSE '{}' END AS alternatives,
        c.changed_by, c.changed_at, c.statement, c.status, c.decided_by, c.decided_at, c.note,
        c.sync_id, v.route IN ('wait', 'withhold', 'fail') AS needs_person
-FROM datasync.sync s, datasync._verdicts(s.id) v JOIN datasync.change c USING (id)
+FROM datasync.sync s, datasync._change_verdicts(s.id) v JOIN datasync.change c USING (id)
 WHERE c.open;
 COMMENT ON VIEW datasync._open_change IS 'Internal: the changes that the sidecar is not done with, and what will become of them';
 

@@ -14,15 +14,15 @@ FROM datasync.sync_state t,
 COMMENT ON VIEW datasync._loading IS 'Internal: how far the copies, backfills and resyncs of each sync that has any have come';
 
 -- A catalog that can't be read is something for status to report.
-CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT hindrance text, OUT error text)
+CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT count(*), min(id), (array_agg(v.hindrance ->> 1 ORDER BY id))[1] INTO count, first, hindrance
-    FROM datasync._verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail');
+    SELECT count(*), min(id), (array_agg(v.fix_statement ORDER BY id))[1] INTO count, first, fix
+    FROM datasync._change_verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail');
 EXCEPTION WHEN internal_error THEN
     error := SQLERRM;
 END $$;
-COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, and the first of them';
+COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, the first of them, and what must be run before that';
 
 -- Each finding is a health, a sentence and a command. They come in the order in which a person should see to them.
 CREATE OR REPLACE VIEW datasync.status AS
@@ -43,7 +43,7 @@ FROM datasync.sync s
                      CASE WHEN s.home = datasync._home() THEN t.state ELSE 'stopped' END AS state) h,
      LATERAL (SELECT least(r.safe_wal_size, s.max_retained_wal - r.retained) AS headroom) wal,
      datasync._pending(s.id) pending,
-     LATERAL (SELECT coalesce(substring(pending.hindrance FROM 'SELECT .*'), 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
+     LATERAL (SELECT coalesce(pending.fix, 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
      LATERAL (
          SELECT CASE WHEN bool_or(health = 'error') THEN 'error' WHEN bool_or(health = 'warn') THEN 'warn' ELSE 'ok' END AS health,
                 string_agg(nullif(sentence, ''), ' ' ORDER BY priority) AS detail, (array_agg(command ORDER BY command IS NULL, priority))[1] AS next_step

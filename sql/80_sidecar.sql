@@ -73,7 +73,7 @@ END;
 COMMENT ON FUNCTION datasync._start_job IS 'Internal: marks a job as running. Its counts start over if it does';
 
 CREATE OR REPLACE FUNCTION datasync._advance_job(
-    sync_id integer, id bigint, cursor jsonb, read bigint, differing bigint, more jsonb, done boolean
+    sync_id integer, id bigint, cursor jsonb, read bigint, differing bigint, more jsonb, most_listed integer, done boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -82,7 +82,8 @@ BEGIN
     UPDATE datasync.job j SET cursor = cursor, rows_read = j.rows_read + read, rows_differing = j.rows_differing + differing,
         findings = CASE WHEN more IS NOT NULL THEN
             (SELECT jsonb_object_agg(n, coalesce((j.findings -> n)::bigint, 0) + (more -> n)::bigint) FROM unnest('{missing, extra, changed, retained, quarantined}'::text[]) n)
-            || jsonb_build_object('format', more -> 'format', 'listed', jsonb_path_query_array(coalesce(j.findings -> 'listed', '[]') || (more -> 'listed'), '$[0 to 99]')) END,
+            || jsonb_build_object('format', more -> 'format', 'listed', ARRAY(
+                SELECT jsonb_array_elements(coalesce(j.findings -> 'listed', '[]') || (more -> 'listed')) LIMIT most_listed)) END,
         detail = NULL, state = CASE WHEN done THEN 'done' ELSE j.state END, ended_at = CASE WHEN done THEN now() END,
         unmended = done AND j.kind = 'verify' AND j.rows_differing + differing > 0
     WHERE j.sync_id = sync_id AND j.id = id AND j.state = 'running' RETURNING * INTO this;
@@ -100,58 +101,65 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._advance_job IS 'Internal: notes a job''s chunk, and at its end forgets the troubles that it has mended';
 
-CREATE OR REPLACE FUNCTION datasync._finish_plan(sync_id integer, number bigint, claims jsonb) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._store_table_plans(sync_id integer, tables jsonb) RETURNS void LANGUAGE sql BEGIN ATOMIC
+    DELETE FROM datasync.table_plan WHERE table_id = ANY (ARRAY(SELECT t.table_id FROM jsonb_to_recordset(tables) t (table_id integer)));
+    INSERT INTO datasync.table_plan (table_id, sync_id, shape_id, body, state, relid, relations, schema_name, table_name, target, retains)
+    SELECT t.table_id, _store_table_plans.sync_id, t.shape_id, t.body, t.state, t.relid, t.relations, t.schema_name, t.table_name, t.target, t.retains
+    FROM jsonb_populate_recordset(NULL::datasync.table_plan, tables) t;
+    INSERT INTO datasync.claim SELECT sync_id, c.target, t.table_id, c.live
+    FROM jsonb_to_recordset(tables) t (table_id integer, claims jsonb), jsonb_to_recordset(t.claims) c (target text, live boolean);
+    INSERT INTO datasync.column_plan SELECT t.table_id, c.column_id, c.name, c.is_derived, c.target, c.state
+    FROM jsonb_to_recordset(tables) t (table_id integer, columns jsonb), jsonb_populate_recordset(NULL::datasync.column_plan, t.columns) c;
+END;
+COMMENT ON FUNCTION datasync._store_table_plans IS 'Internal: replaces the plans of some tables, each with its claims and columns';
+
+-- The tables that have ended start afresh or are dropped at the target, so their jobs and quarantined values have no use.
+CREATE OR REPLACE FUNCTION datasync._finish_plan(
+    sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    plan jsonb;
-    removed integer[];
-    changed integer[];
+    changed integer[] := ARRAY(SELECT t.table_id FROM jsonb_to_recordset(tables) t (table_id integer));
 BEGIN
-    UPDATE datasync.plan p SET finished = true WHERE p.sync_id = sync_id AND p.number = number AND NOT p.finished
-    RETURNING p.body INTO plan;
+    UPDATE datasync.plan p SET finished = true WHERE p.sync_id = sync_id AND p.number = number AND NOT p.finished;
     IF NOT FOUND THEN
         RETURN;
     END IF;
     DELETE FROM datasync.plan p WHERE p.sync_id = sync_id AND p.number < number;
-    removed := ARRAY(SELECT jsonb_array_elements(plan -> 'removed')::integer);
-    changed := ARRAY(SELECT (jsonb_array_elements(plan -> 'tables') -> 'id')::integer);
 
-    DELETE FROM datasync.table_plan t WHERE t.table_id = ANY (removed || changed);
-    INSERT INTO datasync.table_plan
-    SELECT (t -> 'id')::integer, sync_id, (t -> 'shape_id')::bigint, t FROM jsonb_array_elements(plan -> 'tables') t;
-    INSERT INTO datasync.claim SELECT sync_id, c.* FROM jsonb_to_recordset(claims) c (target text, table_id integer, live boolean);
+    DELETE FROM datasync.table_plan t WHERE t.table_id = ANY (removed);
+    PERFORM datasync._store_table_plans(sync_id, tables);
     PERFORM datasync._remember_names(ARRAY(
         SELECT s FROM datasync.table_plan t JOIN datasync.shape s ON s.table_id = t.table_id AND s.id < t.shape_id
-        WHERE t.table_id = ANY (changed) AND jsonb_build_object('schema', schema_name, 'name', table_name) <> t.body #> '{shape,name}'));
+        WHERE t.table_id = ANY (changed) AND (s.schema_name, s.table_name) <> (t.schema_name, t.table_name)));
     DELETE FROM datasync.shape s USING datasync.table_plan t
     WHERE t.table_id = ANY (changed) AND s.table_id = t.table_id AND s.id < t.shape_id;
 
     DELETE FROM datasync.bad_value b WHERE b.table_id = ANY (removed || changed) AND (
-        plan -> 'ended' @> to_jsonb(b.table_id) OR (b.table_id, lower(b.target_column)) NOT IN (
-            SELECT t.table_id, lower(c ->> 'target') FROM datasync.table_plan t, jsonb_array_elements(t.body -> 'columns') c
-            WHERE t.table_id = ANY (changed) AND t.body ->> 'state' <> 'gone' AND c ->> 'state' IN ('synced', 'retained')));
+        b.table_id = ANY (ended) OR (b.table_id, lower(b.target_column)) NOT IN (
+            SELECT t.table_id, lower(c.target) FROM datasync.table_plan t JOIN datasync.column_plan c USING (table_id)
+            WHERE t.table_id = ANY (changed) AND t.state <> 'gone' AND c.state IN ('synced', 'retained')));
 
     UPDATE datasync.change c SET
         held = o.route = 'withhold', open = o.route = 'withhold', fit = o.fit, detail = o.detail,
         action = CASE o.route WHEN 'withhold' THEN c.action ELSE o.action END,
         status = CASE WHEN o.route = 'withhold' OR c.status = 'rejected' AND o.action IS NULL THEN c.status
                       WHEN o.route = 'ignore' THEN 'ignored' ELSE 'applied' END
-    FROM jsonb_to_recordset(plan -> 'outcomes') o (id bigint, route text, fit text, action text, detail text)
+    FROM jsonb_to_recordset(outcomes) o (id bigint, route text, fit text, action text, detail text)
     WHERE c.id = o.id AND c.open;
     PERFORM datasync._audit_decision(c, 'decide_by_settings')
-    FROM jsonb_to_recordset(plan -> 'outcomes') o (id bigint) JOIN datasync.change c USING (id)
+    FROM jsonb_to_recordset(outcomes) o (id bigint) JOIN datasync.change c USING (id)
     WHERE c.decided_by IS NULL AND NOT c.open ORDER BY c.id;
 
     UPDATE datasync.job j SET
         unmended = false, ended_at = coalesce(j.ended_at, now()), state = CASE WHEN j.unmended THEN j.state ELSE 'failed' END,
         detail = CASE WHEN j.unmended THEN j.detail ELSE 'the table is no longer carried to that target' END
-    WHERE j.table_id = ANY (removed || ARRAY(SELECT jsonb_array_elements(plan -> 'ended')::integer) || ARRAY(
-              SELECT t.table_id FROM datasync.table_plan t WHERE t.table_id = ANY (changed) AND t.body ->> 'state' <> 'carried'))
+    WHERE j.table_id = ANY (removed || ended || ARRAY(
+              SELECT t.table_id FROM datasync.table_plan t WHERE t.table_id = ANY (changed) AND t.state <> 'carried'))
       AND (j.state IN ('queued', 'running') OR j.unmended);
-    PERFORM datasync._add_job(t.table_id, datasync._qualified(t.body #> '{shape,name}'), j ->> 'kind', j -> 'scope')
-    FROM jsonb_array_elements(plan -> 'jobs') WITH ORDINALITY q (j, ordinal)
-         JOIN datasync.table_plan t ON t.table_id = (j -> 'table_id')::integer
+    PERFORM datasync._add_job(t.table_id, format('%I.%I', t.schema_name, t.table_name), j.kind, j.scope)
+    FROM ROWS FROM (jsonb_to_recordset(jobs) AS (table_id integer, kind text, scope jsonb)) WITH ORDINALITY j (table_id, kind, scope, ordinal)
+         JOIN datasync.table_plan t USING (table_id)
     ORDER BY ordinal;
 END $$;
 COMMENT ON FUNCTION datasync._finish_plan IS

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION datasync._record(change jsonb) RETURNS bigint LANGUAGE sql BEGIN ATOMIC
     INSERT INTO datasync.change SELECT * FROM jsonb_populate_record(NULL::datasync.change, jsonb_build_object(
         'id', CASE WHEN change ->> 'id' IS NULL THEN nextval('datasync.change_id_seq') END,
-        'table_name', datasync._qualified(change -> 'relation'), 'kind', change #> '{body,kind}',
+        'table_name', datasync._qualified(change -> 'relation'),
         'changed_at', now(), 'open', true, 'status', 'pending',
         'decided_at', CASE WHEN change ->> 'status' = 'approved' THEN now() END) || jsonb_strip_nulls(change - 'body')
         || jsonb_build_object('body', change -> 'body'))

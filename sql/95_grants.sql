@@ -22,7 +22,7 @@ BEGIN
             ('datasync_monitor', '{SELECT}', 'TABLE',
              '{status, pending_approvals, changes, tables, columns, jobs, differences, quarantine, errors, syncs, audit, alerts}'),
             ('datasync_monitor', '{EXECUTE}', 'ROUTINE',
-             '{_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
+             '{_change_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
                _may_see, _unreadable, _retains}'),
 
             ('datasync_approver', '{EXECUTE}', 'ROUTINE', '{approve, approve_all, reject, wait, _ticket, _await, wait_job, _await_job}'),

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datasync_schema::{
-    ChangeRow, Claim, Name, Settings, ShapeRow, SyncTable, TablePlan, TargetTable, TargetView, Type,
+    ChangeRow, Claim, Name, Settings, ShapeRow, SyncTable, TableId, TablePlan, TargetTable, TargetView, Type,
 };
 use serde::Deserialize;
 
@@ -22,8 +22,8 @@ impl Latest {
         self.last(c"sync_pkey", &[Key::Int(sync)])
     }
 
-    pub fn sync_table(&self, id: i32) -> Option<SyncTable> {
-        self.last(c"sync_table_pkey", &[Key::Int(id)])
+    pub fn sync_table(&self, id: TableId) -> Option<SyncTable> {
+        self.last(c"sync_table_pkey", &[Key::Int(id.0)])
     }
 
     pub fn sync_tables(&self, sync: i32) -> Vec<SyncTable> {
@@ -36,8 +36,8 @@ impl Latest {
     }
 
     /// The synced tables, each with its sync, that the relation holds or has held, or that go by its name or did.
-    pub fn concerned(&self, relid: u32, name: Option<&Name>) -> Vec<(i32, i32)> {
-        let ids = |row: &Tuple| (row.int(c"sync_id"), row.int(c"table_id"));
+    pub fn concerned(&self, relid: u32, name: Option<&Name>) -> Vec<(i32, TableId)> {
+        let ids = |row: &Tuple| (row.int(c"sync_id"), TableId(row.int(c"table_id")));
         let mut found = self.map(c"shape_by_relid", &[Key::Oid(relid)], ids);
         if let Some(name) = name {
             found.extend(self.map(c"shape_by_name", &[Key::Text(&name.schema), Key::Text(&name.name)], ids));
@@ -46,31 +46,31 @@ impl Latest {
     }
 
     /// The synced table that had a name which none of its shapes has any more.
-    pub fn former_holder(&self, sync: i32, name: &Name) -> Option<i32> {
+    pub fn former_holder(&self, sync: i32, name: &Name) -> Option<TableId> {
         let keys = [Key::Int(sync), Key::Text(&name.schema), Key::Text(&name.name)];
-        self.map(c"former_name_pkey", &keys, |row| row.int(c"table_id")).pop()
+        self.map(c"former_name_pkey", &keys, |row| TableId(row.int(c"table_id"))).pop()
     }
 
-    pub fn first_shapes(&self, table_id: i32) -> Vec<ShapeRow> {
-        self.map(c"shape_by_table", &[Key::Int(table_id)], Tuple::parse)
+    pub fn first_shapes(&self, table_id: TableId) -> Vec<ShapeRow> {
+        self.map(c"shape_by_table", &[Key::Int(table_id.0)], Tuple::parse)
     }
 
-    pub fn last_shape(&self, table_id: i32) -> Option<ShapeRow> {
-        self.last(c"shape_by_table", &[Key::Int(table_id)])
+    pub fn last_shape(&self, table_id: TableId) -> Option<ShapeRow> {
+        self.last(c"shape_by_table", &[Key::Int(table_id.0)])
     }
 
     /// The last shape row that the transaction `xid` wrote for the synced table.
-    pub fn last_shape_of(&self, xid: u64, table_id: i32) -> Option<ShapeRow> {
-        self.last(c"shape_by_xid", &[Key::Big(xid.cast_signed()), Key::Int(table_id)])
+    pub fn last_shape_of(&self, xid: u64, table_id: TableId) -> Option<ShapeRow> {
+        self.last(c"shape_by_xid", &[Key::Big(xid.cast_signed()), Key::Int(table_id.0)])
     }
 
-    pub fn table_plan(&self, table_id: i32) -> Option<TablePlan> {
-        self.last(c"table_plan_pkey", &[Key::Int(table_id)]).map(|row: Body<_>| row.body)
+    pub fn table_plan(&self, table_id: TableId) -> Option<TablePlan> {
+        self.last(c"table_plan_pkey", &[Key::Int(table_id.0)]).map(|row: Body<_>| row.body)
     }
 
     /// The open changes of a sync, or of one of its synced tables, oldest first.
-    pub fn open_changes(&self, sync: i32, table_id: Option<i32>) -> Vec<ChangeRow> {
-        let keys: Vec<_> = [Some(sync), table_id].into_iter().flatten().map(Key::Int).collect();
+    pub fn open_changes(&self, sync: i32, table_id: Option<TableId>) -> Vec<ChangeRow> {
+        let keys: Vec<_> = [Some(sync), table_id.map(|id| id.0)].into_iter().flatten().map(Key::Int).collect();
         let mut changes: Vec<ChangeRow> = self.map(c"change_open", &keys, Tuple::parse);
         changes.sort_by_key(|change| change.id);
         changes
@@ -85,7 +85,7 @@ impl Latest {
                 change
             })
         };
-        self.map(c"change_open", &[Key::Int(sync_table.sync_id), Key::Int(sync_table.id)], take)
+        self.map(c"change_open", &[Key::Int(sync_table.sync_id), Key::Int(sync_table.id.0)], take)
             .into_iter()
             .flatten()
             .collect()
@@ -94,8 +94,8 @@ impl Latest {
     /// Deletes a synced table that the transaction `xid`, which is this one, made.
     pub fn forget(&self, xid: u64, sync_table: &SyncTable) {
         self.take_changes(xid, sync_table);
-        self.map(c"shape_by_table", &[Key::Int(sync_table.id)], Tuple::delete);
-        self.map(c"sync_table_pkey", &[Key::Int(sync_table.id)], Tuple::delete);
+        self.map(c"shape_by_table", &[Key::Int(sync_table.id.0)], Tuple::delete);
+        self.map(c"sync_table_pkey", &[Key::Int(sync_table.id.0)], Tuple::delete);
     }
 }
 

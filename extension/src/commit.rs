@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use datasync_schema::Route;
+use datasync_schema::{Route, TableId};
 use pgrx::{PgSqlErrorCode, PgXactCallbackEvent, pg_guard, pg_sys, register_xact_callback};
 
 use crate::pg::report::Report;
@@ -13,11 +13,11 @@ use crate::{caller, forecast};
 
 thread_local! {
     /// The transaction that last recorded a change, and the (sync, table_id) pairs that it changed.
-    static CHANGED: RefCell<(u64, BTreeSet<(i32, i32)>)> = const { RefCell::new((0, BTreeSet::new())) };
+    static CHANGED: RefCell<(u64, BTreeSet<(i32, TableId)>)> = const { RefCell::new((0, BTreeSet::new())) };
 }
 
 /// Has the commit check that this transaction's changes to a synced table won't park a guarded sync.
-pub fn guard(xid: u64, sync: i32, table_id: i32) {
+pub fn guard(xid: u64, sync: i32, table_id: TableId) {
     CHANGED.with_borrow_mut(|(owner, table_ids)| {
         if *owner == 0 {
             // SAFETY: the library is never unloaded, so the callback stays valid.
@@ -38,8 +38,8 @@ unsafe extern "C-unwind" fn check_guard(event: pg_sys::XactEvent::Type, _argumen
 }
 
 fn enforce_guard() {
-    if let Some(refusal) = refusal() {
-        preserve_error_encoding(|| refusal.error())
+    if let Some(guard_error) = guard_error() {
+        preserve_error_encoding(|| guard_error.error())
     }
 }
 
@@ -48,7 +48,7 @@ fn is_installed() -> bool {
     lookup::own_function(c"_after_ddl").is_some()
 }
 
-fn refusal() -> Option<Report> {
+fn guard_error() -> Option<Report> {
     let (xid, table_ids) = CHANGED.with_borrow_mut(|(xid, table_ids)| (*xid, std::mem::take(table_ids)));
     if table_ids.is_empty() || pg::current_xid() != Some(xid) || !is_installed() {
         return None;
@@ -64,7 +64,7 @@ fn refusal() -> Option<Report> {
                     continue;
                 };
                 let hint = match verdict.route {
-                    Route::Wait if !verdict.unmet => {
+                    Route::Wait if !verdict.awaits_ddl => {
                         format!("SET datasync.approve = '{}'; and run the transaction again.", change.body.kind())
                     }
                     _ => "Alter the target first, and run the transaction again.".into(),

@@ -1,8 +1,10 @@
-//! Samples a table's rows, and takes them through the layout, expressions and conversions that the sidecar would.
+//! Samples a table's rows, and takes them through the transform and the conversions that the sidecar would.
 
 use datasync_schema::describe::oid_array;
 use datasync_schema::dialect::postgres::way_through;
-use datasync_schema::{Cell, Dialect, Layout, Problem, Row, Settings, Shape, ident, list};
+use datasync_schema::{
+    Cell, Layout, Lsn, Op, Problem, Question, Row, Settings, Shape, SourceOp, Stamp, TableId, Transform, ident, list,
+};
 use serde_json::{Map, Value};
 
 use crate::pg::scan::Latest;
@@ -15,28 +17,32 @@ const PAGES: usize = 64;
 const PARTITIONS: usize = 32;
 
 /// Each row as a JSON object's text.
-pub fn rows(settings: &Settings, table_id: i32, count: usize) -> Vec<String> {
+pub fn rows(settings: &Settings, table_id: TableId, count: usize) -> Vec<String> {
     let Some((shape, layout)) = Latest::with(|latest| forecast::layout(latest, settings, table_id)) else {
         return Vec::new();
     };
-    let sampled = sample(&shape, &layout, count);
-    let sampled: Vec<&Row> = sampled.iter().collect();
-    let answers = layout.derived.iter().map(|derived| {
+    let stamp = Stamp::read_at(Lsn::ZERO);
+    let ops: Vec<_> =
+        sample(&shape, &layout, count).into_iter().map(|row| SourceOp { op: Op::Insert(row), stamp }).collect();
+    let dialect = settings.dialect();
+    let transform = Transform::new(&layout.into(), &*dialect).checking_types(&*dialect);
+    let ask = |question: Question| {
         const DERIVE: &str = "SELECT datasync._derive($1::jsonb, $2::jsonb)";
-        let Some(arguments) = derived.arguments(&sampled) else { return Vec::new() };
-        let answers = spi::read(DERIVE, &[&text::to_json(&derived.expression), &arguments]);
-        text::from_json(&answers.unwrap_or_default())
-    });
-    let (rows, layout, dialect) = (layout.complete(&sampled, answers.collect()), layout.output(), settings.dialect());
-
-    let problems: Vec<_> = rows.iter().map(|row| problems(&*dialect, &layout, row)).collect();
-    let cleaned = rows.iter().zip(&problems).map(|(row, problems)| Problem::blank(problems, row));
-    let objects = if layout.table.name.is_flat() {
-        cleaned.map(|row| converted(&layout, &row)).collect()
-    } else {
-        caller::as_role(caller::role(), || cast(&layout, cleaned))
+        let answers = spi::read(DERIVE, &[&text::to_json(&question.derived.expression), &question.arguments]);
+        question.answered(text::from_json(&answers.unwrap_or_default()))
     };
-    objects.into_iter().zip(problems).map(|(object, problems)| with_extras(&layout, &object, &problems)).collect()
+    let answers = transform.questions(&ops).into_iter().map(ask).collect();
+    let rows = transform.apply(ops, answers).ops;
+
+    let layout = transform.output();
+    // A row whose key doesn't fit is shown too, though the sink would never get it.
+    let blanked = rows.iter().filter_map(|row| Some(Problem::blank(row.problems(), row.wanted().new_row()?)));
+    let objects: Vec<_> = if layout.converts_values() {
+        blanked.map(|row| converted(layout, &row)).collect()
+    } else {
+        caller::as_role(caller::role(), || cast(layout, blanked))
+    };
+    objects.iter().zip(&rows).map(|(object, row)| with_extras(layout, object, row.problems())).collect()
 }
 
 /// Rows from all over the table, read in a time that doesn't grow with it.
@@ -87,17 +93,6 @@ fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
         cells.iter().map(|cell| cell.as_deref().map_or(Cell::Null, Cell::Text)).collect()
     };
     rows.iter().map(row).collect()
-}
-
-fn problems(dialect: &dyn Dialect, layout: &Layout, row: &Row) -> Vec<Problem> {
-    let misfit = |index: usize| {
-        let (theirs, ours) = (&layout.target(index).ty, &layout.columns[index].source_type);
-        let reason = || format!("the column is {}, which doesn't take {}", theirs.sql, ours.sql);
-        dialect.holds(theirs, ours).is_none().then(|| Problem { index, reason: reason() })
-    };
-    let mut problems: Vec<_> = layout.indexes().filter_map(misfit).collect();
-    problems.extend(layout.problems(&Problem::blank(&problems, row), &dialect.bounds()));
-    problems
 }
 
 fn converted(layout: &Layout, row: &Row) -> String {

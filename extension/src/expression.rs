@@ -2,7 +2,9 @@
 //!
 //! What is stored is the server's own rendering of the parsed expression, which means the same in any session.
 
-use datasync_schema::{Expression, Input, Shape, Type};
+use std::collections::HashMap;
+
+use datasync_schema::{ColumnId, Expression, Input, Shape, Type};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, NodeTag};
 
@@ -95,17 +97,17 @@ impl Parsed {
     }
 
     /// The numbers of the columns that it reads. Zero stands for the whole row, and less for a system column.
-    fn numbers(&self) -> Vec<i16> {
-        let (mut set, mut bit, mut numbers) = (std::ptr::null_mut(), -1, Vec::new());
+    fn attnums(&self) -> Vec<i16> {
+        let (mut set, mut bit, mut attnums) = (std::ptr::null_mut(), -1, Vec::new());
         // SAFETY: the node is an expression, and a set may be null.
         unsafe {
             pg_sys::pull_varattnos(self.node, 1, &raw mut set);
             loop {
                 bit = pg_sys::bms_next_member(set, bit);
                 if bit < 0 {
-                    return numbers;
+                    return attnums;
                 }
-                numbers.push((bit + pg_sys::FirstLowInvalidHeapAttributeNumber) as i16);
+                attnums.push((bit + pg_sys::FirstLowInvalidHeapAttributeNumber) as i16);
             }
         }
     }
@@ -118,10 +120,10 @@ impl Parsed {
                 'collation', nullif(attcollation, 0)::regcollation::text) ORDER BY attnum), '[]')
             FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND to_jsonb(attnum) <@ $2::jsonb";
         // SAFETY: the table is open.
-        let (relid, numbers) = (u32::from(unsafe { (*self.table).rd_id }), self.numbers());
-        let json = pg::with_plain_output(|| spi::read(INPUTS, &[&relid.to_string(), &text::to_json(&numbers)]))?;
+        let (relid, attnums) = (u32::from(unsafe { (*self.table).rd_id }), self.attnums());
+        let json = pg::with_plain_output(|| spi::read(INPUTS, &[&relid.to_string(), &text::to_json(&attnums)]))?;
         let inputs: Vec<Input> = text::from_json(&json);
-        let is_plain = inputs.len() == numbers.len();
+        let is_plain = inputs.len() == attnums.len();
         let drifts = Some(drift::is_possible(&self.tree()));
         let mut expression = is_plain.then(|| Expression {
             sql: self.sql(),
@@ -141,9 +143,9 @@ impl Parsed {
         // SAFETY: a generated column's default is its expression, with the same variables as the node's.
         unsafe {
             let mut targets = std::ptr::null_mut();
-            for number in generated {
-                let expression = pg_sys::build_column_default(self.table, number.into());
-                let target = pg_sys::makeTargetEntry(expression.cast(), number, std::ptr::null_mut(), false);
+            for attnum in generated {
+                let expression = pg_sys::build_column_default(self.table, attnum.into());
+                let target = pg_sys::makeTargetEntry(expression.cast(), attnum, std::ptr::null_mut(), false);
                 targets = pg_sys::lappend(targets, target.cast());
             }
             self.node = pg::version::replace_columns(self.node, self.entry, targets);
@@ -185,20 +187,20 @@ pub fn derivation(relid: u32, sql: &str) -> (Type, Expression) {
         caller::as_caller(|| unsafe { pg_sys::contain_mutable_functions_after_planning(parsed.node.cast()) });
     if is_mutable {
         EXPRESSION.refuse("is not immutable: it calls a volatile or stable function");
-    } else if parsed.numbers().iter().any(|&number| number <= 0) {
+    } else if parsed.attnums().iter().any(|&attnum| attnum <= 0) {
         EXPRESSION.refuse("cannot read a system column or the whole row");
     }
     let columns = live::tables([relid]).into_values().flat_map(|table| table.shape.columns);
     let inputs: Vec<_> =
-        columns.filter(|column| column.generated && parsed.numbers().contains(&column.number)).collect();
-    if let Some(column) = inputs.iter().find(|it| generated(relid, it.number).is_some_and(|it| it.may_drift())) {
+        columns.filter(|column| column.generated && parsed.attnums().contains(&column.id.into())).collect();
+    if let Some(column) = inputs.iter().find(|it| generated(relid, it.id).is_some_and(|it| it.may_drift())) {
         // Its expression would stand in for it.
         EXPRESSION.refuse(&format!(
             "cannot read generated column {}, whose stored values may differ from what its expression gives now",
             column.name
         ));
     }
-    parsed.expand(inputs.iter().map(|column| column.number));
+    parsed.expand(inputs.iter().map(|column| column.id.into()));
     let expression = parsed
         .expression((ty, typmod), caller::role(), 0)
         .unwrap_or_else(|| EXPRESSION.refuse("cannot read a system column"));
@@ -207,13 +209,14 @@ pub fn derivation(relid: u32, sql: &str) -> (Type, Expression) {
 }
 
 /// The expression of a generated column, which runs as the table's owner. The table must be locked.
-pub fn generated(relid: u32, number: i16) -> Option<Expression> {
+pub fn generated(relid: u32, column: ColumnId) -> Option<Expression> {
+    let ColumnId::Attnum(attnum) = column else { return None };
     let (mut ty, mut typmod, mut collation) = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
     // SAFETY: the caller holds a lock, and a generated column's default is its expression.
     let (parsed, owner) = unsafe {
         let table = pg_sys::table_open(relid.into(), pg_sys::NoLock as _);
-        let node = pg_sys::build_column_default(table, number.into());
-        pg_sys::get_atttypetypmodcoll(relid.into(), number, &raw mut ty, &raw mut typmod, &raw mut collation);
+        let node = pg_sys::build_column_default(table, attnum.into());
+        pg_sys::get_atttypetypmodcoll(relid.into(), attnum, &raw mut ty, &raw mut typmod, &raw mut collation);
         (Parsed { table, entry: std::ptr::null_mut(), node }, (*(*table).rd_rel).relowner)
     };
     let expression =
@@ -228,11 +231,44 @@ pub fn add_all(latest: &Latest, shape: &mut Shape) {
         pg::lock(shape.oid);
     }
     identity::require(latest, shape);
-    live::add_expressions(shape, None);
+    add_expressions(shape, None);
 }
 
 /// Runs a query with one parameter as `role`.
 pub fn evaluate(role: u32, query: &str, parameter: &str, search_path: &str) -> Option<String> {
     let run = || pg::with_settings(&[(c"search_path", &text::to_c(search_path))], || spi::read(query, &[parameter]));
     caller::as_role(role, || pg::with_stream_output(run))
+}
+
+/// Gives each generated column its expression and each partition its constraint. Reading one takes a lock, so those in
+/// `known` stand in as far as they still hold.
+pub fn add_expressions(shape: &mut Shape, known: Option<&Shape>) {
+    let relid = shape.oid;
+    for column in shape.columns.iter_mut().filter(|column| column.generated) {
+        let old = || known.filter(|known| known.oid == relid)?.column(column.id)?.expression.clone();
+        column.expression = pg::if_unlocked(relid, || generated(relid, column.id)).unwrap_or_else(old);
+    }
+    let names = |shape: &Shape| shape.columns.iter().map(|column| (column.id, column.name.clone())).collect();
+    let renamed = |known: &&Shape| {
+        let (old, new): (HashMap<_, _>, HashMap<_, _>) = (names(known), names(shape));
+        old.iter().any(|(column_id, name)| new.get(column_id).is_some_and(|now| now != name))
+    };
+    let known = known.filter(|known| !renamed(known));
+    pg::with_plain_output(|| {
+        for leaf in shape.leaves.iter_mut().flatten() {
+            let old = known.and_then(|known| known.leaf(leaf.oid)).filter(|_| !leaf.default);
+            let old = old.and_then(|old| old.constraint.clone());
+            leaf.constraint = old.or_else(|| pg::if_unlocked(leaf.oid, || constraint(leaf.oid)));
+        }
+    });
+}
+
+fn constraint(leaf: u32) -> String {
+    // SAFETY: the function takes an OID and gives `text` or null.
+    let found = unsafe {
+        pgrx::direct_function_call_as_datum(pg_sys::pg_get_partition_constraintdef, &[Some(leaf.into())])
+            .map(|datum| text::from_datum(datum))
+    };
+    // It keeps a lock of its own, which would hold up other people's DDL until this transaction ends.
+    found.inspect(|_| pg::unlock(leaf)).unwrap_or_else(|| "true".into())
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use datasync_schema::{
-    Alter, ChangeRow, ColumnPlan, ColumnState, Finding, Layout, MayAlter, Name, Planner, Refusal, Route, Settings,
-    Shape, SyncTable, TablePlan, TableState, TargetView, Verdict,
+    Action, Alter, Blocker, BlockerKind, ChangeRow, ColumnPlan, ColumnState, Finding, Fit, Layout, MayAlter, Name,
+    Planner, Route, Settings, Shape, SyncTable, TableId, TablePlan, TableState, TargetView, Verdict,
 };
 use serde::Serialize;
 
@@ -12,11 +12,11 @@ use crate::catalog::StoredTarget;
 use crate::pg::scan::Latest;
 use crate::pg::version;
 
-#[derive(Serialize)]
 pub struct Judged {
     /// Where the change comes in the order in which the sidecar will apply them.
     ordinal: usize,
-    #[serde(flatten)]
+    /// The schema of the name under which the change needs a target table, if it needs a new one.
+    new_schema: Option<String>,
     pub verdict: Verdict,
 }
 
@@ -37,7 +37,7 @@ fn first_plan(
 
 struct Projection {
     verdicts: BTreeMap<i64, Judged>,
-    tables: BTreeMap<i32, (SyncTable, Option<TablePlan>)>,
+    tables: BTreeMap<TableId, (SyncTable, Option<TablePlan>)>,
 }
 
 /// Takes the plans of `sync_tables` past their open `changes`.
@@ -52,7 +52,7 @@ fn project(
     for sync_table in sync_tables.into_iter().filter(|sync_table| !sync_table.removed) {
         let mut plan = first_plan(latest, settings, planner, &sync_table);
         if let Some(plan) = &mut plan {
-            // A misfit is the sidecar's to report.
+            // A blocker is the sidecar's to report.
             planner.fit_to_additions(&sync_table, plan).ok();
         }
         tables.insert(sync_table.id, (sync_table, plan));
@@ -76,8 +76,10 @@ fn project(
                 .map(|shape| TablePlan::blank(sync_table.id, shape));
         }
         if let Some(plan) = plan {
-            for (id, verdict) in planner.judge(sync_table, plan, group) {
-                verdicts.insert(id, Judged { ordinal: verdicts.len(), verdict });
+            for (id, verdict) in planner.judge(sync_table, plan, group.clone()) {
+                let new_name = group.iter().find(|change| change.id == id).and_then(|change| change.body.new_name());
+                let new_schema = new_name.map(|name| name.schema.clone());
+                verdicts.insert(id, Judged { ordinal: verdicts.len(), new_schema, verdict });
             }
             planner.remap(sync_table, plan);
         }
@@ -86,18 +88,18 @@ fn project(
 }
 
 /// The verdict on each open change of a sync, or of one of its synced tables, by id.
-pub fn verdicts(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> BTreeMap<i64, Judged> {
+pub fn verdicts(latest: &Latest, settings: &Settings, table_id: Option<TableId>) -> BTreeMap<i64, Judged> {
     let mut changes = latest.open_changes(settings.id, table_id);
     if changes.is_empty() {
         return BTreeMap::new();
     }
-    let mut ids: BTreeSet<i32> = changes.iter().map(|change| change.table_id).collect();
+    let mut ids: BTreeSet<TableId> = changes.iter().map(|change| change.table_id).collect();
     let own: HashSet<i64> = changes.iter().map(|change| change.id).collect();
     if table_id.is_some() {
         // Tables that have had one name compete for it at the target, so a verdict on one depends on the others.
         let names: BTreeSet<&Name> = changes.iter().filter_map(|change| change.body.new_name()).collect();
         let namesakes = names.into_iter().flat_map(|name| latest.concerned(0, Some(name)));
-        let others: Vec<i32> =
+        let others: Vec<TableId> =
             namesakes.filter(|(sync, id)| *sync == settings.id && ids.insert(*id)).map(|it| it.1).collect();
         changes.extend(others.into_iter().flat_map(|id| latest.open_changes(settings.id, Some(id))));
         changes.sort_by_key(|change| change.id);
@@ -110,6 +112,50 @@ pub fn verdicts(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> 
     verdicts
 }
 
+/// A row of `datasync._change_verdicts`.
+#[derive(Serialize)]
+pub struct VerdictRow {
+    ordinal: usize,
+    route: Route,
+    fit: Fit,
+    action: Option<Action>,
+    possible: Vec<Action>,
+    destructive: Vec<Action>,
+    may_reject: bool,
+    detail: String,
+    new_schema: Option<String>,
+    #[serde(flatten)]
+    blocker: Option<BlockerRow>,
+}
+
+/// A [`Blocker`] as SQL reads it.
+#[derive(Serialize)]
+pub struct BlockerRow {
+    blocker_kind: BlockerKind,
+    blocker: String,
+    fix: String,
+    /// The part of `fix` that can be run, if it has one.
+    fix_statement: Option<String>,
+    columns: Vec<String>,
+}
+
+impl From<Blocker> for BlockerRow {
+    fn from(Blocker { kind, message, fix, columns }: Blocker) -> Self {
+        let fix_statement = fix.call.as_ref().map(ToString::to_string);
+        Self { blocker_kind: kind, blocker: message, fix: fix.to_string(), fix_statement, columns }
+    }
+}
+
+/// The [`verdicts`] for SQL.
+pub fn verdict_rows(latest: &Latest, settings: &Settings, table_id: Option<TableId>) -> BTreeMap<i64, VerdictRow> {
+    let row = |Judged { ordinal, new_schema, verdict }| {
+        let Verdict { route, fit, action, possible, destructive, may_reject, detail, blocker, .. } = verdict;
+        let blocker = blocker.map(BlockerRow::from);
+        VerdictRow { ordinal, route, fit, action, possible, destructive, may_reject, detail, new_schema, blocker }
+    };
+    verdicts(latest, settings, table_id).into_iter().map(|(id, judged)| (id, row(judged))).collect()
+}
+
 /// A synced table's plan once its open changes have passed.
 pub fn final_plan(latest: &Latest, settings: &Settings, sync_table: &SyncTable) -> Option<TablePlan> {
     let view = StoredTarget::new(latest, settings.id);
@@ -119,7 +165,8 @@ pub fn final_plan(latest: &Latest, settings: &Settings, sync_table: &SyncTable) 
 }
 
 /// What keeps a sync's tables, or one of them, from the target once their open changes have passed.
-pub fn refusals(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> Vec<Refusal> {
+/// A table that `is_joining` won't be in the sync if this call fails, so its fixes are calls of `add_table`.
+pub fn blockers(latest: &Latest, settings: &Settings, table_id: Option<TableId>, is_joining: bool) -> Vec<BlockerRow> {
     let view = StoredTarget::new(latest, settings.id);
     let mut planner = Planner::new(settings, &view, MayAlter::Nothing, 0);
     let sync_tables = match table_id {
@@ -130,7 +177,13 @@ pub fn refusals(latest: &Latest, settings: &Settings, table_id: Option<i32>) -> 
         project(latest, settings, &mut planner, sync_tables, &latest.open_changes(settings.id, table_id)).tables;
     let accepted =
         tables.values().filter_map(|(table_id, plan)| Some((table_id, plan.as_ref().filter(|it| it.is_accepted())?)));
-    accepted.flat_map(|(table_id, plan)| planner.refusals(table_id, plan)).collect()
+    let mut blockers: Vec<_> = accepted.flat_map(|(sync_table, plan)| planner.blockers(sync_table, plan)).collect();
+    for call in blockers.iter_mut().filter_map(|blocker| blocker.fix.call.as_mut()) {
+        if is_joining && call.function == "alter_table" {
+            call.function = "add_table";
+        }
+    }
+    blockers.into_iter().map(BlockerRow::from).collect()
 }
 
 /// What would stop a sync's tables or surprise a person, once their open changes have passed.
@@ -157,7 +210,7 @@ pub fn findings(latest: &Latest, settings: &Settings) -> Vec<Finding> {
 }
 
 /// A table's present shape, and its layout once its open changes have passed and the target fits.
-pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, Layout)> {
+pub fn layout(latest: &Latest, settings: &Settings, id: TableId) -> Option<(Shape, Layout)> {
     let view = StoredTarget::new(latest, settings.id);
     let mut planner = Planner::new(settings, &view, MayAlter::Everything, 0);
     let changes = latest.open_changes(settings.id, Some(id));
@@ -168,11 +221,11 @@ pub fn layout(latest: &Latest, settings: &Settings, id: i32) -> Option<(Shape, L
     let withheld = verdicts(latest, settings, Some(id));
     for change in changes.iter().filter(|it| withheld.get(&it.id).is_some_and(|it| it.verdict.route == Route::Withhold))
     {
-        plan.columns.retain(|column| change.body.column().is_none_or(|theirs| theirs.number != column.source.number));
+        plan.columns.retain(|column| change.body.column().is_none_or(|theirs| theirs.id != column.source.id));
     }
     plan.update_shape(Some(&shape));
     let layout = Layout::of(&plan, planner.target(&plan.target)?, &shape, crate::live::locale(), |column| {
-        plan.column(column.number)
+        plan.column(column.id)
     })?;
     Some((shape, layout))
 }
@@ -209,7 +262,7 @@ pub fn target_ddl(latest: &Latest, settings: &Settings) -> Vec<String> {
 /// A row of `datasync.tables`, with its rows of `datasync.columns`.
 #[derive(Serialize)]
 pub struct Mapping {
-    id: i32,
+    id: TableId,
     source: Name,
     target: Option<Name>,
     state: TableState,
@@ -254,7 +307,7 @@ pub fn mappings(latest: &Latest, settings: &Settings) -> Vec<Mapping> {
                 target_type: target.and_then(|name| Some(theirs.as_ref()?.column(name)?.ty.sql.clone())),
                 state,
                 seam: column.seam.is_some(),
-                expression: column.source.expression.0.as_ref().map(|expression| expression.sql.clone()),
+                expression: column.source.expression.as_ref().map(|expression| expression.sql.clone()),
             }
         };
         if plan.state != TableState::Gone {

@@ -2,7 +2,7 @@
 
 use datasync_conninfo::Conninfo;
 use datasync_schema::address::Address;
-use datasync_schema::{Settings, SinkKind};
+use datasync_schema::{ColumnId, Settings, SinkKind, TableId};
 use pgrx::prelude::*;
 use serde::Serialize;
 
@@ -72,14 +72,14 @@ fn newcomers(sync: i32, relids: Vec<pg_sys::Oid>) -> Vec<u8> {
 #[pg_extern]
 fn mapping_of(table_id: i32) -> Vec<u8> {
     json(&Latest::with(|latest| {
-        let sync_table = latest.sync_table(table_id)?;
+        let sync_table = latest.sync_table(TableId(table_id))?;
         Some(joining::inheritable(latest, &latest.settings(sync_table.sync_id)?, &sync_table))
     }))
 }
 
 #[pg_extern]
 fn judge(sync: i32, table_id: Option<i32>) -> Vec<u8> {
-    of_sync(sync, |latest, settings| forecast::verdicts(latest, settings, table_id))
+    of_sync(sync, |latest, settings| forecast::verdict_rows(latest, settings, table_id.map(TableId)))
 }
 
 #[pg_extern]
@@ -88,8 +88,14 @@ fn mappings(sync: i32) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn refusals(sync: i32, table_id: Option<i32>) -> Vec<u8> {
-    of_sync(sync, |latest, settings| forecast::refusals(latest, settings, table_id))
+fn blockers(sync: i32, table_id: Option<i32>, is_joining: bool) -> Vec<u8> {
+    of_sync(sync, |latest, settings| forecast::blockers(latest, settings, table_id.map(TableId), is_joining))
+}
+
+#[pg_extern]
+fn capabilities(sink_kind: &str) -> Vec<u8> {
+    let kind: SinkKind = text::from_json(&text::to_json(&sink_kind));
+    json(&kind.dialect("").capabilities())
 }
 
 #[pg_extern]
@@ -100,7 +106,7 @@ fn findings(sync: i32) -> Vec<u8> {
 #[pg_extern]
 fn rekey(table_id: i32) {
     preserve_error_encoding(|| {
-        crate::capture::rekey(table_id);
+        crate::capture::rekey(TableId(table_id));
     })
 }
 
@@ -117,7 +123,7 @@ fn capture(statement: &[u8]) -> Vec<u8> {
 #[pg_extern]
 fn compare(sync: i32, table_id: Option<i32>, suspects: &[u8]) {
     preserve_error_encoding(|| {
-        crate::capture::compare(sync, table_id, &text::from_json::<Vec<_>>(&text::from_server(suspects)));
+        crate::capture::compare(sync, table_id.map(TableId), &text::from_json::<Vec<_>>(&text::from_server(suspects)));
     })
 }
 
@@ -150,10 +156,11 @@ fn derivation(relid: pg_sys::Oid, sql: &[u8]) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn generated(relid: pg_sys::Oid, number: i16) -> Vec<u8> {
+fn generated(relid: pg_sys::Oid, attnum: i16) -> Vec<u8> {
+    let id = ColumnId::Attnum(attnum);
     let read = || {
         let shape = live::tables([relid.into()]).into_values().next()?.shape;
-        shape.column(number).filter(|column| column.generated).and_then(|_| expression::generated(shape.oid, number))
+        shape.column(id).filter(|column| column.generated).and_then(|_| expression::generated(shape.oid, id))
     };
     json(&crate::pg::if_unlocked(relid.into(), || crate::pg::with_snapshot(read)).unwrap_or_else(|| {
         Report::new(PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE, "the table of a generated column is locked").error();
@@ -166,7 +173,7 @@ fn query(expression: &[u8]) -> Vec<u8> {
 }
 
 #[pg_extern]
-fn rematch(sync: i32) -> Vec<u8> {
+fn rematched_tables(sync: i32) -> Vec<u8> {
     of_sync(sync, crate::rematch::sync_tables)
 }
 
@@ -184,7 +191,7 @@ fn dry_run(sync: i32, table_id: i32, count: i32) -> Vec<u8> {
         let settings = Latest::with(|latest| latest.settings(sync));
         json(
             &settings
-                .map(|settings| crate::dry_run::rows(&settings, table_id, count.unsigned_abs() as usize))
+                .map(|settings| crate::dry_run::rows(&settings, TableId(table_id), count.unsigned_abs() as usize))
                 .unwrap_or_default(),
         )
     })

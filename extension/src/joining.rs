@@ -1,13 +1,19 @@
 //! What a table joins a sync with: the mappings of an earlier table of its name, and its key.
 
-use datasync_schema::{Settings, Shape, SyncTable};
+use datasync_schema::ColumnId;
+use datasync_schema::{Name, Settings, Shape, SyncTable, TableId};
 use serde::Serialize;
 
 use crate::pg::scan::Latest;
 use crate::{expression, forecast, live};
 
+/// A table that is about to join a sync, as `datasync._enlist` reads it.
 #[derive(Serialize)]
 pub struct Newcomer {
+    relid: u32,
+    schema_name: String,
+    table_name: String,
+    has_key: bool,
     shape: Shape,
     mapping: Option<SyncTable>,
 }
@@ -20,7 +26,8 @@ pub fn newcomers(latest: &Latest, settings: &Settings, relids: impl Iterator<Ite
         let mapping = inherited(latest, settings, &shape);
         give_key(&mut shape, mapping.as_ref().and_then(|mapping| mapping.key.as_deref()));
         expression::add_all(latest, &mut shape);
-        Newcomer { shape, mapping }
+        let Name { schema: schema_name, name: table_name } = shape.name.clone();
+        Newcomer { relid: shape.oid, schema_name, table_name, has_key: !shape.key.is_empty(), shape, mapping }
     };
     shapes.into_iter().map(newcomer).collect()
 }
@@ -45,7 +52,7 @@ pub fn inheritable(latest: &Latest, settings: &Settings, sync_table: &SyncTable)
 
 /// The mappings of the last synced table that was this table or had its name, if it had any.
 pub fn inherited(latest: &Latest, settings: &Settings, shape: &Shape) -> Option<SyncTable> {
-    let of_sync = |(sync, table_id): (i32, i32)| (sync == settings.id).then_some(table_id);
+    let of_sync = |(sync, table_id): (i32, TableId)| (sync == settings.id).then_some(table_id);
     let itself = latest.concerned(shape.oid, None).into_iter().filter_map(of_sync).max();
     let namesake = || {
         let recent = latest.concerned(0, Some(&shape.name)).into_iter().filter_map(of_sync);
@@ -59,8 +66,10 @@ pub fn inherited(latest: &Latest, settings: &Settings, shape: &Shape) -> Option<
     }
     // Another table's rows may well share a key that nothing proves.
     let is_proven = |names: &Vec<String>| {
-        let numbers: Vec<i16> = names.iter().filter_map(|name| Some(shape.column_named(name)?.number)).collect();
-        itself.is_some() || shape.proves(&numbers) || shape.key.is_empty() && settings.dialect().needs_key()
+        let column_ids: Vec<ColumnId> = names.iter().filter_map(|name| Some(shape.column_named(name)?.id)).collect();
+        itself.is_some()
+            || shape.proves(&column_ids)
+            || shape.key.is_empty() && settings.dialect().capabilities().needs_key
     };
     mapping.key = mapping.key.filter(is_proven);
     mapping.bind(shape);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use datasync_schema::describe::{self, Description};
 use datasync_schema::{MONEY_DIGITS, Shape, SourceLocale, Type};
-use pgrx::pg_sys;
 
 use crate::pg::{self, report, spi, text};
 
@@ -49,40 +48,6 @@ pub fn ty(oid: u32, typmod: i32) -> Type {
 pub fn locale() -> SourceLocale {
     let digits = pg::with_stream_output(|| spi::read(MONEY_DIGITS, &[])).and_then(|digits| digits.parse().ok());
     SourceLocale::new(text::is_unchecked(), digits.expect("the query gives a small number"))
-}
-
-/// Gives each generated column its expression and each partition its constraint. Reading one takes a lock, so those in
-/// `known` stand in as far as they still hold.
-pub fn add_expressions(shape: &mut Shape, known: Option<&Shape>) {
-    let relid = shape.oid;
-    for column in shape.columns.iter_mut().filter(|column| column.generated) {
-        let old = || known.filter(|known| known.oid == relid)?.column(column.number)?.expression.0.clone();
-        column.expression.0 =
-            pg::if_unlocked(relid, || crate::expression::generated(relid, column.number)).unwrap_or_else(old);
-    }
-    let names = |shape: &Shape| shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
-    let renamed = |known: &&Shape| {
-        let (old, new): (HashMap<_, _>, HashMap<_, _>) = (names(known), names(shape));
-        old.iter().any(|(number, name)| new.get(number).is_some_and(|now| now != name))
-    };
-    let known = known.filter(|known| !renamed(known));
-    pg::with_plain_output(|| {
-        for leaf in shape.leaves.iter_mut().flatten() {
-            let old = known.and_then(|known| known.leaf(leaf.oid)).filter(|_| !leaf.default);
-            let old = old.and_then(|old| old.constraint.0.clone());
-            leaf.constraint.0 = old.or_else(|| pg::if_unlocked(leaf.oid, || constraint(leaf.oid)));
-        }
-    });
-}
-
-fn constraint(leaf: u32) -> String {
-    // SAFETY: the function takes an OID and gives `text` or null.
-    let found = unsafe {
-        pgrx::direct_function_call_as_datum(pg_sys::pg_get_partition_constraintdef, &[Some(leaf.into())])
-            .map(|datum| text::from_datum(datum))
-    };
-    // It keeps a lock of its own, which would hold up other people's DDL until this transaction ends.
-    found.inspect(|_| pg::unlock(leaf)).unwrap_or_else(|| "true".into())
 }
 
 /// Whether a partition may hold rows. One that is locked is taken to.

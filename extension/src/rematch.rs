@@ -1,6 +1,6 @@
 //! Matches a restored sync's tables with the live ones, by name.
 
-use datasync_schema::{Derivation, Rematch, Settings, Shape, SyncTable};
+use datasync_schema::{Derivation, Rematch, Settings, Shape, SyncTable, TablePlanRow};
 use serde_json::{Value, json};
 
 use crate::pg::scan::Latest;
@@ -20,6 +20,10 @@ fn rematch(latest: &Latest, settings: &Settings, mut sync_table: SyncTable) -> V
     rematch.sync_table(&mut sync_table);
     sync_table.derived.iter_mut().for_each(reseal);
     plan.iter_mut().for_each(|plan| rematch.plan(&sync_table, plan));
+    // Only the last shape row stays.
+    if let Some((plan, row)) = plan.as_mut().zip(rows.last()) {
+        plan.shape_id = row.id;
+    }
     let is_listed = !settings.recording || rows.iter().any(|row| row.facts.listed);
     let shape = match &plan {
         Some(plan) if !sync_table.removed => (!plan.dropped).then_some(&plan.shape),
@@ -27,7 +31,9 @@ fn rematch(latest: &Latest, settings: &Settings, mut sync_table: SyncTable) -> V
         _ => live.as_ref().filter(|_| is_listed || sync_table.removed),
     };
     json!({
-        "id": sync_table.id, "shape": shape, "plan": plan,
+        "id": sync_table.id, "shape": shape, "plan": plan.as_ref().map(TablePlanRow::from),
+        "relid": shape.map(|shape| shape.oid), "schema_name": shape.map(|shape| &shape.name.schema),
+        "table_name": shape.map(|shape| &shape.name.name),
         "columns": sync_table.columns, "selection": sync_table.selection, "derived": sync_table.derived,
     })
 }

@@ -61,3 +61,38 @@ ALTER VIEW IF EXISTS datasync._member RENAME TO _sync_table;
 DROP FUNCTION IF EXISTS datasync._find_member, datasync._members_of, datasync._readable_member, datasync._new_member, datasync._planned_columns,
     datasync._check_present, datasync._named, datasync._column, datasync._check_key, datasync._set_key, datasync._configure,
     datasync._select, datasync._queue, datasync._refuse, datasync._refusals, datasync._finish_plan;
+DROP FUNCTION IF EXISTS datasync._advance_job, datasync._check_auto_create;
+
+-- What SQL needs to know of a plan, so that only the program reads its body. The rows in a dump of 0.1.0 get these from recover.
+ALTER TABLE datasync.table_plan
+    ADD state text CHECK (state IN ('carried', 'missing', 'excluded', 'retained', 'gone')),
+    -- The source table at the stream's position, and with its partitions.
+    ADD relid oid,
+    ADD relations oid[],
+    ADD schema_name text COLLATE "C",
+    ADD table_name text COLLATE "C",
+    ADD target jsonb,
+    -- The target has rows that a person chose to keep.
+    ADD retains boolean NOT NULL DEFAULT false;
+UPDATE datasync.table_plan SET state = body ->> 'state', relid = (body #>> '{shape,oid}')::oid,
+    relations = ARRAY(SELECT jsonb_array_elements_text((body #> '{shape,oid}') || jsonb_path_query_array(body, '$.shape.leaves[*].oid'))::oid),
+    schema_name = body #>> '{shape,name,schema}', table_name = body #>> '{shape,name,name}', target = body -> 'target',
+    retains = body ->> 'surplus' IS NOT DISTINCT FROM 'retained';
+
+CREATE TABLE datasync.column_plan (
+    table_id integer NOT NULL REFERENCES datasync.table_plan ON DELETE CASCADE,
+    column_id smallint NOT NULL,
+    name text NOT NULL,
+    is_derived boolean NOT NULL,
+    target text NOT NULL,
+    state text NOT NULL
+);
+ALTER TABLE datasync.column_plan REPLICA IDENTITY FULL;
+CREATE INDEX column_plan_by_table ON datasync.column_plan (table_id);
+COMMENT ON TABLE datasync.column_plan IS 'Internal: the columns of each table''s plan';
+INSERT INTO datasync.column_plan
+SELECT table_id, number, c #>> '{source,name}', number >= 2000, c ->> 'target', c ->> 'state'
+FROM datasync.table_plan, jsonb_array_elements(body -> 'columns') c, CAST(c #>> '{source,number}' AS smallint) number;
+
+-- Another sync writes the table too.
+ALTER TABLE datasync.target ADD is_shared boolean NOT NULL DEFAULT false;

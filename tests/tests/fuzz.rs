@@ -10,8 +10,8 @@ use datasync_schema::address::Address;
 use datasync_schema::copy::{self, Format};
 use datasync_schema::native::{Native, Value, decode, encode};
 use datasync_schema::{Form, Type, oid};
+use datasync_source::Snapshot;
 use datasync_source::pgoutput::Message;
-use datasync_source::{Snapshot, parse_lsn};
 use fastrand::Rng;
 
 const TELLING: &[u8] = b"\0\x01\x7f\x80\xff\xc3\xa9\\\"'{},.:/@?&=%[]-+ \t\n09eNtnuTZ";
@@ -112,10 +112,8 @@ fn google_addresses() {
 }
 
 #[test]
-fn snapshots_and_positions() {
-    fuzz_text(&["10:20:11,15", "16/B374D848"], |text| {
-        Snapshot::parse(text).map(|snapshot| snapshot.sees(u32::MAX)).is_some() || parse_lsn(text).is_some()
-    });
+fn snapshots() {
+    fuzz_text(&["10:20:11,15"], |text| Snapshot::parse(text).map(|snapshot| snapshot.sees(u32::MAX)).is_some());
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn approve(latest: &Latest, settings: &Settings, statement: &Statement, recorded
         // `on_truncate` has decided a removed partition that is to be applied.
         let is_open = |verdict: &&Verdict| {
             verdict.route != Route::Ignore
-                && verdict.objection.is_none()
+                && verdict.blocker.is_none()
                 && (verdict.route != Route::Apply || row["kind"] != "truncate")
         };
         let verdict = id.and_then(|id| Some(&verdicts.get(&id)?.verdict)).filter(is_open).filter(|_| is_named);
@@ -89,7 +89,7 @@ fn notice(settings: &Settings, change: &ChangeRow, verdict: &Verdict) -> Option<
         Route::Apply if change.decision.status == Status::Approved => ("has your approval for", verdict.detail.clone()),
         Route::Apply => ("will apply", verdict.detail.clone()),
         Route::Withhold => ("will withhold the column of", approve),
-        Route::Wait if verdict.objection.is_none() => ("will pause at", approve),
+        Route::Wait if verdict.blocker.is_none() => ("will pause at", approve),
         Route::Wait | Route::AwaitTarget | Route::Reopen => ("will pause at", verdict.detail.clone()),
         Route::Fail => ("will fail at", verdict.detail.clone()),
     };

@@ -15,6 +15,7 @@ mod touched;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use datasync_schema::TableId;
 use pgrx::{IntoDatum, pg_sys};
 
 pub use self::announce::Notice;
@@ -73,7 +74,7 @@ pub fn call_own_function(name: &std::ffi::CStr, argument: &str) {
 }
 
 /// The syncs that a relation may concern, each with a synced table, or with none if it follows the relation's schema.
-fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<i32>)> {
+fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<TableId>)> {
     let name = lookup::name_of(relid);
     let sync_tables = latest.concerned(relid, name.as_ref()).into_iter().map(|(sync, table_id)| (sync, Some(table_id)));
     let followers = name.map(|name| latest.followers(&name.schema)).unwrap_or_default();
@@ -84,11 +85,11 @@ fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<i32>)> {
 pub fn statement(statement: &Statement) -> Vec<Notice> {
     crate::home::require_own_catalog();
     let recorded: Vec<_> = Latest::with(|latest| {
-        let mut syncs: BTreeMap<i32, BTreeSet<i32>> = BTreeMap::new();
+        let mut syncs: BTreeMap<i32, BTreeSet<TableId>> = BTreeMap::new();
         for (sync, table_id) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {
             syncs.entry(sync).or_default().extend(table_id);
         }
-        let record = |(sync, sync_tables): (i32, BTreeSet<i32>)| {
+        let record = |(sync, sync_tables): (i32, BTreeSet<TableId>)| {
             // In a restored dump, the recorded OIDs are another database's.
             let settings = latest.settings(sync).filter(|settings| settings.home == crate::home::identity())?;
             let sync_tables = sync_tables.into_iter().filter_map(|id| latest.sync_table(id)).collect();
@@ -108,7 +109,7 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
 }
 
 /// Records how a sync's tables, or one of them, differ from their last shapes. `suspects` weren't captured.
-pub fn compare(sync: i32, table_id: Option<i32>, suspects: &[Statement]) {
+pub fn compare(sync: i32, table_id: Option<TableId>, suspects: &[Statement]) {
     const FOLLOWED: &str = "SELECT json_agg(r::int8) FROM datasync.sync_schema, datasync._followable(schema_name) r WHERE sync_id = $1::int";
     Latest::with(|latest| {
         let Some(settings) = latest.settings(sync) else { return };
@@ -129,7 +130,7 @@ pub fn compare(sync: i32, table_id: Option<i32>, suspects: &[Statement]) {
 }
 
 /// Records a synced table's shape with the key that a person has named.
-pub fn rekey(table_id: i32) {
+pub fn rekey(table_id: TableId) {
     // Without a chosen key, the table's own is that of the identity index that it had.
     Latest::with(|latest| {
         let chooses = latest.sync_table(table_id).is_some_and(|sync_table| sync_table.key.is_some());

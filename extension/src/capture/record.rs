@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use datasync_schema::{Change, Facts, Name, NewChange, Settings, Shape, SyncTable, TableState, diff};
+use datasync_schema::{Change, Facts, Name, NewChange, Settings, Shape, SyncTable, TableId, TableState, diff};
 use serde_json::{Value, json};
 
 use super::Statement;
 use super::assign::{TrackedTable, assign};
 use crate::pg::scan::Latest;
 use crate::pg::{self, lookup, spi, text, version};
-use crate::{forecast, identity, joining, live};
+use crate::{expression, forecast, identity, joining, live};
 
 pub struct Recorder<'a> {
     pub latest: &'a Latest,
@@ -39,10 +39,10 @@ impl Recorder<'_> {
             wanted.extend(tracked.claims_name().and_then(lookup::relation_named));
         }
         // A relation that one of these tables may take or give up can belong to yet another.
-        let known: BTreeSet<i32> = tracked_tables.iter().map(|tracked| tracked.sync_table.id).collect();
+        let known: BTreeSet<TableId> = tracked_tables.iter().map(|tracked| tracked.sync_table.id).collect();
         let others =
             wanted.iter().filter(|relid| !relids.contains(relid)).flat_map(|&relid| self.latest.concerned(relid, None));
-        let others: BTreeSet<i32> =
+        let others: BTreeSet<TableId> =
             others.filter(|(sync, id)| *sync == self.settings.id && !known.contains(id)).map(|(_, id)| id).collect();
         for tracked in others.into_iter().filter_map(|id| self.track(self.latest.sync_table(id)?)) {
             wanted.extend(
@@ -53,7 +53,7 @@ impl Recorder<'_> {
 
         let mut tables = live::tables(wanted);
         for table in tables.values_mut().filter(|table| table.logged && !self.rekeys) {
-            let Some(obstacle) = identity::obstacle(self.latest, &table.shape) else { continue };
+            let Some(reason) = identity::why_not_publishable(self.latest, &table.shape) else { continue };
             table.logged = false;
             let held =
                 |tracked: &TrackedTable| tracked.previous.as_ref().map(|shape| (shape.oid, tracked.sync_table.removed));
@@ -62,7 +62,7 @@ impl Recorder<'_> {
                 None => table.ancestors.is_empty(),
             };
             if is_wanted && !self.unseen {
-                obstacle.warning();
+                reason.warning();
             }
         }
         let (holders, arrivals) =
@@ -163,7 +163,7 @@ impl Recorder<'_> {
             return None;
         }
         if let Some(shape) = &mut after {
-            live::add_expressions(shape, previous.as_ref());
+            expression::add_expressions(shape, previous.as_ref());
             if previous.as_ref().is_none_or(|previous| previous.leaves != shape.leaves) {
                 version::partitions_changed();
             }
@@ -217,8 +217,8 @@ impl Recorder<'_> {
 /// its key, or to learn which of its expressions can drift.
 fn has_news(recorded: Option<&Shape>, live: Option<&Shape>) -> bool {
     recorded.zip(live).is_some_and(|(recorded, live)| {
-        let mut expressions = recorded.columns.iter().filter_map(|column| column.expression.0.as_ref());
-        (live.key.is_empty() && recorded.unique.0 != live.unique.0) || expressions.any(|it| it.drifts.is_none())
+        let mut expressions = recorded.columns.iter().filter_map(|column| column.expression.as_ref());
+        (live.key.is_empty() && recorded.unique != live.unique) || expressions.any(|it| it.drifts.is_none())
     })
 }
 

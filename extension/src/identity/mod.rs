@@ -112,7 +112,7 @@ pub fn force_some(relid: u32, most: usize) -> bool {
 }
 
 /// Why a table can't be published, if it can't.
-pub fn obstacle(latest: &Latest, shape: &Shape) -> Option<Report> {
+pub fn why_not_publishable(latest: &Latest, shape: &Shape) -> Option<Report> {
     const ANY_OTHER: &str = r"SELECT 1 FROM pg_publication WHERE pubname NOT LIKE 'datasync\_%' LIMIT 1";
     let may_have_one = shape.columns.iter().any(|column| column.generated) || spi::read(ANY_OTHER, &[]).is_some();
     may_have_one.then(|| obstacle_among(shape, &identities(latest, shape)))?
@@ -143,7 +143,7 @@ fn obstacle_among(shape: &Shape, found: &[Identity]) -> Option<Report> {
 
 /// Refuses a table that can't be published.
 pub fn require(latest: &Latest, shape: &Shape) {
-    if let Some(obstacle) = obstacle(latest, shape) {
-        obstacle.error();
+    if let Some(reason) = why_not_publishable(latest, shape) {
+        reason.error();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::{Name, Shape, describe};
+use datasync_schema::{ColumnId, Name, Shape, TableId, describe};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::scan::{Key, Latest};
@@ -134,15 +134,16 @@ impl Identity {
 /// The identity of each relation that holds the table's rows.
 pub fn identities(latest: &Latest, shape: &Shape) -> Vec<Identity> {
     let table_ids = latest.concerned(shape.oid, Some(&shape.name)).into_iter().map(|(_, table_id)| table_id);
-    let chosen = |id: i32| {
+    let chosen = |id: TableId| {
         let names = latest.sync_table(id).filter(|sync_table| !sync_table.removed)?.key?;
         match latest.last_shape(id)?.after {
             Some(ours) => (ours.oid == shape.oid).then_some(ours.key),
-            None => names.iter().map(|name| Some(shape.column_named(name)?.number)).collect(),
+            None => names.iter().map(|name| Some(shape.column_named(name)?.id)).collect(),
         }
     };
-    let numbers: BTreeSet<i16> = table_ids.filter_map(chosen).flatten().chain(shape.key.iter().copied()).collect();
-    let key: Vec<_> = numbers.into_iter().filter_map(|number| Some(&shape.column(number)?.name)).collect();
+    let column_ids: BTreeSet<ColumnId> =
+        table_ids.filter_map(chosen).flatten().chain(shape.key.iter().copied()).collect();
+    let key: Vec<_> = column_ids.into_iter().filter_map(|id| Some(&shape.column(id)?.name)).collect();
     let (relations, key) = (describe::oid_array(shape.relations()), text::to_json(&key));
     let [found, others] =
         pg::with_plain_output(|| [spi::read(IDENTITIES, &[&relations, &key]), spi::read(OTHERS, &[&relations])]);

@@ -78,20 +78,15 @@ fn store_part(conninfo: &mut Conninfo, key: &str, encoded: &str) -> Result<(), E
     Ok(())
 }
 
+/// Decodes as libpq does, which refuses a stray `%` and a NUL.
 fn decode(encoded: &str) -> Result<String, Error> {
-    let mut bytes = encoded.bytes();
-    let mut decoded = Vec::with_capacity(encoded.len());
-    while let Some(byte) = bytes.next() {
-        if byte != b'%' {
-            decoded.push(byte);
-            continue;
-        }
-        let mut digit = || char::from(bytes.next()?).to_digit(16);
-        match digit().zip(digit()) {
-            None => return Err(Error::Uri("\"%\" must be followed by two hexadecimal digits")),
-            Some((0, 0)) => return Err(Error::Uri("%00 is not allowed")),
-            Some((high, low)) => decoded.push((high * 16 + low) as u8),
-        }
+    let is_escape =
+        |rest: &str| rest.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    if !encoded.split('%').skip(1).all(is_escape) {
+        return Err(Error::Uri("\"%\" must be followed by two hexadecimal digits"));
+    } else if encoded.contains("%00") {
+        return Err(Error::Uri("%00 is not allowed"));
     }
-    String::from_utf8(decoded).map_err(|_| Error::Uri("percent-encoded text is not UTF-8"))
+    let decoded = percent_encoding::percent_decode_str(encoded).decode_utf8();
+    decoded.map(Into::into).map_err(|_| Error::Uri("percent-encoded text is not UTF-8"))
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn, UNSTREAMED};
+use datasync_schema::ColumnId;
+use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn, TableId, UNSTREAMED};
 use datasync_sink::{Layout, Op};
 use datasync_source::pgoutput::Relation;
 use foldhash::HashMap;
 
 /// How one relation's rows become operations.
 pub struct Binding {
-    pub table_id: i32,
+    pub table_id: TableId,
     pub layout: Arc<Layout>,
     /// The streamed cell for each of the layout's, unless they are the same. A generated column may have none.
     picks: Option<Vec<Option<usize>>>,
@@ -29,10 +30,10 @@ pub fn streamed(relation: &Relation) -> Streamed<'_> {
 
 impl Binding {
     /// `columns` are the shape's columns in the relation's order.
-    pub fn new(table_id: i32, layout: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
-        let indexes: HashMap<i16, usize> =
-            columns.iter().enumerate().map(|(index, column)| (column.number, index)).collect();
-        let picks: Vec<_> = layout.columns.iter().map(|column| indexes.get(&column.number).copied()).collect();
+    pub fn new(table_id: TableId, layout: &Arc<Layout>, relation: &Relation, columns: &[&Column]) -> Self {
+        let indexes: HashMap<ColumnId, usize> =
+            columns.iter().enumerate().map(|(index, column)| (column.id, index)).collect();
+        let picks: Vec<_> = layout.columns.iter().map(|column| indexes.get(&column.id).copied()).collect();
         let identity = picks.iter().map(|index| index.is_some_and(|index| relation.columns[index].identity)).collect();
         let is_plain = picks.iter().copied().eq((0..columns.len()).map(Some));
         Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity }

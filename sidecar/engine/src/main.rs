@@ -1,63 +1,64 @@
 //! The datasync sidecar.
 //!
-//! `supervisor` starts a `worker` for each sync of the source database. A worker runs one `session` after another: each
-//! recovers from the checkpoint, and then passes the stream through the `gate` and a `binding` to the sink, with the
-//! `copier`'s chunks in between. Whatever goes wrong ends the session, and `fault` says what happens next.
-//! Beside them, each on a connection of its own, `alerts` sends messages and `metrics` answers HTTP requests.
+//! `supervisor` starts a `worker` for each sync of the source database. A worker runs one `session` after another, and
+//! `error` says what happens when one ends. Beside them, each on a connection of its own, `alerts` sends messages and
+//! `metrics` answers HTTP requests.
+//!
+//! A session reaches the source and the target only through the traits of `environment` and `catalog`. `servers` puts
+//! `pg` and `sinks` behind them, and `simulation` fakes in memory, for the engine's own tests.
 
 mod alerts;
 mod binding;
 mod catalog;
 mod cli;
+mod committer;
 mod copier;
+mod counters;
 mod crash;
-mod fault;
+mod describe;
+mod environment;
+mod error;
 mod gate;
+mod jobs;
 mod logging;
 mod manual;
 mod metrics;
-mod screen;
+mod options;
+mod pg;
+mod pipeline;
+mod plan;
+mod plan_runner;
+mod quarantine;
+mod router;
 mod secret;
+mod servers;
 mod session;
+mod signals;
 mod sinks;
 mod status;
 mod supervisor;
-mod survey;
 mod tables;
 mod text;
+mod transformer;
 mod worker;
 mod writers;
 
 use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
 use datasync_conninfo::Conninfo;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::alerts::Alerts;
 use crate::cli::{Cli, Command, LogFormat, Run};
+use crate::options::Options;
+use crate::signals::stop_signal;
 
 /// Google's clients allocate for every value, and the C library's allocator would take half of their time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// What every part of the sidecar is given.
-pub struct Options {
-    pub source: Conninfo,
-    pub spool_dir: Arc<Path>,
-    pub secrets_dir: Option<PathBuf>,
-    /// The names of the syncs to serve. If there are none, all are served.
-    pub only: Vec<String>,
-}
-
-impl Options {
-    pub fn serves(&self, sync: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|name| name == sync)
-    }
-}
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
@@ -123,8 +124,8 @@ fn serve(arguments: Run) -> Result<(), String> {
     let served = runtime.block_on(async {
         let stop = stop_signal()?;
         tracing::info!("datasync {} serves {}", env!("CARGO_PKG_VERSION"), options.source.redacted());
-        metrics::start(arguments.listen, &options).await?;
         let mut alerts = Alerts::new(options.clone());
+        metrics::start(arguments.listen, &options).await?;
         tokio::select! {
             never = supervisor::run(options) => match never {},
             never = alerts.run() => match never {},
@@ -136,16 +137,4 @@ fn serve(arguments: Run) -> Result<(), String> {
     // Closing the connections rolls back what isn't committed, and the next start goes on from the checkpoints.
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));
     served.inspect(|()| tracing::info!("stopped"))
-}
-
-/// Catches SIGTERM and Ctrl-C from now on, and ends at the first.
-fn stop_signal() -> Result<impl Future<Output = ()>, String> {
-    let catch = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
-    let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

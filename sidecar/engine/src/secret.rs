@@ -4,14 +4,16 @@ use std::path::{Component, Path};
 
 use tokio::io::AsyncReadExt;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The most bytes of a secret.
 const SECRET_SIZE: u64 = 64 << 10;
 
 /// Secrets are mounted and rotated while the sidecar waits, so no failure is final.
 pub async fn read_secret(directory: Option<&Path>, name: &str) -> Result<String> {
-    let unreadable = |cause: &dyn std::fmt::Display| Fault::Retry(format!("could not read secret \"{name}\": {cause}"));
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Environment, format!("could not read secret \"{name}\": {cause}"))
+    };
     let directory = directory.ok_or_else(|| unreadable(&"the sidecar was started without --secrets-dir"))?;
     if !Path::new(name).components().eq([Component::Normal(name.as_ref())]) {
         return Err(unreadable(&"it is not the name of a file"));

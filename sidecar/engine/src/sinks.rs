@@ -1,15 +1,18 @@
 //! The one place that knows which sinks there are, and opens them.
 
+use std::sync::Arc;
+
 use datasync_schema::SinkKind;
 use datasync_sink::{Access, Sink};
 use datasync_sink_postgres::PostgresSink;
 
-use crate::Options;
-use crate::catalog::{Catalog, Config};
-use crate::fault::Result;
+use crate::catalog::Config;
+use crate::error::Result;
+use crate::options::Options;
+use crate::pg::PgCatalog;
 use crate::secret::read_secret;
 
-pub async fn open(options: &Options, catalog: &Catalog, config: &mut Config) -> Result<Box<dyn Sink>> {
+pub async fn open(options: &Options, catalog: &PgCatalog, config: &mut Config) -> Result<Box<dyn Sink>> {
     let secret = match &config.secret {
         Some(name) => Some(read_secret(options.secrets_dir.as_deref(), name).await?),
         None => None,
@@ -21,7 +24,7 @@ pub async fn open(options: &Options, catalog: &Catalog, config: &mut Config) -> 
         SinkKind::Spanner | SinkKind::SpannerPostgres => datasync_sink_spanner::connect(access).await?,
     };
     if sink.kind() != config.settings.sink_kind {
-        config.settings.sink_kind = sink.kind();
+        Arc::make_mut(&mut config.settings).sink_kind = sink.kind();
         catalog.set_kind(&config.sink, sink.kind()).await?;
     }
     Ok(sink)

@@ -8,23 +8,24 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use crate::fault::{self, Result};
-use crate::{Options, catalog, worker};
+use crate::error::{self, Result};
+use crate::options::Options;
+use crate::{pg, worker};
 
 /// How often the syncs are listed if nothing is heard, which restarts a worker that has panicked.
 const RELIST: Duration = Duration::from_secs(10);
 
 pub async fn run(options: Arc<Options>) -> Infallible {
     let mut workers = HashMap::new();
-    let (mut backoff, mut last) = (fault::backoff(), String::new());
+    let (mut backoff, mut last) = (error::backoff(), String::new());
     loop {
         let mut connected = false;
-        let Err(fault) = follow(&options, &mut workers, &mut connected).await;
+        let Err(error) = follow(&options, &mut workers, &mut connected).await;
         if connected {
-            (backoff, last) = (fault::backoff(), String::new());
+            (backoff, last) = (error::backoff(), String::new());
         }
-        if fault.to_string() != last {
-            last = fault.to_string();
+        if error.to_string() != last {
+            last = error.to_string();
             tracing::warn!("{last}; trying again");
         }
         tokio::time::sleep(backoff.next().unwrap_or_default()).await;
@@ -36,9 +37,9 @@ async fn follow(
     workers: &mut HashMap<String, JoinHandle<()>>,
     connected: &mut bool,
 ) -> Result<Infallible> {
-    let (source, mut notifications) = catalog::listen(&options.source).await?;
+    let (source, mut notifications) = pg::listen(&options.source).await?;
     loop {
-        let syncs = catalog::syncs(&source).await?;
+        let syncs = pg::syncs(&source).await?;
         match (&syncs, std::mem::replace(connected, true)) {
             (None, false) => {
                 tracing::warn!("the source database lacks the extension; run there: CREATE EXTENSION datasync;")

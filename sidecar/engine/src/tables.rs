@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TablePlan, TableState, Target, TargetTable,
-    TargetView, Type,
+    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState, Target,
+    TargetTable, TargetView, Type,
 };
 use datasync_sink::Layout;
 use foldhash::HashMap;
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Every table's plan, and the target as it was last described.
 #[derive(Clone, Default)]
 pub struct Tables {
-    plans: BTreeMap<i32, Arc<TablePlan>>,
+    plans: BTreeMap<TableId, Arc<TablePlan>>,
     target: Option<Target>,
     /// Which table each relation's rows belong to, among those whose rows matter.
-    owners: HashMap<u32, i32>,
+    owners: HashMap<u32, TableId>,
     claims: HashMap<Name, Claim>,
-    layouts: HashMap<i32, Arc<Layout>>,
+    layouts: HashMap<TableId, Arc<Layout>>,
     incomplete: bool,
     pub locale: SourceLocale,
 }
@@ -32,7 +32,7 @@ impl Tables {
         tables
     }
 
-    pub fn plan(&self, id: i32) -> Option<&Arc<TablePlan>> {
+    pub fn plan(&self, id: TableId) -> Option<&Arc<TablePlan>> {
         self.plans.get(&id)
     }
 
@@ -44,9 +44,9 @@ impl Tables {
     pub fn plans_after<'p>(
         &'p self,
         changed: &'p [TablePlan],
-        removed: &[i32],
+        removed: &[TableId],
     ) -> impl Iterator<Item = &'p TablePlan> + Send {
-        let replaced: foldhash::HashSet<i32> =
+        let replaced: foldhash::HashSet<TableId> =
             changed.iter().map(|plan| plan.id).chain(removed.iter().copied()).collect();
         self.plans().filter(move |plan| !replaced.contains(&plan.id)).chain(changed)
     }
@@ -57,7 +57,7 @@ impl Tables {
     }
 
     /// The tables whose rows the target needs before those of table `id`.
-    pub fn parents(&self, id: i32) -> impl Iterator<Item = i32> {
+    pub fn parents(&self, id: TableId) -> impl Iterator<Item = TableId> {
         let table = self.plans.get(&id).and_then(|plan| self.target().tables.get(&plan.target));
         let parents = table.into_iter().flat_map(|table| &table.parents);
         parents.filter_map(|name| Some(self.claims.get(name)?.table_id)).filter(move |parent| *parent != id)
@@ -73,7 +73,7 @@ impl Tables {
         self.target.as_ref().unwrap_or(&EMPTY)
     }
 
-    pub fn install(&mut self, plans: &[TablePlan], removed: &[i32]) {
+    pub fn install(&mut self, plans: &[TablePlan], removed: &[TableId]) {
         for id in removed.iter().chain(plans.iter().map(|plan| &plan.id)) {
             self.plans.remove(id);
             self.layouts.remove(id);
@@ -104,17 +104,17 @@ impl Tables {
     }
 
     /// The layout of a carried table. It is the same `Arc` for as long as neither its plan nor its target changes.
-    pub fn layout(&mut self, id: i32) -> Result<Option<Arc<Layout>>> {
+    pub fn layout(&mut self, id: TableId) -> Result<Option<Arc<Layout>>> {
         if let Some(layout) = self.layouts.get(&id) {
             return Ok(Some(layout.clone()));
         }
         let Some(plan) = self.plans.get(&id).filter(|plan| plan.state == TableState::Carried) else { return Ok(None) };
-        let layout = Arc::new(self.lay_out(plan, &plan.shape, |column| plan.column(column.number))?);
+        let layout = Arc::new(self.lay_out(plan, &plan.shape, |column| plan.column(column.id))?);
         self.layouts.insert(id, layout.clone());
         Ok(Some(layout))
     }
 
-    pub fn is_current(&self, id: i32, layout: &Arc<Layout>) -> bool {
+    pub fn is_current(&self, id: TableId, layout: &Arc<Layout>) -> bool {
         self.layouts.get(&id).is_some_and(|current| Arc::ptr_eq(current, layout))
     }
 
@@ -131,7 +131,7 @@ impl Tables {
     ) -> Result<Layout> {
         let table = self.table(&plan.target);
         let mut layout = self.lay_out(plan, shape, |column| {
-            let was = old.column(column.number).filter(|was| was.state == ColumnState::Synced);
+            let was = old.column(column.id).filter(|was| was.state == ColumnState::Synced);
             let was = was.filter(|was| was.source.name == column.name && was.source.ty.is(&column.ty));
             let retired = was
                 .and_then(|was| plan.columns_in(ColumnState::Retained).find(|retained| retained.target == was.target));
@@ -141,11 +141,11 @@ impl Tables {
                     .and_then(|table| table.column(&entry.target))
                     .is_some_and(|theirs| holds(&theirs.ty, &column.ty))
             };
-            retired.filter(fits).or(plan.column(column.number).filter(fits))
+            retired.filter(fits).or(plan.column(column.id).filter(fits))
         })?;
         // Retiring a column ends its seam, but its cells still can't tell these rows apart at the target.
         for column in &mut layout.columns {
-            column.seam |= old.column(column.number).is_some_and(|was| was.seam.is_some());
+            column.seam |= old.column(column.id).is_some_and(|was| was.seam.is_some());
         }
         Ok(layout)
     }
@@ -156,7 +156,7 @@ impl Tables {
         shape: &Shape,
         entry: impl Fn(&Column) -> Option<&'p ColumnPlan>,
     ) -> Result<Layout> {
-        let altered = || Fault::Retry(format!("target table {} has been altered", plan.target));
+        let altered = || Error::new(ErrorKind::TargetAltered, format!("target table {} has been altered", plan.target));
         self.table(&plan.target)
             .and_then(|table| Layout::of(plan, table, shape, self.locale, entry))
             .ok_or_else(altered)

@@ -9,28 +9,28 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use datasync_schema::literal;
-use datasync_sink::Next;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Notification;
 
-use crate::catalog::{self, Catalog, Identity, Poll};
-use crate::fault::{self, Fault, Result};
-use crate::session::Setbacks;
-use crate::{Options, session, survey};
+use crate::catalog::{ChangeCatalog, Identity, StatusCatalog, SyncState};
+use crate::describe;
+use crate::environment::Environment;
+use crate::error::{self, Next, Result};
+use crate::options::Options;
+use crate::pg::{self, PgCatalog, Poll};
+use crate::servers::Servers;
+use crate::session::{self, Retries, STEADY, Wakes};
+use crate::tables::Tables;
+use crate::writers::Writers;
 
 const POLL: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How often the target of a sync that isn't started is tried, while it can't be described.
-const IDLE_SURVEY: Duration = Duration::from_secs(3);
-/// A session that has lasted this long starts the backoff afresh.
-pub const STEADY: Duration = Duration::from_secs(15);
+const IDLE_RETRY: Duration = Duration::from_secs(3);
 
 /// How often in a row an error is tried again that DDL at the target may have caused as well as a row.
 const MOST_DOUBTS: u32 = 5;
-
-/// By then any sink's commits are of single rows.
-const MOST_HALVINGS: u32 = 20;
 
 /// How often a sidecar that stands by asks for the lease, and how much later for each that it holds.
 const STANDBY: Duration = Duration::from_millis(500);
@@ -54,19 +54,16 @@ impl Drop for Lease {
     }
 }
 
-/// Changes whenever someone has done something that the sync should look at.
-pub type Wakes = watch::Receiver<()>;
-
 pub async fn run(options: Arc<Options>, sync: Identity) {
-    let mut backoff = fault::backoff();
+    let mut backoff = error::backoff();
     loop {
         let began = Instant::now();
         match serve(&options, &sync).await {
             Ok(()) => return tracing::info!("slot {} is no longer the sync's", sync.slot_name),
-            Err(fault) => tracing::warn!("{fault}; connecting again"),
+            Err(error) => tracing::warn!("{error}; connecting again"),
         }
         if began.elapsed() > STEADY {
-            backoff = fault::backoff();
+            backoff = error::backoff();
         }
         sleep(backoff.next().unwrap_or_default()).await;
     }
@@ -74,8 +71,9 @@ pub async fn run(options: Arc<Options>, sync: Identity) {
 
 /// Ends when the sync is dropped, or with an error when the connection to the catalog is lost.
 async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
-    let (source, mut notifications) = catalog::listen(&options.source).await?;
-    let catalog = Arc::new(Catalog::new(source, sync.clone()));
+    let (source, mut notifications) = pg::listen(&options.source).await?;
+    let catalog = Arc::new(PgCatalog::new(source, options.source.clone(), sync.clone()));
+    let servers = Servers { options: options.clone(), catalog: catalog.clone() };
     let mut waited = false;
     // A sidecar with fewer syncs asks sooner, which spreads them.
     let deference = || DEFERENCE * LEASES.load(Ordering::Relaxed).min(10);
@@ -92,9 +90,9 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
     while let Some(poll) = catalog.poll().await? {
         let work = async {
             if poll.started {
-                run_sessions(options, &catalog, &mut wakes).await
+                run_sessions(&servers, &mut wakes).await
             } else {
-                idle(options, &catalog, &mut wakes).await.map(|never| match never {})
+                idle(&servers, &mut wakes).await.map(|never| match never {})
             }
         };
         tokio::select! {
@@ -102,23 +100,24 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
             changed = watch_catalog(&catalog, &poll, &mut notifications, &wake) => changed?,
             ended = work => ended?,
         }
-        catalog.rest().await?;
+        catalog.note_stream_closed().await?;
     }
     // The slot may have been in the making when the sync was dropped.
     catalog.drop_slot().await
 }
 
-/// Passes wake-ups on, and beats. Ends when the sync is started, stopped, dropped or given another sink.
+/// Forwards notifications to the session, and sends heartbeats. Ends when the sync is started, stopped, dropped or
+/// given another sink.
 async fn watch_catalog(
-    catalog: &Catalog,
+    catalog: &PgCatalog,
     was: &Poll,
     notifications: &mut mpsc::UnboundedReceiver<Notification>,
     wake: &watch::Sender<()>,
 ) -> Result<()> {
-    let (payload, mut beaten) = (catalog.sync.id.to_string(), None::<Instant>);
+    let (payload, mut beaten) = (catalog.sync().id.to_string(), None::<Instant>);
     loop {
         if beaten.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
-            catalog.heartbeat().await?;
+            catalog.send_heartbeat().await?;
             beaten = Some(Instant::now());
         }
         let heard = timeout(POLL, notifications.recv())
@@ -150,54 +149,58 @@ async fn watch_catalog(
     }
 }
 
-/// Ends when the sync has failed or been stopped.
-async fn run_sessions(options: &Arc<Options>, catalog: &Arc<Catalog>, wakes: &mut Wakes) -> Result<()> {
-    let (mut backoff, mut last, mut tried, mut doubts) = (fault::backoff(), String::new(), 0, 0);
-    let mut setbacks = Setbacks::default();
+/// Runs one session after another, and ends when the sync has failed or been stopped.
+async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
+    let catalog = &*servers.catalog;
+    let mut retries = Retries::default();
+    let mut backoff = error::backoff();
+    let mut logged = String::new();
+    let mut tried_change = 0;
+    let mut doubts = 0;
     loop {
         let began = Instant::now();
-        let Err(fault) = session::run(options, catalog, wakes, &mut setbacks).await;
+        let ended = session::run(servers, wakes, &mut retries).await;
         if began.elapsed() > STEADY {
-            (backoff, last) = (fault::backoff(), String::new());
+            backoff = error::backoff();
+            logged.clear();
         }
-        if !setbacks.is_troubled {
+        if !retries.is_troubled() {
             doubts = 0;
         }
-        let fault = match fault {
-            Fault::Refused(error) if error.next == Next::Doubtful && doubts < MOST_DOUBTS => {
-                doubts += 1;
-                Fault::Retry(error.message)
-            }
-            Fault::Refused(error) => Fault::Fail(catalog.note_refusal(error).await?),
-            fault => fault,
+        let Err(error) = ended else {
+            catalog.move_to(SyncState::Starting, None).await?;
+            continue;
         };
-        match fault {
-            Fault::Stopped => return Ok(()),
-            Fault::Resume => drop(catalog.move_to("starting", None).await?),
-            Fault::Fail(_) if finds_a_cause(catalog, &mut tried).await => {}
-            Fault::Smaller(message) if setbacks.halvings < MOST_HALVINGS => {
-                tracing::warn!("{message}; trying again with smaller commits");
-                setbacks.halvings += 1;
+        match error.kind.next() {
+            Next::Stop => return Ok(()),
+            Next::FailUntilRecovered => return fail(catalog, &error.message, true).await,
+            Next::RetrySmaller if retries.halve() => {
+                tracing::warn!("{error}; trying again with smaller commits");
+                continue;
             }
-            Fault::Fail(_) | Fault::Smaller(_) | Fault::Refused(_) => {
-                return fail(catalog, &fault.to_string(), false).await;
-            }
-            Fault::Lost(message) => return fail(catalog, &message, true).await,
-            Fault::Retry(message) => {
-                catalog.reconnecting(&format!("Trying again after: {message}.")).await?;
-                setbacks.is_troubled = true;
-                if message != last {
-                    tracing::warn!("{message}; trying again");
-                    last = message;
+            Next::Retry => {}
+            Next::RetryFewTimes if doubts < MOST_DOUBTS => doubts += 1,
+            Next::Fail | Next::RetryFewTimes | Next::RetrySmaller => {
+                let message = catalog.note_error(error).await?;
+                if finds_a_cause(catalog, &mut tried_change).await {
+                    continue;
                 }
-                timeout(backoff.next().unwrap_or_default(), wakes.changed()).await.ok();
+                return fail(catalog, &message, false).await;
             }
         }
+        catalog.reconnecting(&format!("Trying again after: {error}.")).await?;
+        retries.note_trouble();
+        if error.message != logged {
+            tracing::warn!("{error}; trying again");
+            logged = error.message;
+        }
+        timeout(backoff.next().unwrap_or_default(), wakes.changed()).await.ok();
     }
 }
 
-async fn fail(catalog: &Catalog, message: &str, lost: bool) -> Result<()> {
-    let (stop, name) = (if message.ends_with(['.', ';']) { "" } else { "." }, literal(&catalog.sync.name));
+/// Fails the sync, with the statement that starts it again: `recover`, if changes are `lost`.
+async fn fail(catalog: &PgCatalog, message: &str, lost: bool) -> Result<()> {
+    let (stop, name) = (if message.ends_with(['.', ';']) { "" } else { "." }, literal(&catalog.sync().name));
     let detail = match lost {
         true => format!("{message}{stop} To copy the tables again: SELECT datasync.recover({name}, confirm => true);"),
         false => format!("{message}{stop} Once that is mended: SELECT datasync.start({name});"),
@@ -209,19 +212,31 @@ async fn fail(catalog: &Catalog, message: &str, lost: bool) -> Result<()> {
 }
 
 /// Whether the live catalog has a change that may explain a failure, later than the one that has been `tried`.
-async fn finds_a_cause(catalog: &Catalog, tried: &mut i64) -> bool {
-    let found = async { catalog.check(None).await.and(catalog.silent_changes().await) }.await.unwrap_or_default();
+async fn finds_a_cause(catalog: &PgCatalog, tried: &mut i64) -> bool {
+    let found =
+        async { catalog.check_shapes(None).await.and(catalog.silent_changes().await) }.await.unwrap_or_default();
     let latest = found.iter().map(|change| change.id).fold(*tried, i64::max);
     std::mem::replace(tried, latest) < latest
 }
 
-/// Keeps the description of the target fresh, for `target_ddl` and the fit of changes.
-async fn idle(options: &Options, catalog: &Catalog, wakes: &mut Wakes) -> Result<Infallible> {
+/// Keeps the description of a stopped sync's target fresh, for `target_ddl` and the fit of changes.
+async fn idle(servers: &Servers, wakes: &mut Wakes) -> Result<Infallible> {
     loop {
         let began = Instant::now();
-        let look = survey::once(options, catalog).await;
-        let trouble = look.as_ref().err().map(|fault| format!("The target can't be described: {fault}."));
-        catalog.set_trouble(trouble.as_deref()).await?;
-        timeout(survey::pause(look.map_or(IDLE_SURVEY, |look| look * 6), began), wakes.changed()).await.ok();
+        let interval = describe_once(servers).await;
+        let trouble = interval.as_ref().err().map(|error| format!("The target can't be described: {error}."));
+        servers.catalog.set_trouble(trouble.as_deref()).await?;
+        let usual = interval.map_or(IDLE_RETRY, |interval| interval * 6);
+        timeout(describe::pause(usual, began), wakes.changed()).await.ok();
     }
+}
+
+/// Describes the target without a session, and gives its sink's shortest pause between two descriptions.
+async fn describe_once(servers: &Servers) -> Result<Duration> {
+    let catalog = servers.catalog();
+    let mut sink = servers.open_sink(&mut catalog.config().await?).await?;
+    let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
+    let mut writers = Writers::new(catalog.clone(), catalog.sync().clone());
+    describe::target(&*catalog, &mut *sink, &mut writers, &mut tables, None).await?;
+    Ok(sink.limits().describe_interval)
 }

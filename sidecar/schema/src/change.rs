@@ -21,7 +21,7 @@ pub enum Change {
     DropColumn {
         column: Column,
     },
-    /// If the numbers differ, this is only a possible rename: a drop beside an add that no trigger saw.
+    /// If the ids differ, this is only a possible rename: a drop beside an add that no trigger saw.
     RenameColumn {
         from: Column,
         column: Column,
@@ -190,7 +190,7 @@ impl Change {
     /// Whether both are about the same thing. A table has no two such changes in one transaction.
     pub fn matches(&self, other: &Self) -> bool {
         let removed = |change: &Self| matches!(change, Self::Truncate { removed: true, .. });
-        let identity = |change: &Self| (change.kind(), change.column().map(|column| column.number), removed(change));
+        let identity = |change: &Self| (change.kind(), change.column().map(|column| column.id), removed(change));
         identity(self) == identity(other)
     }
 
@@ -203,7 +203,7 @@ impl Change {
                 format!("{it} added as {}{}", column.ty.sql, if *required { " NOT NULL" } else { "" })
             }
             Self::DropColumn { .. } => format!("{it} dropped"),
-            Self::RenameColumn { from, column } if from.number == column.number => {
+            Self::RenameColumn { from, column } if from.id == column.id => {
                 format!("{it} renamed to {}", ident(&column.name))
             }
             Self::RenameColumn { from, column } => {

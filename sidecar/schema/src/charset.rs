@@ -29,7 +29,7 @@ impl Charset {
     }
 
     /// Why a value doesn't fit, if it doesn't.
-    pub fn objection(&self, text: &[u8]) -> Option<String> {
+    pub fn why_not_storable(&self, text: &[u8]) -> Option<String> {
         if text.is_ascii() {
             return None;
         }
@@ -53,9 +53,9 @@ mod tests {
         let charset = Charset::new("MINI", "€éèê".chars());
         assert_eq!(charset.runs, [(0xE8, 0xEA), (0x20AC, 0x20AC)]);
         assert!(charset.holds("crêpe à 2 €".replace('à', "a").as_str()) && !charset.holds("ë") && !charset.holds("ç"));
-        assert_eq!(charset.objection("é€".as_bytes()), None);
+        assert_eq!(charset.why_not_storable("é€".as_bytes()), None);
         assert_eq!(
-            charset.objection("é🦀ç".as_bytes()).unwrap(),
+            charset.why_not_storable("é🦀ç".as_bytes()).unwrap(),
             "the target's encoding MINI has no character U+1F980"
         );
         assert_eq!(charset.escaped("é ç"), "é <U+00E7>");

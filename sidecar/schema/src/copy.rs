@@ -62,10 +62,7 @@ pub fn binary_key(row: &[u8], key: &[(usize, u32)]) -> Option<Row> {
             oid::INT2 => i16::from_be_bytes(field.try_into().ok()?).to_string(),
             oid::INT4 => i32::from_be_bytes(field.try_into().ok()?).to_string(),
             oid::INT8 => i64::from_be_bytes(field.try_into().ok()?).to_string(),
-            oid::UUID => {
-                let hex = format!("{:032x}", u128::from_be_bytes(field.try_into().ok()?));
-                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-            }
+            oid::UUID => uuid::Uuid::from_slice(field).ok()?.to_string(),
             _ => String::from_utf8_lossy(field).into_owned(),
         })
     };

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use crate::format::FormatNumber;
+use crate::ids::ColumnId;
 use crate::name::{Name, list};
-use crate::shape::{Aside, Column, Leaf, Shape};
+use crate::shape::{Column, Leaf, Shape};
 use crate::target::{Identity, TargetColumn, TargetTable};
 use crate::types::{Field, Form, Label, Type};
 
@@ -56,7 +57,8 @@ struct RawType {
 
 #[derive(Deserialize)]
 struct RawColumn {
-    number: i16,
+    #[serde(rename = "number")]
+    id: ColumnId,
     name: String,
     ty: TypeId,
     collation: u32,
@@ -75,7 +77,7 @@ struct RawIndex {
     identity: bool,
     /// It is valid, and tells values apart as their columns do.
     plain: bool,
-    columns: Vec<i16>,
+    columns: Vec<ColumnId>,
 }
 
 /// One table of a [`Description`].
@@ -96,12 +98,12 @@ pub struct Table {
 }
 
 impl Table {
-    fn column(&self, number: i16) -> Option<&RawColumn> {
-        self.columns.iter().find(|column| column.number == number)
+    fn column(&self, column_id: ColumnId) -> Option<&RawColumn> {
+        self.columns.iter().find(|column| column.id == column_id)
     }
 
     /// The identity index, else the primary key. A generated column doesn't stream, so it makes no key.
-    fn key(&self) -> Vec<i16> {
+    fn key(&self) -> Vec<ColumnId> {
         let identity = self.indexes.iter().find(|index| index.identity && self.identity == 'i');
         let streams = |index: &&RawIndex| index.columns.iter().all(|&n| self.column(n).is_some_and(|c| !c.generated));
         let index = identity.filter(streams).or(self.indexes.iter().find(|index| index.primary).filter(streams));
@@ -109,9 +111,10 @@ impl Table {
     }
 
     /// The columns of each index that could be the key.
-    fn unique(&self) -> Vec<Vec<i16>> {
-        let is_filled =
-            |&number: &i16| self.column(number).is_some_and(|it| it.not_null && !it.unchecked && !it.generated);
+    fn unique(&self) -> Vec<Vec<ColumnId>> {
+        let is_filled = |&column_id: &ColumnId| {
+            self.column(column_id).is_some_and(|it| it.not_null && !it.unchecked && !it.generated)
+        };
         let proofs = self.indexes.iter().filter(|index| index.plain && index.columns.iter().all(is_filled));
         proofs.map(|index| index.columns.clone()).collect()
     }
@@ -164,21 +167,21 @@ impl Description {
             (_, None) => raw.extension.clone().map_or(Form::Base, Form::Extension),
         };
         let (sql, bare, schema) = (raw.sql.clone(), raw.bare.clone(), raw.schema.clone());
-        Ok(Type { oid: raw.oid, typmod: raw.typmod, sql, bare, schema, form, own_order: Aside(raw.own_order) })
+        Ok(Type { oid: raw.oid, typmod: raw.typmod, sql, bare, schema, form, own_order: raw.own_order })
     }
 
     /// `table` as a source.
     pub fn shape(&self, table: &Table) -> Result<Shape, Error> {
         let column = |raw: &RawColumn| {
             Ok(Column {
-                number: raw.number,
+                id: raw.id,
                 name: raw.name.clone(),
                 ty: self.ty(raw.ty.0, raw.ty.1)?,
                 collation: raw.collation,
                 not_null: raw.not_null && !raw.unchecked,
                 generated: raw.generated,
-                defaulted: Aside(raw.defaulted),
-                expression: Aside(None),
+                defaulted: raw.defaulted,
+                expression: None,
             })
         };
         Ok(Shape {
@@ -189,7 +192,7 @@ impl Description {
             key: table.key(),
             chosen: false,
             indexed: false,
-            unique: Aside(table.unique()),
+            unique: table.unique(),
             leaves: table.partitioned.then(|| table.leaves.clone()),
         })
     }

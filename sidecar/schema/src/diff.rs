@@ -28,9 +28,9 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
         changes.push(Change::RenameTable { from: before.name.clone(), to: after.name.clone() });
     }
 
-    let is_new = |column: &&Column| before.column(column.number).is_none_or(|was| was.generated && !column.generated);
+    let is_new = |column: &&Column| before.column(column.id).is_none_or(|was| was.generated && !column.generated);
     let mut added: Vec<&Column> = after.columns.iter().filter(is_new).collect();
-    for from in before.columns.iter().filter(|column| after.column(column.number).is_none()) {
+    for from in before.columns.iter().filter(|column| after.column(column.id).is_none()) {
         let twin = added.iter().position(|column| facts.unseen && column.ty.is(&from.ty) && column.name != from.name);
         changes.push(match twin {
             Some(index) => Change::RenameColumn { from: from.clone(), column: added.remove(index).clone() },
@@ -40,12 +40,12 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
 
     let mut rekeyed = !before.has_key_of(after);
     for column in &after.columns {
-        let Some(was) = before.column(column.number) else { continue };
+        let Some(was) = before.column(column.id) else { continue };
         if was.name != column.name {
             changes.push(Change::RenameColumn { from: was.clone(), column: column.clone() });
         }
         match retyping(was, column, facts) {
-            Some(Change::ChangeType { .. } | Change::ChangeValues { .. }) if after.key.contains(&column.number) => {
+            Some(Change::ChangeType { .. } | Change::ChangeValues { .. }) if after.key.contains(&column.id) => {
                 rekeyed = true;
             }
             change => changes.extend(change),
@@ -56,13 +56,13 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
     }
 
     changes.extend(added.into_iter().map(|column| {
-        let number = column.number;
+        let column_id = column.id;
         Change::AddColumn {
             column: column.clone(),
-            required: column.refuses_null() && !facts.added_nullable.contains(&number),
-            filled: facts.filled.contains(&number)
-                || facts.rewritten.contains(&number)
-                || before.column(number).is_some(),
+            required: column.refuses_null() && !facts.added_nullable.contains(&column_id),
+            filled: facts.filled.contains(&column_id)
+                || facts.rewritten.contains(&column_id)
+                || before.column(column_id).is_some(),
         }
     }));
 
@@ -84,7 +84,7 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
 }
 
 fn retyping(was: &Column, column: &Column, facts: &Facts) -> Option<Change> {
-    let rewritten = facts.rewritten.contains(&column.number);
+    let rewritten = facts.rewritten.contains(&column.id);
     let (from, column) = (was.ty.clone(), column.clone());
     if rewritten || !from.is(&column.ty) {
         return Some(if !rewritten && from.widens_to(&column.ty) {
@@ -94,8 +94,8 @@ fn retyping(was: &Column, column: &Column, facts: &Facts) -> Option<Change> {
         });
     }
     match from.drift_to(&column.ty) {
-        Drift::None if !facts.filled.contains(&column.number) => None,
-        Drift::LabelsAdded if !facts.filled.contains(&column.number) => Some(Change::AddEnumValue { column }),
+        Drift::None if !facts.filled.contains(&column.id) => None,
+        Drift::LabelsAdded if !facts.filled.contains(&column.id) => Some(Change::AddEnumValue { column }),
         _ => Some(Change::ChangeValues { from, column }),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::format::FormatNumber;
+use crate::ids::ColumnId;
 use crate::shape::{Column, Shape};
 use crate::types::{Drift, oid};
 
@@ -19,11 +20,11 @@ pub struct Facts {
     /// For a while the synced table was another relation, or none.
     pub detour: bool,
     /// Columns whose stored values may have changed.
-    pub rewritten: BTreeSet<i16>,
+    pub rewritten: BTreeSet<ColumnId>,
     /// New columns that were nullable when they were added.
-    pub added_nullable: BTreeSet<i16>,
+    pub added_nullable: BTreeSet<ColumnId>,
     /// New columns that gave the existing rows a value, and old ones whose values now read differently.
-    pub filled: BTreeSet<i16>,
+    pub filled: BTreeSet<ColumnId>,
     /// Partitions that held rows when they were attached.
     pub brought: BTreeSet<u32>,
     /// Partitions that left, even if they came back.
@@ -59,12 +60,12 @@ impl Facts {
             return;
         };
         for column in &new.columns {
-            let Some(was) = old.column(column.number) else {
+            let Some(was) = old.column(column.id) else {
                 if !column.refuses_null() {
-                    self.added_nullable.insert(column.number);
+                    self.added_nullable.insert(column.id);
                 }
-                if column.defaulted.0 || self.unseen {
-                    self.filled.insert(column.number);
+                if column.defaulted || self.unseen {
+                    self.filled.insert(column.id);
                 }
                 continue;
             };
@@ -75,11 +76,11 @@ impl Facts {
                 || clauses().any(|using| !using.recomputes && !using.is_plain(was, column))
                 || (recomputed && !was.ty.is(&column.ty))
             {
-                self.rewritten.insert(column.number);
+                self.rewritten.insert(column.id);
             }
             // Rows written earlier in the transaction hold the old text, also in a column that is new in it.
             if was.ty.is(&column.ty) && (recomputed || was.ty.drift_to(&column.ty) == Drift::Values) {
-                self.filled.insert(column.number);
+                self.filled.insert(column.id);
             }
         }
         // A partition that is logged again may have gained and lost rows unheard, as if it had left and come back.
@@ -98,12 +99,12 @@ impl Facts {
     /// the stream, which has taken the sync on to the shape `known`. The comparison ran before that change was carried
     /// out, so the change's seam or backfill covers whatever the comparison found in the same column.
     pub fn forget_known(&mut self, before: &Shape, known: &Shape) {
-        let is_known = |number: i16| match (before.column(number), known.column(number)) {
+        let is_known = |column_id: ColumnId| match (before.column(column_id), known.column(column_id)) {
             (Some(old), Some(new)) => !old.ty.is(&new.ty) || old.ty.drift_to(&new.ty) == Drift::Values,
             (None, new) => new.is_some(),
             (Some(_), None) => false,
         };
-        self.rewritten.retain(|&number| !is_known(number));
-        self.filled.retain(|&number| !is_known(number));
+        self.rewritten.retain(|&column_id| !is_known(column_id));
+        self.filled.retain(|&column_id| !is_known(column_id));
     }
 }

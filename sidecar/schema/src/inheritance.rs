@@ -4,7 +4,7 @@
 //! synced table has a new plan, so all those become exclusions.
 
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
-use crate::records::Settings;
+use crate::settings::Settings;
 use crate::shape::Shape;
 use crate::sync_table::{Named, SyncTable};
 
@@ -15,13 +15,13 @@ impl SyncTable {
         let mut inheritable = self.clone();
         let rules = inheritable.columns.iter_mut().map(|rule| &mut rule.column);
         for named in rules.chain(&mut inheritable.selection.include).filter(|named| named.relid == shape.oid) {
-            if let Some(column) = shape.column(named.number) {
+            if let Some(column) = shape.column(named.id) {
                 named.name.clone_from(&column.name);
             }
         }
         // An exclusion keeps its earlier name too.
-        let is_left_out = |number| {
-            let state = plan.and_then(|plan| plan.column(number)).map(|column| column.state);
+        let is_left_out = |column_id| {
+            let state = plan.and_then(|plan| plan.column(column_id)).map(|column| column.state);
             matches!(state, Some(ColumnState::Excluded | ColumnState::Withheld))
         };
         for column in &shape.columns {
@@ -29,7 +29,7 @@ impl SyncTable {
             let stays_out_anyway =
                 self.selection.bars(shape.oid, column) || settings.denial(&shape.name, &column.name).is_some();
             let named = Named::new(shape.oid, column);
-            if (is_excluded || (is_left_out(column.number) && !stays_out_anyway))
+            if (is_excluded || (is_left_out(column.id) && !stays_out_anyway))
                 && !inheritable.selection.exclude.contains(&named)
             {
                 inheritable.selection.exclude.push(named);

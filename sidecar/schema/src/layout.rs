@@ -1,11 +1,11 @@
-//! Where the cells of a row go, and which of them don't fit there.
+//! Which target column each cell of a row goes to.
 
 use std::sync::Arc;
 
-use crate::derived::{Derived, raised};
-use crate::dialect::Bounds;
+use crate::expression::Expression;
+use crate::ids::ColumnId;
 use crate::money;
-use crate::name::{ident, list};
+use crate::name::{Name, ident, list};
 use crate::native::{self, Native, Value};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan};
 use crate::row::{Cell, Row};
@@ -13,15 +13,18 @@ use crate::shape::{Column, Shape};
 use crate::target::{TargetColumn, TargetTable};
 use crate::types::{Type, oid};
 
+/// The columns of a table's rows, in their order, each with its column at the target.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
+    /// The source table, for messages.
+    pub source: Name,
     pub table: Arc<TargetTable>,
     pub columns: Vec<LayoutColumn>,
     /// The indexes of the key's columns. Empty for a keyless table, whose rows are matched by all that has no seam.
     pub key: Vec<usize>,
     /// Target columns that are no longer written, which get NULL in a new row whatever their default.
     pub retained: Vec<String>,
-    /// The columns that have yet to be computed. A sink gets the [`output`](Self::output), which has none.
+    /// The columns that have yet to be computed. A sink gets the [output](crate::Transform::output), which has none.
     pub derived: Vec<Derived>,
     pub locale: SourceLocale,
 }
@@ -49,7 +52,7 @@ impl SourceLocale {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LayoutColumn {
-    pub number: i16,
+    pub id: ColumnId,
     pub source_name: String,
     pub source_type: Type,
     /// Whether the source lets it be NULL.
@@ -60,23 +63,23 @@ pub struct LayoutColumn {
     pub seam: bool,
     /// It is only an input or the stored value of a computed column, and its `target` means nothing.
     pub hidden: bool,
+    /// It is an ordinary column that the source table still has: neither computed nor dropped.
+    pub is_ordinary: bool,
 }
 
-/// A cell that the target can't hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    pub index: usize,
-    /// A clause that doesn't repeat the value.
-    pub reason: String,
-}
-
-impl Problem {
-    /// `row` with NULL in the cells of `problems`.
-    pub fn blank(problems: &[Self], row: &Row) -> Row {
-        let cell =
-            |(index, cell)| if problems.iter().any(|problem| problem.index == index) { Cell::Null } else { cell };
-        if problems.is_empty() { row.clone() } else { row.cells().enumerate().map(cell).collect() }
-    }
+/// A computed column of a [`Layout`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Derived {
+    pub column: LayoutColumn,
+    pub expression: Expression,
+    /// The indexes of its inputs.
+    pub inputs: Vec<usize>,
+    /// It reads a column that isn't carried, whose values an error's message could quote.
+    pub is_private: bool,
+    /// The index of a generated column's stored value, or of [`UNSTREAMED`](crate::UNSTREAMED).
+    pub stored: Option<usize>,
+    /// What is computed only stands in until the row has been read again.
+    pub is_provisional: bool,
 }
 
 impl Layout {
@@ -91,38 +94,36 @@ impl Layout {
         let cell = |column: &Column, entry: Option<&ColumnPlan>| {
             let index = |name| table.columns.iter().position(|theirs| table.name.same_column(&theirs.name, name));
             Some(LayoutColumn {
-                number: column.number,
+                id: column.id,
                 source_name: column.name.clone(),
                 source_type: column.ty.clone(),
                 nullable: !column.not_null,
                 target: entry.map_or(Some(0), |entry| index(&entry.target))?,
                 seam: entry.is_none_or(|entry| entry.seam.is_some()),
                 hidden: entry.is_none(),
+                is_ordinary: plan.shape.column(column.id).is_some_and(|it| !it.generated),
             })
         };
         // Where an input has another type, the change that gave it that brings a backfill.
         let computed: Vec<_> = (plan.columns_in(ColumnState::Synced))
-            .filter_map(|entry| {
-                Some((entry, entry.source.expression.0.as_ref()?.bound(|it| shape.column(it.number)).ok()?))
-            })
+            .filter_map(|entry| Some((entry, entry.source.expression.as_ref()?.bound(|it| shape.column(it.id)).ok()?)))
             .collect();
         let mut columns = Vec::new();
         for column in shape.columns.iter().filter(|column| !column.generated) {
             let entry =
                 entry(column).filter(|entry| matches!(entry.state, ColumnState::Synced | ColumnState::Retained));
-            if entry.is_some() || computed.iter().any(|(_, expression)| expression.reads(column.number)) {
+            if entry.is_some() || computed.iter().any(|(_, expression)| expression.reads(column.id)) {
                 columns.push(cell(column, entry)?);
             }
         }
-        let index = |number| columns.iter().position(|column: &LayoutColumn| column.number == number);
-        let key = plan.shape.key.iter().map(|&number| index(number).filter(|&at| !columns[at].hidden));
+        let index = |column_id| columns.iter().position(|column: &LayoutColumn| column.id == column_id);
+        let key = plan.shape.key.iter().map(|&column_id| index(column_id).filter(|&at| !columns[at].hidden));
         let key: Vec<usize> = key.collect::<Option<_>>()?;
         let (mut derived, mut stored_values) = (Vec::new(), Vec::new());
         for (entry, expression) in computed {
-            let inputs: Vec<usize> =
-                expression.inputs.iter().map(|input| index(input.number)).collect::<Option<_>>()?;
+            let inputs: Vec<usize> = expression.inputs.iter().map(|input| index(input.id)).collect::<Option<_>>()?;
             let is_private = inputs.iter().any(|&input| columns[input].hidden);
-            let generated = shape.column(entry.source.number).filter(|it| it.generated && it.ty.is(&entry.source.ty));
+            let generated = shape.column(entry.source.id).filter(|it| it.generated && it.ty.is(&entry.source.ty));
             let stored = generated.map(|_| columns.len() + stored_values.len());
             stored_values.extend(generated.and_then(|column| cell(column, None)));
             let drifts = !entry.source.is_derived() && expression.may_drift();
@@ -138,7 +139,7 @@ impl Layout {
             |name: &&String| written().all(|it| !table.name.same_column(&table.columns[it.target].name, name));
         let retained = plan.columns_in(ColumnState::Retained).map(|column| &column.target).filter(is_unwritten);
         let retained = retained.cloned().collect();
-        Some(Self { table, columns, key, retained, derived, locale })
+        Some(Self { source: plan.shape.name.clone(), table, columns, key, retained, derived, locale })
     }
 
     /// The target column of the cell at `index`.
@@ -174,6 +175,7 @@ impl Layout {
         Self {
             columns: indexes.iter().map(|&index| self.columns[index].clone()).collect(),
             key: self.key.iter().filter_map(|key| indexes.iter().position(|index| index == key)).collect(),
+            source: self.source.clone(),
             table: self.table.clone(),
             retained: self.retained.clone(),
             derived: Vec::new(),
@@ -181,12 +183,12 @@ impl Layout {
         }
     }
 
-    /// What a backfill of the columns `numbers` reads, as indexes here and as a layout, and the columns that it writes.
-    pub fn for_columns(&self, numbers: &[i16]) -> (Vec<usize>, Self, Vec<i16>) {
-        let is_named = |index: &usize| numbers.contains(&self.columns[*index].number);
-        let is_written = |it: &&Derived| numbers.contains(&it.column.number) || it.inputs.iter().any(is_named);
-        let named = numbers.iter().copied().chain(self.derived.iter().filter(is_written).map(|it| it.column.number));
-        let named: Vec<i16> = named.collect();
+    /// What a backfill of the columns `column_ids` reads, as indexes here and as a layout, and the columns that it writes.
+    pub fn for_columns(&self, column_ids: &[ColumnId]) -> (Vec<usize>, Self, Vec<ColumnId>) {
+        let is_named = |index: &usize| column_ids.contains(&self.columns[*index].id);
+        let is_written = |it: &&Derived| column_ids.contains(&it.column.id) || it.inputs.iter().any(is_named);
+        let named = column_ids.iter().copied().chain(self.derived.iter().filter(is_written).map(|it| it.column.id));
+        let named: Vec<ColumnId> = named.collect();
         // A keyless row is found by all its other columns.
         let is_shown = |index: &usize| is_named(index) || self.key.is_empty() || self.key.contains(index);
         let derived = || self.derived.iter().filter(|it| self.key.is_empty() || is_written(it));
@@ -203,9 +205,14 @@ impl Layout {
         };
         layout.derived = derived().map(rebased).collect();
         for column in layout.columns.iter_mut().chain(layout.derived.iter_mut().map(|it| &mut it.column)) {
-            column.seam |= named.contains(&column.number);
+            column.seam |= named.contains(&column.id);
         }
         (indexes, layout, named)
+    }
+
+    /// Whether values are converted to a sink's own [`Native`] types. Otherwise the target parses PostgreSQL's text.
+    pub fn converts_values(&self) -> bool {
+        self.table.columns.iter().any(|column| column.ty.native().is_some())
     }
 
     /// The type of the column at `index`, at a sink that has [`Native`] ones.
@@ -213,7 +220,7 @@ impl Layout {
         self.target(index).ty.native().unwrap_or(&Native::Other)
     }
 
-    /// The cell at `index` for such a sink. That of a row without [`problems`](Self::problems) always fits.
+    /// The cell at `index` for such a sink. One that has been through the [`Transform`](crate::Transform) fits.
     pub fn encode<'a>(&self, index: usize, cell: Cell<'a>) -> Result<Value<'a>, String> {
         let Cell::Text(text) = cell else { return Ok(Value::Null) };
         let text = str::from_utf8(text).map_err(|_| "it is not UTF-8")?;
@@ -222,13 +229,6 @@ impl Layout {
             Some(digits) => native::encode(native, ours, Some(&money::rescaled(text, digits))).map(Value::into_owned),
             None => native::encode(native, ours, Some(text)),
         }
-    }
-
-    /// Whether the cells at `index` have `money` that would read as another amount at the target.
-    fn misreads_money(&self, index: usize) -> bool {
-        let (ours, theirs) = (&self.columns[index].source_type, &self.target(index).ty);
-        let is_rescaled = theirs.native().is_some() && ours.scalar().oid == oid::MONEY;
-        self.locale.money_digits.is_some() && ours.has_money() && !theirs.has_money() && !is_rescaled
     }
 
     /// A row of such a sink's values, one for each of the layout's columns, as the source would print it.
@@ -241,60 +241,5 @@ impl Layout {
         };
         let texts: Vec<_> = self.indexes().zip(values).map(text).collect();
         texts.iter().map(|text| Cell::of(text.as_deref())).collect()
-    }
-
-    /// Whether a row can have [`problems`](Self::problems) at all.
-    pub fn needs_screening(&self) -> bool {
-        self.table.name.is_flat()
-            || self.table.charset.is_some()
-            || self.locale.has_stray_bytes
-            || !self.derived.is_empty()
-            || self.indexes().any(|index| self.misreads_money(index))
-            || self.key.iter().any(|&index| self.columns[index].nullable)
-    }
-
-    /// The cells of `row` that the target can't hold as they are.
-    pub fn problems(&self, row: &Row, bounds: &Bounds) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for (index, cell) in self.indexes().zip(row.cells()) {
-            let reason = match (cell, self.target(index).ty.native()) {
-                (Cell::Null, _) if self.key.contains(&index) => Some("a key can't be NULL".into()),
-                _ if raised(cell).is_some() => raised(cell),
-                _ if self.locale.has_stray_bytes && !cell.is_utf8() => {
-                    Some("it has a byte that is no character".into())
-                }
-                (Cell::Text(_), _) if self.misreads_money(index) => {
-                    Some("its money has no cents, and would read as if it had".into())
-                }
-                (Cell::Text(text), None) => self.table.charset.as_ref().and_then(|charset| charset.objection(text)),
-                (Cell::Keep, _) | (_, None) => None,
-                (Cell::Null, _) if self.target(index).not_null => Some("it is NULL, and the column is NOT NULL".into()),
-                (Cell::Null, Some(native)) => native::encode(native, &self.columns[index].source_type, None).err(),
-                (Cell::Text(_), _) => self.encode(index, cell).err(),
-            };
-            problems.extend(reason.map(|reason| Problem { index, reason }));
-        }
-        if row.size() > bounds.key_bytes.min(bounds.row_bytes) {
-            self.flag_oversized(row, "key", &self.key, bounds.key_bytes, &mut problems);
-            self.flag_oversized(row, "row", &self.indexes().collect::<Vec<_>>(), bounds.row_bytes, &mut problems);
-        }
-        problems
-    }
-
-    /// Adds the largest cells at `indexes` to `problems`, until the others have no more than `most` bytes.
-    fn flag_oversized(&self, row: &Row, whole: &str, indexes: &[usize], most: usize, problems: &mut Vec<Problem>) {
-        let size = |(index, cell)| match (cell, self.native(index)) {
-            (Cell::Text(hex), Native::Bytes(_)) => (hex.len().saturating_sub(2) / 2, index),
-            (Cell::Text(text), _) => (text.len(), index),
-            _ => (0, index),
-        };
-        let counts = |(index, _): &(usize, Cell)| indexes.contains(index) && problems.iter().all(|p| p.index != *index);
-        let mut sizes: Vec<_> = self.indexes().zip(row.cells()).filter(counts).map(size).collect();
-        sizes.sort_unstable();
-        let mut total: usize = sizes.iter().map(|(size, _)| size).sum();
-        while let Some((size, index)) = sizes.pop().filter(|_| total > most) {
-            problems.push(Problem { index, reason: format!("the {whole} has {total} bytes, and the limit is {most}") });
-            total -= size;
-        }
     }
 }

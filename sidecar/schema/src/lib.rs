@@ -2,57 +2,68 @@
 //!
 //! A table has a [`Shape`]. Two shapes and some [`Facts`] give the net [`Change`]s ([`diff`]). The [`Planner`] routes
 //! each change by the sync's [`Settings`] and a person's [`Decision`], and turns the table's [`TablePlan`] into the
-//! next one, with the [`Alter`]s and jobs that this takes.
+//! next one, with the [`Alter`]s and jobs that this takes. A plan gives a [`Layout`], and the [`Transform`] takes the
+//! rows of that layout to what a sink gets.
 
 pub mod address;
+mod blocker;
 mod change;
 mod charset;
 pub mod copy;
-mod derived;
 pub mod describe;
 pub mod dialect;
 mod diff;
+mod expression;
 mod facts;
+mod finding;
 mod format;
+mod ids;
 mod inheritance;
 mod keyset;
 mod layout;
 mod money;
 mod name;
 pub mod native;
+mod op;
 mod plan;
+mod plan_row;
 mod planner;
 mod records;
 mod rematch;
 mod row;
+mod settings;
 mod shape;
 mod sync_table;
 mod target;
+mod transform;
 mod types;
 mod unseen;
 
+pub use blocker::{Blocker, BlockerKind, Call, Fix};
 pub use change::{Change, Class};
 pub use charset::Charset;
-pub use derived::{Answer, Derived, Expression, Input, UNSTREAMED, raised};
-pub use dialect::{Bounds, Dialect, SinkKind};
+pub use dialect::{Bounds, Capabilities, Dialect, SinkKind};
 pub use diff::diff;
+pub use expression::{Answer, Expression, Input, UNSTREAMED, raised};
 pub use facts::{Facts, Using};
+pub use finding::{Finding, Severity};
 pub use format::{FormatNumber, Numbered};
+pub use ids::{ColumnId, Lsn, TableId};
 pub use keyset::Keyset;
-pub use layout::{Layout, LayoutColumn, Problem, SourceLocale};
+pub use layout::{Derived, Layout, LayoutColumn, SourceLocale};
 pub use money::MONEY_DIGITS;
 pub use name::{Name, ident, list, literal};
+pub use op::{Op, SourceOp, Stamp};
 pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, TablePlan, TableState};
-pub use planner::{
-    Claim, Finding, Fit, MayAlter, Misfit, Planner, Refusal, Route, Severity, TargetView, Verdict, Warnings, warnings,
-};
-pub use records::{
-    Action, ChangeRow, Decision, NewChange, NewColumns, OnBadValue, OnTruncate, Policy, Settings, ShapeRow, Status,
-};
+pub use plan_row::TablePlanRow;
+pub use planner::{Claim, Fit, MayAlter, Planner, Route, TargetView, Verdict, Warnings, warnings};
+pub use records::{Action, ChangeRow, Decision, NewChange, ShapeRow, Status};
 pub use rematch::Rematch;
 pub use row::{Cell, Row};
-pub use shape::{Aside, Column, Leaf, Shape};
+pub use settings::{NewColumns, OnBadValue, OnTruncate, Policy, Settings};
+pub use shape::{Column, Leaf, Shape};
 pub use sync_table::{Derivation, SyncTable};
 pub use target::{Alter, Identity, Rival, Target, TargetColumn, TargetTable};
+pub use transform::{Answered, Output, Problem, Question, Transform, Transformed, Unfit};
 pub use types::{Drift, Field, Form, Label, Type, oid};
 pub use unseen::{Streamed, StreamedColumn};

@@ -89,23 +89,23 @@ impl Name {
         Self::new("", name)
     }
 
-    pub fn is_flat(&self) -> bool {
-        self.schema.is_empty()
+    pub fn has_schema(&self) -> bool {
+        !self.schema.is_empty()
     }
 
     fn folded(&self) -> (&str, Cow<'_, str>) {
-        let folds = self.is_flat() && self.name.bytes().any(|b| b.is_ascii_uppercase());
+        let folds = !self.has_schema() && self.name.bytes().any(|b| b.is_ascii_uppercase());
         (&self.schema, if folds { self.name.to_ascii_lowercase().into() } else { self.name.as_str().into() })
     }
 
     /// A text that is the same for equal names.
     pub fn key(&self) -> String {
-        if self.is_flat() { self.name.to_ascii_lowercase() } else { self.to_string() }
+        if self.has_schema() { self.to_string() } else { self.name.to_ascii_lowercase() }
     }
 
     /// Whether two names mean one column of this table.
     pub fn same_column(&self, one: &str, other: &str) -> bool {
-        if self.is_flat() { one.eq_ignore_ascii_case(other) } else { one == other }
+        if self.has_schema() { one == other } else { one.eq_ignore_ascii_case(other) }
     }
 
     /// What this name has in common with its [`versions`].
@@ -147,7 +147,7 @@ impl std::hash::Hash for Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_flat() {
+        if !self.has_schema() {
             return f.write_str(&self.name);
         }
         write!(f, "{}.{}", ident(&self.schema), ident(&self.name))

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::format::FormatNumber;
+use crate::ids::ColumnId;
+use crate::ids::TableId;
 use crate::name::{Name, ident, mentions};
 use crate::shape::{Column, Shape};
 
@@ -13,7 +15,7 @@ pub struct TablePlan {
     #[serde(default)]
     pub format: FormatNumber,
     /// The [`SyncTable`](crate::SyncTable) that it is for.
-    pub id: i32,
+    pub id: TableId,
     /// The latest shape row that it takes into account.
     pub shape_id: i64,
     /// The table's shape at the stream's position, or the last that it had.
@@ -27,16 +29,16 @@ pub struct TablePlan {
     pub written: Option<u32>,
     pub state: TableState,
     pub columns: Vec<ColumnPlan>,
-    /// The mappings that it has taken in: the table's, and the columns' by number.
+    /// The mappings that it has taken in: the table's, and the columns' by id.
     pub mapped_table: Option<Name>,
-    pub mapped: BTreeMap<i16, String>,
+    pub mapped: BTreeMap<ColumnId, String>,
     /// The version of `include` and `exclude` that it has taken in, and the columns that they keep out.
     pub selected: i64,
-    pub unlisted: BTreeSet<i16>,
+    pub unlisted: BTreeSet<ColumnId>,
     /// The columns that `deny_columns` keeps out, each with the pattern that first did.
-    pub denied: BTreeMap<i16, String>,
+    pub denied: BTreeMap<ColumnId, String>,
     /// The version of each derived column's expression.
-    pub derived: BTreeMap<i16, i64>,
+    pub derived: BTreeMap<ColumnId, i64>,
     /// Target tables of earlier lineages, which keep their rows.
     pub retired: Vec<Name>,
     pub surplus: Option<Surplus>,
@@ -116,9 +118,9 @@ impl ColumnState {
 impl ColumnPlan {
     /// Takes in the column as it is now. An expression that couldn't be read is the one that it had.
     pub fn take_source(&mut self, source: &Column) {
-        let known = self.source.expression.0.take().filter(|_| source.generated);
+        let known = self.source.expression.take().filter(|_| source.generated);
         self.source = source.clone();
-        self.source.expression.0 = self.source.expression.0.take().or(known);
+        self.source.expression = self.source.expression.take().or(known);
     }
 
     pub fn new(source: &Column, state: ColumnState) -> Self {
@@ -128,7 +130,7 @@ impl ColumnPlan {
 
 impl TablePlan {
     /// The plan of a table that the sync hasn't taken in yet.
-    pub fn blank(id: i32, shape: &Shape) -> Self {
+    pub fn blank(id: TableId, shape: &Shape) -> Self {
         Self {
             format: FormatNumber,
             id,
@@ -179,18 +181,18 @@ impl TablePlan {
         }
         self.gap.take_if(|gap| gap.since <= since && scope.columns.is_none());
         for column in &mut self.columns {
-            let is_read = scope.columns.as_ref().is_none_or(|numbers| numbers.contains(&column.source.number));
+            let is_read = scope.columns.as_ref().is_none_or(|column_ids| column_ids.contains(&column.source.id));
             column.seam.take_if(|seam| seam.since <= since && is_read);
         }
     }
 
-    /// Where in `columns` the source's present column of that number is.
-    pub fn index_of(&self, number: i16) -> Option<usize> {
-        self.columns.iter().position(|column| column.source.number == number && column.state != ColumnState::Retained)
+    /// Where in `columns` the source's present column of that id is.
+    pub fn index_of(&self, column_id: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|column| column.source.id == column_id && column.state != ColumnState::Retained)
     }
 
-    pub fn column(&self, number: i16) -> Option<&ColumnPlan> {
-        self.index_of(number).map(|index| &self.columns[index])
+    pub fn column(&self, column_id: ColumnId) -> Option<&ColumnPlan> {
+        self.index_of(column_id).map(|index| &self.columns[index])
     }
 
     /// What goes by `name` at the target, besides the column at `index`.
@@ -200,13 +202,18 @@ impl TablePlan {
         others.map(|(_, column)| column).find(|column| self.target.same_column(&column.target, name) && holds(column))
     }
 
+    /// What goes by `name` at the target.
+    pub fn any_holder(&self, name: &str) -> Option<&ColumnPlan> {
+        self.holder(self.columns.len(), name)
+    }
+
     pub fn columns_in(&self, state: ColumnState) -> impl Iterator<Item = &ColumnPlan> {
         self.columns.iter().filter(move |column| column.state == state)
     }
 
     /// The target's names for the key's columns.
     pub fn target_key(&self) -> Vec<&str> {
-        self.shape.key.iter().filter_map(|&number| Some(self.column(number)?.target.as_str())).collect()
+        self.shape.key.iter().filter_map(|&column_id| Some(self.column(column_id)?.target.as_str())).collect()
     }
 
     /// The target tables that this plan lays claim to, each with whether the sync writes to it.
@@ -222,7 +229,7 @@ impl TablePlan {
         let Some(shape) = after else { return };
         self.shape = shape.clone();
         for column in self.columns.iter_mut().filter(|column| column.state != ColumnState::Retained) {
-            if let Some(source) = shape.column(column.source.number) {
+            if let Some(source) = shape.column(column.source.id) {
                 column.take_source(source);
             }
         }
@@ -252,12 +259,12 @@ impl std::fmt::Display for JobKind {
 #[serde(default)]
 pub struct Scope {
     pub format: FormatNumber,
-    /// The numbers of the columns to write into existing rows. `None` writes whole rows.
-    pub columns: Option<Vec<i16>>,
+    /// The ids of the columns to write into existing rows. `None` writes whole rows.
+    pub columns: Option<Vec<ColumnId>>,
     /// An SQL condition on the source's columns.
     pub filter: Option<String>,
-    /// The numbers and names that the columns had when `filter` was written.
-    pub names: Vec<(i16, String)>,
+    /// The ids and names that the columns had when `filter` was written.
+    pub names: Vec<(ColumnId, String)>,
     /// Reads only this partition.
     pub leaf: Option<u32>,
     /// Reads only the rows with these keys.
@@ -274,9 +281,9 @@ impl Scope {
     pub fn condition(&self, shape: &Shape) -> Result<Option<String>, String> {
         let Some(filter) = &self.filter else { return Ok(None) };
         let mut aliases = Vec::new();
-        for (number, name) in self.names.iter().filter(|(_, name)| mentions(filter, name)) {
+        for (column_id, name) in self.names.iter().filter(|(_, name)| mentions(filter, name)) {
             let now = shape
-                .column(*number)
+                .column(*column_id)
                 .ok_or_else(|| format!("its condition needs column {}, which is gone", ident(name)))?;
             if now.name != *name {
                 aliases.push(format!("t.{} AS {}", ident(&now.name), ident(name)));
@@ -292,7 +299,7 @@ impl Scope {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewJob {
-    pub table_id: i32,
+    pub table_id: TableId,
     pub kind: JobKind,
     pub scope: Scope,
 }

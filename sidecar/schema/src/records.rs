@@ -1,94 +1,24 @@
-//! Rows of the `datasync` catalog, as both the extension and the sidecar read them from JSON.
+//! Rows of `datasync.shape` and `datasync.change`, as both the extension and the sidecar read them from JSON.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::change::Change;
-use crate::dialect::{Dialect, SinkKind};
+use crate::ids::TableId;
+
 use crate::facts::Facts;
 use crate::format::Numbered;
 use crate::name::Name;
 use crate::shape::Shape;
 use crate::sync_table::SyncTable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Policy {
-    Approve,
-    Widen,
-    Fail,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NewColumns {
-    Include,
-    Ignore,
-    RequireApproval,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnTruncate {
-    Approve,
-    Ignore,
-    Mirror,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnBadValue {
-    Fail,
-    Quarantine,
-}
-
-/// A row of `datasync.sync`, without what may be secret.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Settings {
-    pub id: i32,
-    pub name: String,
-    /// The database that it was made in.
-    pub home: String,
-    pub sink_kind: SinkKind,
-    pub sink_shown: String,
-    pub slot_name: String,
-    /// Whether it has ever been started, and so records changes.
-    pub recording: bool,
-    pub policy: Policy,
-    pub evolve_schema: bool,
-    pub auto_create_table: bool,
-    pub auto_backfill: bool,
-    pub new_columns: NewColumns,
-    pub deny_columns: Vec<String>,
-    pub on_truncate: OnTruncate,
-    pub on_bad_value: OnBadValue,
-    pub guard: bool,
-    pub copy_workers: usize,
-    pub copy_rate: u64,
-    pub flush_ms: u64,
-}
-
-impl Settings {
-    pub fn dialect(&self) -> Box<dyn Dialect> {
-        self.sink_kind.dialect(&self.sink_shown)
-    }
-
-    /// The pattern that denies a column. Its parts are matched from the right, in any letter case.
-    pub fn denial(&self, table: &Name, column: &str) -> Option<&String> {
-        let matches = |(part, name)| wildmatch::WildMatch::new_case_insensitive(part).matches(name);
-        self.deny_columns
-            .iter()
-            .find(|pattern| pattern.rsplit('.').zip([column, &table.name, &table.schema]).all(matches))
-    }
-}
-
 /// A row of `datasync.shape`. `before` and `facts` count from the start of its transaction.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ShapeRow {
     pub id: i64,
     pub sync_id: i32,
-    pub table_id: i32,
+    pub table_id: TableId,
     pub xid: u64,
     /// With `table_name`, the table's name, or the last that it had.
     pub schema_name: String,
@@ -155,14 +85,15 @@ pub struct Decision {
     pub target_table: Option<Name>,
     pub backfill: Option<bool>,
     /// Why the last try at it failed. While this is set, the sidecar doesn't alter the target for it.
-    pub obstacle: Option<String>,
+    #[serde(rename = "obstacle")]
+    pub last_error: Option<String>,
 }
 
 /// An open row of `datasync.change`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ChangeRow {
     pub id: i64,
-    pub table_id: i32,
+    pub table_id: TableId,
     /// The transaction that made it, or in which the sidecar found it.
     pub xid: u64,
     pub unseen: bool,
@@ -181,10 +112,11 @@ pub struct ChangeRow {
 #[derive(Clone, Debug, Serialize)]
 pub struct NewChange<'a> {
     pub sync_id: i32,
-    pub table_id: i32,
+    pub table_id: TableId,
     pub xid: u64,
     pub relation: &'a Name,
     pub column_name: Option<&'a str>,
+    pub kind: &'static str,
     pub class: crate::change::Class,
     pub summary: String,
     pub body: Numbered<&'a Change>,
@@ -202,6 +134,7 @@ impl<'a> NewChange<'a> {
             xid,
             relation,
             column_name: body.column().map(|column| column.name.as_str()),
+            kind: body.kind(),
             class: body.class(),
             summary: format!("{}{note}", body.summary(relation)),
             body: Numbered::new(body),

@@ -3,7 +3,8 @@
 //! A plan may be behind the table's last recorded shape. Old numbers lead from the plan to that shape, and its names
 //! from there to the live table. So a change that was pending is still a difference afterwards, and of the same kind.
 
-use crate::derived::Expression;
+use crate::expression::Expression;
+use crate::ids::ColumnId;
 use crate::plan::{ColumnState, TablePlan};
 use crate::shape::{Column, Leaf, Shape};
 use crate::sync_table::{Named, SyncTable};
@@ -31,34 +32,34 @@ impl Rematch<'_> {
         self.pair_for(old).map_or(if self.planned == Some(old) { GONE } else { EARLIER }, |(_, live)| live.oid)
     }
 
-    fn live_column(&self, relid: u32, number: i16) -> Option<&Column> {
+    fn live_column(&self, relid: u32, column_id: ColumnId) -> Option<&Column> {
         let (last, live) = self.pair_for(relid)?;
-        live.column_named(&last.column(number)?.name)
+        live.column_named(&last.column(column_id)?.name)
     }
 
-    /// A column that is gone gets a number that no later one can have.
-    fn number(&self, relid: u32, old: i16) -> i16 {
-        match self.live_column(relid, old) {
-            Some(live) => live.number,
-            None if self.pair_for(relid).is_some() && (1..=1600).contains(&old) => -1000 - old,
-            None => old,
+    /// The id that the column `old` has here. One that is gone gets a placeholder, which no later column can have.
+    fn column_id(&self, relid: u32, old: ColumnId) -> ColumnId {
+        match (self.live_column(relid, old), old) {
+            (Some(live), _) => live.id,
+            (None, ColumnId::Attnum(attnum)) if self.pair_for(relid).is_some() => ColumnId::Placeholder(1000 + attnum),
+            (None, _) => old,
         }
     }
 
     fn column(&self, relid: u32, column: &mut Column) {
-        let live = self.live_column(relid, column.number);
+        let live = self.live_column(relid, column.id);
         retype(&mut column.ty, live.map(|live| &live.ty));
-        column.number = self.number(relid, column.number);
+        column.id = self.column_id(relid, column.id);
         column.collation = live.map_or(column.collation, |live| live.collation);
-        column.expression.0 = live.filter(|_| column.generated).and_then(|live| live.expression.0.clone());
+        column.expression = live.filter(|_| column.generated).and_then(|live| live.expression.clone());
     }
 
     fn shape(&self, shape: &mut Shape) {
         let relid = shape.oid;
         shape.oid = self.relid(relid);
         shape.columns.iter_mut().for_each(|column| self.column(relid, column));
-        shape.key.iter_mut().for_each(|number| *number = self.number(relid, *number));
-        shape.unique.0.iter_mut().flatten().for_each(|number| *number = self.number(relid, *number));
+        shape.key.iter_mut().for_each(|column_id| *column_id = self.column_id(relid, *column_id));
+        shape.unique.iter_mut().flatten().for_each(|column_id| *column_id = self.column_id(relid, *column_id));
         let live_leaf = |old: &Leaf| {
             let (last, live) = self.pair_for(relid)?;
             live.leaves().iter().find(|leaf| Some(&leaf.name) == last.leaf(old.oid).map(|leaf| &leaf.name))
@@ -81,17 +82,17 @@ impl Rematch<'_> {
                 };
                 input.ty.0 = self.pair.and_then(like).unwrap_or(GONE);
             }
-            input.number = self.number(relid, input.number);
+            input.id = self.column_id(relid, input.id);
         }
     }
 
     /// The roles, result types and seals of its derived columns are left to the caller.
     pub fn sync_table(&self, sync_table: &mut SyncTable) {
         let rules = sync_table.columns.iter_mut().map(|rule| &mut rule.column);
-        for Named { relid, number, .. } in
+        for Named { relid, id: column_id, .. } in
             rules.chain(&mut sync_table.selection.include).chain(&mut sync_table.selection.exclude)
         {
-            (*relid, *number) = (self.relid(*relid), self.number(*relid, *number));
+            (*relid, *column_id) = (self.relid(*relid), self.column_id(*relid, *column_id));
         }
         for rule in &mut sync_table.derived {
             self.inputs(rule.relid, &mut rule.expression);
@@ -102,24 +103,24 @@ impl Rematch<'_> {
     /// `sync_table` is matched already. Derived columns take their expressions from it, as the sidecar writes plans.
     pub fn plan(&self, sync_table: &SyncTable, plan: &mut TablePlan) {
         let relid = plan.shape.oid;
-        let number = |old| self.number(relid, old);
+        let column_id = |old| self.column_id(relid, old);
         self.shape(&mut plan.shape);
-        plan.mapped = std::mem::take(&mut plan.mapped).into_iter().map(|(old, name)| (number(old), name)).collect();
-        plan.denied = std::mem::take(&mut plan.denied).into_iter().map(|(old, why)| (number(old), why)).collect();
-        plan.unlisted = plan.unlisted.iter().copied().map(number).collect();
+        plan.mapped = std::mem::take(&mut plan.mapped).into_iter().map(|(old, name)| (column_id(old), name)).collect();
+        plan.denied = std::mem::take(&mut plan.denied).into_iter().map(|(old, why)| (column_id(old), why)).collect();
+        plan.unlisted = plan.unlisted.iter().copied().map(column_id).collect();
         for column in &mut plan.columns {
-            let bound = column.source.expression.0.clone().filter(|_| column.source.is_derived());
+            let bound = column.source.expression.clone().filter(|_| column.source.is_derived());
             self.column(relid, &mut column.source);
             let Some(bound) = bound.filter(|_| column.state != ColumnState::Retained) else { continue };
-            let version = plan.derived.get(&column.source.number);
+            let version = plan.derived.get(&column.source.id);
             let Some(rule) = sync_table.derived.iter().find(|rule| Some(&rule.version) == version) else {
-                plan.derived.remove(&column.source.number);
+                plan.derived.remove(&column.source.id);
                 column.state = ColumnState::Retained;
                 continue;
             };
             let mut expression = rule.expression.clone();
-            expression.inputs.iter_mut().zip(bound.inputs).for_each(|(input, was)| input.number = number(was.number));
-            (column.source.ty, column.source.expression.0) = (rule.ty.clone(), Some(expression));
+            expression.inputs.iter_mut().zip(bound.inputs).for_each(|(input, was)| input.id = column_id(was.id));
+            (column.source.ty, column.source.expression) = (rule.ty.clone(), Some(expression));
         }
     }
 }

@@ -2,36 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::derived::Expression;
+use crate::expression::{Expression, Input};
 use crate::format::FormatNumber;
+use crate::ids::ColumnId;
 use crate::name::{Name, ident, list, mentions};
 use crate::types::Type;
 
-/// Columns that a person derives are numbered from here, past any `attnum`.
-pub const FIRST_DERIVED: i16 = 2000;
-
-/// A fact that travels with a shape, but whose change leaves the shape equal.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Aside<T>(pub T);
-
-impl<T> PartialEq for Aside<T> {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl<T> Eq for Aside<T> {}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 pub struct Shape {
     #[serde(default)]
     pub format: FormatNumber,
     pub oid: u32,
     pub name: Name,
     pub columns: Vec<Column>,
-    /// The numbers of the columns that identify a row, in their index's order. Empty for a keyless table.
-    pub key: Vec<i16>,
+    /// The ids of the columns that identify a row, in their index's order. Empty for a keyless table.
+    pub key: Vec<ColumnId>,
     /// A person named the key, so it needn't be unique by any index, nor NOT NULL.
     pub chosen: bool,
     /// The table had no key of its own when it joined, and this is that of a unique index.
@@ -39,27 +24,54 @@ pub struct Shape {
     pub indexed: bool,
     /// The columns of each index that proves rows to differ in them: unique, and with none that can be NULL.
     #[serde(default)]
-    pub unique: Aside<Vec<Vec<i16>>>,
+    pub unique: Vec<Vec<ColumnId>>,
     /// The partitions that hold rows, by OID. `None` unless the table is partitioned.
     pub leaves: Option<Vec<Leaf>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Leaves out `unique`: a new or dropped index changes nothing about how rows are read.
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { oid, name, columns, key, chosen, indexed, leaves, format: _, unique: _ } = self;
+        *oid == other.oid
+            && *name == other.name
+            && *columns == other.columns
+            && *key == other.key
+            && *chosen == other.chosen
+            && *indexed == other.indexed
+            && *leaves == other.leaves
+    }
+}
+
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Column {
-    /// The `attnum`: a column's identity through renames. Negative for one that only the stream has shown.
-    pub number: i16,
+    #[serde(rename = "number")]
+    pub id: ColumnId,
     pub name: String,
     pub ty: Type,
     pub collation: u32,
     pub not_null: bool,
     pub generated: bool,
     /// Whether a row that doesn't mention the column gets a value.
-    pub defaulted: Aside<bool>,
+    pub defaulted: bool,
     /// What computes a generated column, if that is known and needs only the row.
-    pub expression: Aside<Option<Expression>>,
+    pub expression: Option<Expression>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Leaves out `defaulted` and `expression`: the first bears only on later rows, and the second can't always be read.
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id, name, ty, collation, not_null, generated, defaulted: _, expression: _ } = self;
+        *id == other.id
+            && *name == other.name
+            && *ty == other.ty
+            && *collation == other.collation
+            && *not_null == other.not_null
+            && *generated == other.generated
+    }
+}
+
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Leaf {
     pub oid: u32,
     pub name: Name,
@@ -68,17 +80,25 @@ pub struct Leaf {
     /// Whether it, or a partition above it, is a default partition, whose constraint changes with its siblings.
     pub default: bool,
     /// The SQL condition that its rows meet, if it could be read without waiting.
-    pub constraint: Aside<Option<String>>,
+    pub constraint: Option<String>,
+}
+
+/// Leaves out `constraint`, which can't always be read.
+impl PartialEq for Leaf {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { oid, name, streams, default, constraint: _ } = self;
+        *oid == other.oid && *name == other.name && *streams == other.streams && *default == other.default
+    }
 }
 
 impl Column {
     pub fn is_derived(&self) -> bool {
-        self.number >= FIRST_DERIVED
+        matches!(self.id, ColumnId::Derived(_))
     }
 
     /// Whether its values are neither in the stream nor can be computed from it.
     pub fn is_unstreamed(&self) -> bool {
-        self.generated && self.expression.0.is_none()
+        self.generated && self.expression.is_none()
     }
 
     /// Whether the column or its domain is NOT NULL.
@@ -88,10 +108,13 @@ impl Column {
 }
 
 impl Shape {
-    pub fn column(&self, number: i16) -> Option<&Column> {
-        // Unless columns were dropped, the number gives the index.
-        let likely = usize::try_from(number - 1).ok().and_then(|index| self.columns.get(index));
-        likely.into_iter().chain(&self.columns).find(|column| column.number == number)
+    pub fn column(&self, column_id: ColumnId) -> Option<&Column> {
+        // Unless columns were dropped, the attnum gives the index.
+        let likely = match column_id {
+            ColumnId::Attnum(attnum) => usize::try_from(attnum - 1).ok().and_then(|index| self.columns.get(index)),
+            ColumnId::Placeholder(_) | ColumnId::Derived(_) => None,
+        };
+        likely.into_iter().chain(&self.columns).find(|column| column.id == column_id)
     }
 
     pub fn column_named(&self, name: &str) -> Option<&Column> {
@@ -99,40 +122,40 @@ impl Shape {
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key.iter().filter_map(|&number| self.column(number))
+        self.key.iter().filter_map(|&column_id| self.column(column_id))
     }
 
     /// Makes the columns of these names the key, if the table has them all and they stream.
     pub fn choose_key(&mut self, names: &[String]) {
-        let number = |name: &String| Some(self.column_named(name).filter(|column| !column.generated)?.number);
-        if let Some(key) = names.iter().map(number).collect() {
+        let column_id = |name: &String| Some(self.column_named(name).filter(|column| !column.generated)?.id);
+        if let Some(key) = names.iter().map(column_id).collect() {
             (self.key, self.chosen) = (key, true);
         }
     }
 
     /// Makes the narrowest unique index the key of a table that has none.
     pub fn take_index_as_key(&mut self) {
-        if let Some(index) = self.unique.0.iter().min_by_key(|index| index.len()).filter(|_| self.key.is_empty()) {
+        if let Some(index) = self.unique.iter().min_by_key(|index| index.len()).filter(|_| self.key.is_empty()) {
             (self.key, self.indexed) = (index.clone(), true);
         }
     }
 
     /// Whether an index keeps two rows from having the same values in `columns`.
-    pub fn proves(&self, columns: &[i16]) -> bool {
-        self.unique.0.iter().any(|index| index.iter().all(|number| columns.contains(number)))
+    pub fn proves(&self, columns: &[ColumnId]) -> bool {
+        self.unique.iter().any(|index| index.iter().all(|column_id| columns.contains(column_id)))
     }
 
-    /// Keeps the key that was chosen for `earlier`: by number in the same table, and by name in its replacement. That
+    /// Keeps the key that was chosen for `earlier`: by id in the same table, and by name in its replacement. That
     /// of a unique index stays for as long as an index proves it and the table has none of its own.
     pub fn keep_key(&mut self, earlier: &Self) {
-        let successor = |&number: &i16| {
+        let successor = |&column_id: &ColumnId| {
             let column = match self.oid == earlier.oid {
-                true => self.column(number),
-                false => self.column_named(&earlier.column(number)?.name),
+                true => self.column(column_id),
+                false => self.column_named(&earlier.column(column_id)?.name),
             };
-            Some(column.filter(|column| !column.generated)?.number)
+            Some(column.filter(|column| !column.generated)?.id)
         };
-        let Some(key) = earlier.key.iter().map(successor).collect::<Option<Vec<i16>>>() else { return };
+        let Some(key) = earlier.key.iter().map(successor).collect::<Option<Vec<ColumnId>>>() else { return };
         if earlier.chosen {
             (self.key, self.chosen) = (key, true);
         } else if earlier.indexed && self.key.is_empty() && self.proves(&key) {
@@ -142,12 +165,12 @@ impl Shape {
 
     /// Whether `sql`, a condition on the table's rows, can be told from their keys alone.
     pub fn is_on_key(&self, sql: &str) -> bool {
-        self.columns.iter().all(|column| self.key.contains(&column.number) || !mentions(sql, &column.name))
+        self.columns.iter().all(|column| self.key.contains(&column.id) || !mentions(sql, &column.name))
     }
 
     /// Whether the same columns identify a row in both, in any order.
     pub fn has_key_of(&self, other: &Self) -> bool {
-        self.key.len() == other.key.len() && self.key.iter().all(|number| other.key.contains(number))
+        self.key.len() == other.key.len() && self.key.iter().all(|column_id| other.key.contains(column_id))
     }
 
     /// The key in words.
@@ -183,7 +206,7 @@ impl Shape {
             return after.clone();
         }
         let mut columns: Vec<Column> = (after.columns.iter())
-            .filter_map(|new| match (self.column(new.number), before.column(new.number)) {
+            .filter_map(|new| match (self.column(new.id), before.column(new.id)) {
                 (Some(ours), Some(old)) => Some(Column {
                     name: pick(&ours.name, &old.name, &new.name),
                     ty: pick(&ours.ty, &old.ty, &new.ty),
@@ -194,9 +217,8 @@ impl Shape {
                 (_, None) => Some(new.clone()),
             })
             .collect();
-        let only_ours = |number| before.column(number).is_none() && after.column(number).is_none();
-        let added =
-            self.columns.iter().filter(|ours| only_ours(ours.number) && after.column_named(&ours.name).is_none());
+        let only_ours = |column_id| before.column(column_id).is_none() && after.column(column_id).is_none();
+        let added = self.columns.iter().filter(|ours| only_ours(ours.id) && after.column_named(&ours.name).is_none());
         columns.extend(added.cloned());
         let leaves = after.leaves.as_ref().map(|theirs| {
             let kept = theirs.iter().filter(|leaf| self.leaf(leaf.oid).is_some() || before.leaf(leaf.oid).is_none());
@@ -210,5 +232,23 @@ impl Shape {
             (pick(&self.key, &before.key, &after.key), pick(&self.chosen, &before.chosen, &after.chosen));
         let (indexed, unique) = (pick(&self.indexed, &before.indexed, &after.indexed), after.unique.clone());
         Self { format: FormatNumber, oid: after.oid, name, columns, key, chosen, indexed, unique, leaves }
+    }
+}
+
+impl Input {
+    /// Whether `column` can be this input: it is an ordinary column of the same type.
+    pub fn fits(&self, column: &Column) -> bool {
+        !column.generated && self.ty == (column.ty.oid, column.ty.typmod)
+    }
+}
+
+impl Expression {
+    /// The same over the columns that `find` gives for its inputs. The error is the first that is gone or retyped.
+    pub fn bound<'c>(&self, find: impl Fn(&Input) -> Option<&'c Column>) -> Result<Self, &Input> {
+        let mut bound = self.clone();
+        for (input, was) in bound.inputs.iter_mut().zip(&self.inputs) {
+            input.id = find(was).filter(|column| was.fits(column)).ok_or(was)?.id;
+        }
+        Ok(bound)
     }
 }

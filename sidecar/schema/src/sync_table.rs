@@ -1,21 +1,23 @@
 //! A synced table, and what a person has said about its way to the target.
 //!
-//! A column is named by the relation, number and name that it had then. The number follows it through a rename, and
+//! A column is named by the relation, id and name that it had then. The number follows it through a rename, and
 //! the name finds its like in another relation.
 
 use serde::{Deserialize, Serialize};
 
-use crate::derived::Expression;
+use crate::expression::Expression;
 use crate::format::FormatNumber;
+use crate::ids::ColumnId;
+use crate::ids::TableId;
 use crate::name::Name;
-use crate::records::{NewColumns, OnTruncate};
+use crate::settings::{NewColumns, OnTruncate};
 use crate::shape::Column;
 use crate::types::Type;
 
 /// A row of `datasync.sync_table`: a table of a sync. It is one relation at a time, and outlasts renames and swaps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SyncTable {
-    pub id: i32,
+    pub id: TableId,
     pub sync_id: i32,
     /// It came through `schema.*`.
     pub followed: bool,
@@ -42,17 +44,18 @@ pub struct Named {
     #[serde(default)]
     pub format: FormatNumber,
     pub relid: u32,
-    pub number: i16,
+    #[serde(rename = "number")]
+    pub id: ColumnId,
     pub name: String,
 }
 
 impl Named {
     pub fn new(relid: u32, column: &Column) -> Self {
-        Self { format: FormatNumber, relid, number: column.number, name: column.name.clone() }
+        Self { format: FormatNumber, relid, id: column.id, name: column.name.clone() }
     }
 
     pub(crate) fn is(&self, relid: u32, column: &Column) -> bool {
-        if self.relid == relid { self.number == column.number } else { self.name == column.name }
+        if self.relid == relid { self.id == column.id } else { self.name == column.name }
     }
 }
 

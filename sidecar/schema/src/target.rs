@@ -6,9 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::charset::Charset;
+use crate::finding::Finding;
 use crate::name::Name;
-use crate::planner::Finding;
-use crate::shape::Aside;
 use crate::types::Type;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +30,8 @@ pub struct TargetTable {
     /// The characters that its database can hold, if that isn't all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charset: Option<Charset>,
-    pub has_rows: Aside<bool>,
+    /// Only looked up for a table that the sync may start to write, and otherwise false.
+    pub has_rows: bool,
     /// Another sync that bears on whether this one may write it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rival: Option<Rival>,
@@ -93,7 +93,7 @@ impl TargetTable {
     }
 
     /// Why this sync must not write it.
-    pub fn objection(&self) -> Option<String> {
+    pub fn why_not_writable(&self) -> Option<String> {
         match self.rival.as_ref()? {
             Rival::Writer(other) => Some(format!("{other} writes it")),
             Rival::Ring(other) => Some(format!("{other} carries its rows to this source, and they would loop")),

@@ -3,8 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::name::ident;
-use crate::native::Native;
-use crate::shape::Aside;
 
 /// The OIDs of built-in types, which are the same on every server.
 pub mod oid {
@@ -34,7 +32,7 @@ pub mod oid {
     pub const JSONB: u32 = 3802;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Type {
     pub oid: u32,
     pub typmod: i32,
@@ -45,12 +43,21 @@ pub struct Type {
     pub schema: String,
     pub form: Form,
     /// It is a range whose bounds are ordered by a collation or an operator class, which another server may lack.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub own_order: Aside<bool>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_order: bool,
 }
 
-fn is_unset(flag: &Aside<bool>) -> bool {
-    !flag.0
+/// Leaves out `own_order`, which shapes of the first format lack.
+impl PartialEq for Type {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { oid, typmod, sql, bare, schema, form, own_order: _ } = self;
+        *oid == other.oid
+            && *typmod == other.typmod
+            && *sql == other.sql
+            && *bare == other.bare
+            && *schema == other.schema
+            && *form == other.form
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +81,38 @@ pub enum Form {
     Multirange(Box<Type>),
     /// Not PostgreSQL's at all, but a column's at another sink.
     Native(Native),
+}
+
+/// A column's type on BigQuery or Spanner. The module [`native`](crate::native) says what each holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Native {
+    Bool,
+    Int64,
+    Float32,
+    Float64,
+    /// With its most digits before and after the point.
+    Decimal {
+        whole: i32,
+        scale: i32,
+        nan: bool,
+    },
+    /// With its most characters.
+    String(Option<u64>),
+    Bytes(Option<u64>),
+    Date,
+    Time,
+    Datetime,
+    Timestamp,
+    Json,
+    Uuid,
+    /// Of one dimension. Without `nulls`, neither it nor an element can be NULL.
+    Array {
+        element: Box<Native>,
+        nulls: bool,
+    },
+    /// One that takes nothing of PostgreSQL's.
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +147,7 @@ impl Type {
             bare: bare.into(),
             schema: "pg_catalog".into(),
             form: Form::Base,
-            own_order: Aside(false),
+            own_order: false,
         }
     }
 

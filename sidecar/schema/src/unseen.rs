@@ -1,6 +1,7 @@
 //! Holds a shape against what the stream says of a relation, to find what no trigger saw.
 
-use crate::shape::{Aside, Column, Shape};
+use crate::ids::ColumnId;
+use crate::shape::{Column, Shape};
 use crate::types::Type;
 
 /// A relation as the stream describes it.
@@ -67,32 +68,31 @@ impl Streamed<'_> {
         if let Some(live) = rekeyed.filter(|live| self.columns_in(live).is_some()) {
             return Shape { oid: known.oid, name: known.name.clone(), leaves: known.leaves.clone(), ..live };
         }
-        let mut spare = known.columns.iter().map(|column| column.number).min().unwrap_or(0).min(0);
-        let mut columns = Vec::new();
+        let mut columns: Vec<Column> = Vec::new();
         for streamed in &self.columns {
             let ty = types.iter().find(|ty| streamed.has_type(ty)).cloned();
             let ty = ty.unwrap_or_else(|| Type { oid: streamed.type_oid, typmod: streamed.typmod, ..Type::text() });
-            let is_free = |number| known.column(number).is_none_or(|was| !self.has(&was.name));
+            let is_free = |column_id| known.column(column_id).is_none_or(|was| !self.has(&was.name));
             let stays_generated = live.and_then(|live| live.column_named(streamed.name)).is_some_and(|it| it.generated);
-            let later = live.and_then(|live| live.column_named(streamed.name)).filter(|column| is_free(column.number));
+            let later = live.and_then(|live| live.column_named(streamed.name)).filter(|column| is_free(column.id));
             columns.push(match known.column_named(streamed.name).or(later) {
                 Some(column) if column.generated && stays_generated => Column { ty, ..column.clone() },
                 Some(column) if streamed.has_type(&column.ty) => {
-                    Column { generated: false, expression: Aside(None), ..column.clone() }
+                    Column { generated: false, expression: None, ..column.clone() }
                 }
-                Some(column) => Column { ty, generated: false, expression: Aside(None), ..column.clone() },
+                Some(column) => Column { ty, generated: false, expression: None, ..column.clone() },
                 None => {
-                    spare -= 1;
-                    let (name, defaulted) = (streamed.name.to_owned(), Aside(true));
+                    let spare = ColumnId::new_placeholder(known.columns.iter().chain(&columns).map(|column| column.id));
+                    let (name, defaulted) = (streamed.name.to_owned(), true);
                     Column {
-                        number: spare,
+                        id: spare,
                         name,
                         ty,
                         collation: 0,
                         not_null: false,
                         generated: false,
                         defaulted,
-                        expression: Aside(None),
+                        expression: None,
                     }
                 }
             });
@@ -105,7 +105,7 @@ impl Streamed<'_> {
         }
         if !self.identifies(&shape) {
             (shape.chosen, shape.indexed) = (false, false);
-            shape.key = self.identity().filter_map(|name| Some(shape.column_named(name)?.number)).collect();
+            shape.key = self.identity().filter_map(|name| Some(shape.column_named(name)?.id)).collect();
         }
         shape
     }

@@ -12,7 +12,8 @@ use crate::{Error, Spool, Transaction};
 /// A transaction goes to disk past this many bytes.
 pub(crate) const SPILL_AT: usize = 8 << 20;
 
-pub(crate) struct Assembler {
+/// Makes whole transactions of the messages that are pushed into it.
+pub struct Assembler {
     noted_relation: [u8; 4],
     spool_dir: Arc<Path>,
     raw_text: Option<RawText>,
@@ -54,7 +55,8 @@ impl Assembler {
         match (message, self.open.take()) {
             (Message::Begin { xid, commit_lsn, committed_at }, None) => {
                 let spool = Spool::new(self.spool_dir.clone(), SPILL_AT);
-                self.open = Some(Transaction { xid, commit_lsn, end_lsn: 0, committed_at, notes: Vec::new(), spool });
+                self.open =
+                    Some(Transaction { xid, commit_lsn, end_lsn: commit_lsn, committed_at, notes: Vec::new(), spool });
                 Ok(None)
             }
             (Message::Commit { commit_lsn, end_lsn, .. }, Some(open)) if commit_lsn == open.commit_lsn => {
@@ -79,7 +81,7 @@ mod tests {
     fn notes_point_into_the_messages() {
         let frames: [&[u8]; 7] = [&begin(5), RELATION, &insert(7), &insert(9), UPDATE, TRUNCATE, &commit(5, 6)];
         let [transaction] = &assemble(&frames).unwrap()[..] else { panic!("expected one transaction") };
-        assert_eq!((transaction.commit_lsn, transaction.end_lsn, transaction.len()), (5, 6, 5));
+        assert_eq!((transaction.commit_lsn.0, transaction.end_lsn.0, transaction.len()), (5, 6, 5));
         let messages: Vec<_> = transaction.messages().map(Result::unwrap).collect();
         assert_eq!(transaction.notes, [0, 2, 4].map(|index| (index as u64, messages[index].clone())));
     }

@@ -89,14 +89,14 @@ impl Feedback {
                 next_regular = Instant::now() + interval;
             }
             let state = self.take_state(regular);
-            let flushed = if state.confirmed >= slot_position { state.confirmed } else { 0 };
+            let flushed = if state.confirmed >= slot_position { state.confirmed } else { Lsn::ZERO };
             let wants_reply = !state.closing && (state.position_requested || (regular && !state.heard));
             writer.send(&status_update(state.received, flushed, wants_reply)).await?;
             if state.closing {
                 return Ok(writer.terminate().await?);
             }
             if state.reply_requested && flushed != state.received {
-                writer.send(&status_update(state.received, 0, false)).await?;
+                writer.send(&status_update(state.received, Lsn::ZERO, false)).await?;
             }
         }
     }

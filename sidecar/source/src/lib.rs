@@ -4,7 +4,7 @@ mod assemble;
 pub mod chunk;
 mod error;
 mod feedback;
-mod lsn;
+
 pub mod partitions;
 pub mod pgoutput;
 mod protocol;
@@ -14,8 +14,9 @@ mod spool;
 mod stream;
 mod transaction;
 
+pub use assemble::Assembler;
+pub use datasync_schema::Lsn;
 pub use error::Error;
-pub use lsn::{Lsn, format_lsn, parse_lsn};
 pub use snapshot::Snapshot;
 pub use spool::{Spool, SpoolReader};
 pub use stream::{Event, Stream, StreamOptions};

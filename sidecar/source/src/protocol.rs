@@ -26,7 +26,8 @@ impl Incoming {
                 Ok(Self::Data(payload))
             }
             b'k' => {
-                let (position, _sent_at) = (payload.try_get_u64()?, payload.try_get_i64()?);
+                let position = Lsn(payload.try_get_u64()?);
+                let _sent_at = payload.try_get_i64()?;
                 Ok(Self::Keepalive { position, wants_reply: payload.try_get_u8()? != 0 })
             }
             _ => Err(Error::Malformed("a message is neither data nor a keepalive")),
@@ -39,9 +40,9 @@ pub(crate) fn status_update(received: Lsn, flushed: Lsn, wants_reply: bool) -> V
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH + EPOCH).unwrap_or_default();
     let mut payload = Vec::with_capacity(34);
     payload.put_u8(b'r');
-    payload.put_u64(received);
-    payload.put_u64(flushed);
-    payload.put_u64(flushed); // Applied.
+    payload.put_u64(received.0);
+    payload.put_u64(flushed.0);
+    payload.put_u64(flushed.0); // Applied.
     payload.put_u64(now.as_micros() as u64);
     payload.put_u8(wants_reply.into());
     payload

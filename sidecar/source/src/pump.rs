@@ -69,7 +69,7 @@ impl Pump {
             walsender,
             feedback,
             assembler,
-            received: 0,
+            received: Lsn::ZERO,
             announced: from,
             position_due: false,
             events: Vec::new(),

@@ -10,12 +10,13 @@ use datasync_conninfo::Conninfo;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio::sync::oneshot;
+use tokio_postgres::types::PgLsn;
 use tracing::Instrument;
 
 use crate::assemble::Assembler;
 use crate::feedback::Feedback;
 use crate::pump::{Batch, Pump, Walsender};
-use crate::{Error, Lsn, Transaction, format_lsn, parse_lsn};
+use crate::{Error, Lsn, Transaction};
 
 /// How long [`Stream::close`] waits for the walsender before it just closes the socket.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -145,7 +146,7 @@ impl Stream {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stream").field("delivered", &format_lsn(self.delivered)).finish_non_exhaustive()
+        f.debug_struct("Stream").field("delivered", &self.delivered).finish_non_exhaustive()
     }
 }
 
@@ -181,7 +182,7 @@ async fn open(conninfo: &Conninfo, options: &StreamOptions) -> Result<(Walsender
     let command = format!(
         "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}')",
         escape_identifier(&options.slot),
-        format_lsn(options.from),
+        options.from,
         escape_identifier(&options.publication).replace('\'', "''"),
     );
     let (reader, writer) = connection.copy_both(&command).await?;
@@ -202,6 +203,6 @@ async fn describe(connection: &mut Replication, conninfo: &Conninfo, slot: &str)
         process_id: connection.process_id(),
         timeout: timeout.unwrap_or(USUAL_TIMEOUT).min(USUAL_TIMEOUT),
         // Starting the stream reports a slot that doesn't exist.
-        slot_position: value(1).and_then(parse_lsn).unwrap_or(0),
+        slot_position: value(1).and_then(|text| text.parse::<PgLsn>().ok()).map_or(Lsn::ZERO, |lsn| Lsn(lsn.into())),
     })
 }

@@ -19,11 +19,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::delivery::Outcome;
-pub use self::message::Channel;
-use self::message::Message;
+use self::message::{Channel, Message};
 use self::outbox::Outbox;
-use crate::fault::{self, Fault, Result};
-use crate::{Options, metrics, text};
+use crate::error::{self, Error, ErrorKind, Result};
+use crate::options::Options;
+use crate::{counters, text};
 
 /// How often alerts are looked at. A look that takes long is followed by a longer pause, to spare the source.
 const LOOK: Duration = Duration::from_secs(1);
@@ -48,20 +48,21 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(options: Arc<Options>) -> Self {
+        Channel::ALL.map(Channel::name).into_iter().for_each(counters::add_alert_channel);
         Self { options, outbox: None, sending: JoinSet::new(), unsettled: Vec::new(), trouble: String::new() }
     }
 
     pub async fn run(&mut self) -> Infallible {
-        let mut backoff = fault::backoff();
+        let mut backoff = error::backoff();
         loop {
             let began = Instant::now();
-            let Err(fault) = self.serve().await;
+            let Err(error) = self.serve().await;
             // The supervisor says so when the source can't be reached.
             if self.outbox.take().is_some() {
-                self.complain(&fault);
+                self.complain(&error);
             }
             if began.elapsed() > SLOWEST_LOOK {
-                backoff = fault::backoff();
+                backoff = error::backoff();
             }
             sleep(backoff.next().unwrap_or_default()).await;
         }
@@ -101,7 +102,7 @@ impl Alerts {
                 () = sleep_until(look_at) => {}
                 Some(ended) = self.sending.join_next() => self.unsettled.extend(ended),
                 heard = notifications.recv() => {
-                    heard.ok_or_else(|| Fault::Retry("the connection to the source was lost".into()))?;
+                    heard.ok_or_else(|| Error::new(ErrorKind::SourceUnavailable, "the connection to the source was lost"))?;
                     while notifications.try_recv().is_ok() {}
                     look_at = earliest;
                 }
@@ -117,8 +118,8 @@ impl Alerts {
                 self.trouble.clear();
                 if any { (began.elapsed() * 10).clamp(LOOK, SLOWEST_LOOK) } else { IDLE_LOOK }
             }
-            Err(fault) => {
-                self.complain(&fault);
+            Err(error) => {
+                self.complain(&error);
                 SLOWEST_LOOK
             }
         };
@@ -133,10 +134,10 @@ impl Alerts {
         Ok(())
     }
 
-    fn complain(&mut self, fault: &Fault) {
-        if fault.to_string() != self.trouble {
-            self.trouble = fault.to_string();
-            tracing::warn!("alerts are held up: {fault}; trying again");
+    fn complain(&mut self, error: &Error) {
+        if error.to_string() != self.trouble {
+            self.trouble = error.to_string();
+            tracing::warn!("alerts are held up: {error}; trying again");
         }
     }
 }
@@ -155,8 +156,8 @@ async fn attempt(options: Arc<Options>, message: Message, deadline: Instant) -> 
         Outcome::Refused { error } => tracing::error!(alert, "not sent, as {error}: {summary}"),
     }
     match &outcome {
-        Outcome::Delivered => metrics::count_delivered_alert(message.channel),
-        failure => metrics::count_failed_alert(message.channel, matches!(failure, Outcome::Refused { .. })),
+        Outcome::Delivered => counters::count_delivered_alert(message.channel.name()),
+        failure => counters::count_failed_alert(message.channel.name(), matches!(failure, Outcome::Refused { .. })),
     }
     (message, outcome)
 }

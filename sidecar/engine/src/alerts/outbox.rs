@@ -10,8 +10,8 @@ use tokio_postgres::{Notification, Row};
 
 use super::delivery::Outcome;
 use super::message::Message;
-use crate::Options;
-use crate::fault::Result;
+use crate::error::Result;
+use crate::options::Options;
 
 pub struct Outbox {
     source: Connection,

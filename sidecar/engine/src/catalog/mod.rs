@@ -1,302 +1,215 @@
-//! The `datasync` catalog at the source, as the sidecar reads and writes it.
+//! The `datasync` catalog at the source, as the engine sees it.
 //!
-//! Each call is a single statement, so the session, its readers and the worker can share one connection.
+//! Each part of a session holds only the trait that it needs. Every call is one transaction at the source, so a crash
+//! falls between two calls, and the session, its readers and the worker can share one connection.
 
-mod changes;
-mod jobs;
-mod plans;
-mod quarantine;
-mod slot;
-mod writers;
+mod findings;
+mod records;
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::sync::MutexGuard;
 
-use datasync_connect::{Connection, RawText, Storable, connect};
-use datasync_conninfo::Conninfo;
-use datasync_schema::{MONEY_DIGITS, Settings, SinkKind, SourceLocale, SyncTable, Warnings};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{PgLsn, ToSql, Type};
-use tokio_postgres::{Notification, Row, Statement};
+use async_trait::async_trait;
+use datasync_schema::{
+    Answer, ChangeRow, ColumnId, Expression, Lsn, Name, NewChange, Row, Shape, ShapeRow, SourceLocale, TableId,
+    TablePlan, Target, Type, Warnings,
+};
+use datasync_source::Snapshot;
+use foldhash::HashSet;
 
-pub use self::jobs::{Cursor, Job};
-pub use self::slot::{Origin, Slot};
-pub use self::writers::Standing;
-use crate::fault::{Fault, Result};
+pub use self::findings::{Findings, LISTED, Mismatch};
+pub use self::records::{
+    Config, Cursor, Heartbeat, Identity, Job, JobProgress, Origin, Slot, Standing, SyncState, WaitAnswer,
+};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::quarantine::Ledger;
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Identity {
-    pub id: i32,
-    pub name: String,
-    /// It names the publication and the sink's checkpoint too, and no other sync ever has it.
-    pub slot_name: String,
+/// All of one sync's catalog.
+pub trait Catalog:
+    ChangeCatalog + JobCatalog + PlanCatalog + SlotCatalog + StatusCatalog + ValueCatalog + WriterCatalog
+{
 }
 
-/// What the worker watches.
-pub struct Poll {
-    pub started: bool,
-    pub sink: String,
-    pub secret: Option<String>,
-    pub suspects: bool,
-    /// Its slot keeps more than `max_retained_wal`.
-    pub overflows: bool,
+/// Shapes, changes and decisions, for the gate.
+#[async_trait]
+pub trait ChangeCatalog: Send + Sync {
+    /// The shape rows from before the origin that no plan has taken in, oldest first.
+    async fn early_shapes(&self) -> Result<Vec<ShapeRow>>;
+
+    /// Has the source compare the sync's tables, or one, with its live catalog. What it finds comes by the stream.
+    /// Gives false if a lock was in the way.
+    async fn check_shapes(&self, table_id: Option<TableId>) -> Result<bool>;
+
+    /// A table as it is now, and those of `types` that still exist.
+    async fn live(&self, relid: u32, types: &[(u32, i32)]) -> Result<(Option<Shape>, Vec<Type>)>;
+
+    /// Waits until a streamed transaction is visible, which can be later, and gives its 64-bit id.
+    async fn await_visible(&self, xid: u32) -> Result<u64>;
+
+    /// The open changes of the transaction `xid`, with those that are withheld and those that no trigger saw.
+    async fn changes(&self, xid: u64) -> Result<Vec<ChangeRow>>;
+
+    /// The open changes that no trigger saw, and that the stream can't show either.
+    async fn silent_changes(&self) -> Result<Vec<ChangeRow>> {
+        Ok(self.changes(0).await?.into_iter().filter(|row| row.unseen && row.body.is_silent()).collect())
+    }
+
+    /// Inserts a change that capture didn't record.
+    async fn record(&self, change: &NewChange<'_>) -> Result<()>;
+
+    /// Moves a change that was found in the live catalog to the earlier transaction in which the stream shows it.
+    async fn backdate(&self, id: i64, xid: u64) -> Result<()>;
+
+    /// Deletes a change that repeats what an earlier transaction has already brought.
+    async fn delete_change(&self, id: i64) -> Result<()>;
+
+    /// Notes why a change can't be carried out. It is reopened if it `must_reopen`, or if a person named its DDL.
+    async fn note_failure(&self, id: i64, reason: &str, must_reopen: bool) -> Result<()>;
 }
 
-/// All that people have set.
-#[derive(Deserialize)]
-pub struct Config {
-    pub settings: Settings,
-    pub sink: String,
-    pub secret: Option<String>,
-    pub state: String,
-    pub sync_tables: BTreeMap<i32, SyncTable>,
-    pub suspects: bool,
+/// Settings, plans, and the description of the target.
+#[async_trait]
+pub trait PlanCatalog: Send + Sync {
+    async fn config(&self) -> Result<Config>;
+
+    /// The same, or an error if the sync has been stopped.
+    async fn started_config(&self) -> Result<Config> {
+        let config = self.config().await?;
+        if matches!(config.state, SyncState::Stopped | SyncState::Failed) { Err(Error::stopped()) } else { Ok(config) }
+    }
+
+    async fn locale(&self) -> Result<SourceLocale>;
+
+    /// The tables' plans as of the last finished plan.
+    async fn table_plans(&self) -> Result<Vec<TablePlan>>;
+
+    /// The number of the last finished plan, and the next plan if it is stored.
+    async fn last_plan(&self) -> Result<(i64, Option<Plan>)>;
+
+    async fn store_plan(&self, plan: &Plan) -> Result<()>;
+
+    /// Deletes a plan of which nothing has been carried out.
+    async fn abandon_plan(&self, plan: &Plan) -> Result<()>;
+
+    /// Puts a stored plan into force, closing its changes and queueing its jobs. A second call does nothing.
+    async fn finish_plan(&self, plan: &Plan) -> Result<()>;
+
+    /// The names that the synced tables `only`, or all of them, may come to have at the target.
+    async fn wanted_names(&self, only: Option<&[TableId]>) -> Result<Vec<Name>>;
+
+    /// Stores the tables and all the types of `found`, and forgets the tables that are `gone`; or all others, if `whole`.
+    async fn store_target(&self, found: &Target, gone: &[Name], whole: bool) -> Result<()>;
+
+    /// Takes the tables that are no longer carried out of the publication, as far as they aren't busy.
+    async fn unpublish(&self) -> Result<()>;
 }
 
-/// What the next heartbeat says.
-#[derive(Clone, Copy, Default)]
-pub struct Pulse {
-    pub checkpoint: Option<u64>,
-    pub lag: Option<Duration>,
-    /// When the oldest transaction committed whose rows wait for the next flush.
-    pub waiting: Option<SystemTime>,
+/// Jobs and their progress.
+#[async_trait]
+pub trait JobCatalog: Send + Sync {
+    /// Those that are queued or running, oldest first.
+    async fn open_jobs(&self) -> Result<Vec<Job>>;
+
+    /// Marks a job as running. Its counts start over if it starts `afresh`.
+    async fn start_job(&self, id: i64, afresh: bool) -> Result<()>;
+
+    /// Says what a running job is waiting for, as a phrase that follows "is".
+    async fn job_waits(&self, id: i64, detail: &str) -> Result<()>;
+
+    async fn advance_job(&self, progress: &JobProgress) -> Result<()>;
+
+    async fn fail_job(&self, id: i64, detail: &str) -> Result<()>;
+
+    /// Has a table read again that a crash of the target may have emptied, unless a job is about to anyway.
+    async fn refill(&self, table_id: TableId) -> Result<()>;
+
+    /// Has the rows with these keys read again: by the job `waiting`, if it then has no more than `most`, or a new one.
+    async fn refetch(&self, table_id: TableId, keys: &[Row], waiting: Option<i64>, most: usize) -> Result<()>;
 }
 
-pub struct Catalog {
-    source: Connection,
-    pub sync: Identity,
-    pulse: Mutex<Pulse>,
-    statements: Mutex<foldhash::HashMap<&'static str, Statement>>,
+/// Computed values, and those that the target couldn't hold.
+#[async_trait]
+pub trait ValueCatalog: Send + Sync {
+    /// Has the source evaluate an expression for the arguments of a [`Question`](datasync_schema::Question).
+    async fn derive(&self, expression: &Expression, arguments: &str) -> Result<Vec<Answer>>;
+
+    /// The expression that a generated column has now, if it is still there.
+    async fn generated(&self, relid: u32, column: ColumnId) -> Result<Option<Expression>>;
+
+    /// The tables that have values in the quarantine.
+    async fn quarantined(&self) -> Result<HashSet<TableId>>;
+
+    /// Takes in a table's ledger, and says whether the table then has any.
+    async fn quarantine(&self, table_id: TableId, ledger: &Ledger<'_>) -> Result<bool>;
 }
 
-/// A connection that hears of all that people do to syncs.
-pub async fn listen(source: &Conninfo) -> Result<(Connection, UnboundedReceiver<Notification>)> {
-    // The sidecar's bookkeeping must not wait for a synchronous standby, and is flushed so that the stream moves.
-    let settings = [("synchronous_commit", "local"), ("client_connection_check_interval", "500ms")];
-    let mut connection = connect(source, &settings)
-        .await
-        .map_err(|error| Fault::Retry(format!("could not connect to the source: {error}")))?;
-    let notifications = connection.take_notifications().expect("a new connection has its notifications");
-    connection.batch_execute("LISTEN datasync").await?;
-    Ok((connection, notifications))
+/// The replication slot and the publication, and where the source's WAL stands.
+#[async_trait]
+pub trait SlotCatalog: Send + Sync {
+    /// Fails if the slot no longer has every change. A lost one is never made again, as that would hide the gap.
+    async fn check_slot(&self) -> Result<()>;
+
+    /// Fails if the publication no longer sends all that the sync needs, or if its owner may no longer read that.
+    async fn check_publication(&self) -> Result<()>;
+
+    /// The sync's origin. At the first start this makes the publication and then the slot, which may take long.
+    async fn origin(&self) -> Result<Origin>;
+
+    /// Takes the slot over from whatever session has it: an earlier one's, whose epoch is over.
+    async fn slot(&self) -> Result<Slot>;
+
+    /// Gives a new epoch. Every epoch of a promoted server is later than any of the server that it replaced.
+    async fn next_epoch(&self) -> Result<i64>;
+
+    /// Notes that the sync goes on in the server's present history.
+    async fn follow_timeline(&self) -> Result<()>;
+
+    /// After a `recover`, queues a job that reads each table again.
+    async fn finish_recovery(&self) -> Result<()>;
+
+    /// A position that is after all that has committed, and that the stream will reach, as it is flushed.
+    async fn current_position(&self) -> Result<Lsn>;
+
+    async fn snapshot(&self) -> Result<Snapshot>;
 }
 
-fn is_uninstalled(error: &tokio_postgres::Error) -> bool {
-    matches!(error.code(), Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME))
-}
+/// What `datasync.status` and `datasync.wait` learn from the sidecar.
+#[async_trait]
+pub trait StatusCatalog: Send + Sync {
+    fn sync(&self) -> &Identity;
 
-/// Whether the extension is there. It is an error if this sidecar can't work with it.
-pub async fn greet(source: &Connection) -> Result<bool> {
-    const INSTALLED: &str = "SELECT quote_ident(session_user) FROM pg_extension WHERE extname = 'datasync'";
-    let Some(role) = source.query_typed_opt(INSTALLED, &[]).await? else { return Ok(false) };
-    match source.query_typed_one("SELECT datasync._greet($1)", &[(&VERSION, Type::TEXT)]).await {
-        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(Fault::Retry(format!(
-            "the sidecar's role lacks its rights. Run this at the source: GRANT datasync_sidecar TO {}",
-            role.get::<_, &str>(0)
-        ))),
-        mismatch => mismatch?.get::<_, Option<String>>(0).map_or(Ok(true), |mismatch| Err(Fault::Retry(mismatch))),
-    }
-}
+    /// What the next heartbeat or answer will say.
+    fn heartbeat(&self) -> MutexGuard<'_, Heartbeat>;
 
-/// The syncs of this database, which are none of those that a dump has brought. `None` if the extension isn't there.
-pub async fn syncs(source: &Connection) -> Result<Option<Vec<Identity>>> {
-    const SQL: &str = "SELECT id, name, slot_name FROM datasync.sync WHERE home = datasync._home() ORDER BY id";
-    if !greet(source).await? {
-        return Ok(None);
-    }
-    let identity = |row: &Row| Identity { id: row.get(0), name: row.get(1), slot_name: row.get(2) };
-    Ok(Some(source.query_typed(SQL, &[]).await?.iter().map(identity).collect()))
-}
+    /// Moves the sync to a state. Gives false if a person has stopped it.
+    async fn move_to(&self, state: SyncState, detail: Option<&str>) -> Result<bool>;
 
-impl Catalog {
-    pub fn new(source: Connection, sync: Identity) -> Self {
-        Self { source, sync, pulse: Mutex::default(), statements: Mutex::default() }
-    }
+    /// Shows what the sidecar is trying again or waiting for.
+    async fn set_trouble(&self, trouble: Option<&str>) -> Result<()>;
 
-    pub fn pulse(&self) -> MutexGuard<'_, Pulse> {
-        self.pulse.lock().expect("no panic holds this lock")
-    }
-
-    async fn try_query(
-        &self,
-        sql: &'static str,
-        parameters: Parameters<'_>,
-    ) -> std::result::Result<Vec<Row>, tokio_postgres::Error> {
-        let known = self.statements.lock().expect("no panic holds this lock").get(sql).cloned();
-        let statement = match known {
-            Some(statement) => statement,
-            None => {
-                let statement = self.source.prepare_typed(sql, &[Type::INT4]).await?;
-                self.statements.lock().expect("no panic holds this lock").insert(sql, statement.clone());
-                statement
-            }
-        };
-        // The target's names and messages may have characters that the source's encoding lacks.
-        let storable: Vec<_> = parameters.iter().map(|&value| Storable(value, self.source.charset())).collect();
-        let parameters: Vec<&(dyn ToSql + Sync)> =
-            [&self.sync.id as _].into_iter().chain(storable.iter().map(|value| value as _)).collect();
-        self.source.query(&statement, &parameters).await
-    }
-
-    /// Runs `sql` with the sync's id as `$1`, and `parameters` from `$2` on.
-    async fn query(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
-        Ok(self.try_query(sql, parameters).await?)
-    }
-
-    async fn execute(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<()> {
-        self.query(sql, parameters).await.map(drop)
-    }
-
-    /// The one row of a query, which has none only if the sync has been dropped.
-    async fn one(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Row> {
-        self.query(sql, parameters).await?.pop().ok_or(Fault::Stopped)
-    }
-
-    /// Each row's JSON text.
-    async fn parsed<T: DeserializeOwned>(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Vec<T>> {
-        self.query(sql, parameters).await?.iter().map(|row| Ok(serde_json::from_str(row.get(0))?)).collect()
-    }
-
-    /// `None` once the sync is gone, or has another slot.
-    pub async fn poll(&self) -> Result<Option<Poll>> {
-        const SQL: &str = "
-            SELECT state NOT IN ('stopped', 'failed'), datasync._address(id), secret,
-                   EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1),
-                   CASE WHEN max_retained_wal > 0 THEN (SELECT retained FROM datasync._slot WHERE sync_id = $1) > max_retained_wal END IS TRUE,
-                   EXISTS (SELECT FROM pg_extension WHERE extname = 'datasync' AND extversion <> $3)
-            FROM datasync.sync JOIN datasync.sync_state ON sync_id = id WHERE id = $1 AND slot_name = $2 AND home = datasync._home()";
-        let row = match self.try_query(SQL, &[&self.sync.slot_name, &VERSION]).await {
-            Err(error) if is_uninstalled(&error) => None,
-            rows => rows?.pop(),
-        };
-        match row {
-            Some(row) if row.get(5) => Err(Fault::Retry("the extension is of another version than the sidecar".into())),
-            row => Ok(row.map(|row| Poll {
-                started: row.get(0),
-                sink: row.get(1),
-                secret: row.get(2),
-                suspects: row.get(3),
-                overflows: row.get(4),
-            })),
-        }
-    }
-
-    /// Takes the lease that makes this the sync's sidecar, for as long as the connection lasts and isn't silent.
-    pub async fn lease(&self) -> Result<bool> {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let name = format!("{}:{}", host.trim(), std::process::id());
-        Ok(self.one("SELECT datasync._lease($1, $2)", &[&name]).await?.get(0))
-    }
-
-    pub async fn config(&self) -> Result<Config> {
-        const SQL: &str = "
-            SELECT json_build_object(
-                'settings', s, 'sink', datasync._address(id), 'secret', secret, 'state', state,
-                'sync_tables', (SELECT coalesce(json_object_agg(id, t), '{}') FROM datasync.sync_table t WHERE sync_id = $1 AND NOT removed),
-                'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text
-            FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";
-        self.parsed(SQL, &[]).await?.pop().ok_or(Fault::Stopped)
-    }
-
-    pub fn raw_text(&self) -> Option<&RawText> {
-        self.source.raw_text()
-    }
-
-    /// The search path that the functions of a table's indexes may rely on.
-    pub async fn usual_path(&self, relation: u32) -> Result<String> {
-        const SQL: &str = "SELECT datasync._usual_path((SELECT relowner FROM pg_class WHERE oid = $2), $2)";
-        Ok(self.one(SQL, &[&relation]).await?.get(0))
-    }
-
-    pub async fn locale(&self) -> Result<SourceLocale> {
-        let digits: i32 = self.one(MONEY_DIGITS, &[]).await?.get(0);
-        Ok(SourceLocale::new(self.raw_text().is_some(), digits as u8))
-    }
+    async fn set_warnings(&self, warnings: &Warnings) -> Result<()>;
 
     /// Stores what an error quotes for those who may read its table, and gives the words that anyone may see.
-    pub async fn note_refusal(&self, error: datasync_sink::Error) -> Result<String> {
-        const SQL: &str = "
-            INSERT INTO datasync.row_error (sync_id, table_id, message)
-            VALUES ($1, coalesce((SELECT min(table_id) FROM datasync.claim WHERE sync_id = $1 AND target = $2 AND live), 0), left($3, 10000))
-            ON CONFLICT (sync_id, table_id) DO UPDATE SET message = excluded.message, raised_at = now()";
-        let Some(quote) = error.quote else { return Ok(error.message) };
-        self.execute(SQL, &[&quote.table.map(|table| table.key()), &quote.text]).await?;
-        let stop = if error.message.ends_with(['.', ';']) { "" } else { "." };
-        Ok(format!("{}{stop} The values are in datasync.errors.", error.message))
-    }
+    async fn note_error(&self, error: Error) -> Result<String>;
 
-    /// Notes what the sink at `address` has turned out to be.
-    pub async fn set_kind(&self, address: &str, kind: SinkKind) -> Result<()> {
-        const SQL: &str = "UPDATE datasync.sync SET sink_kind = $3 WHERE id = $1 AND datasync._address(id) = $2";
-        self.execute(SQL, &[&address, &kind.to_string()]).await
-    }
-
-    pub async fn started_config(&self) -> Result<Config> {
-        Some(self.config().await?)
-            .filter(|config| !matches!(&*config.state, "stopped" | "failed"))
-            .ok_or(Fault::Stopped)
-    }
+    /// Notes that the stream is closed, so that `status` can tell if something else moves the slot.
+    async fn note_stream_closed(&self) -> Result<()>;
 
     /// The latest call of `wait`. What was committed before that call is visible to whatever is read after this.
-    pub async fn ticket(&self) -> Result<i64> {
-        Ok(self.one("SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM datasync.ticket", &[]).await?.get(0))
-    }
+    async fn ticket(&self) -> Result<i64>;
 
-    /// Moves the sync to a state, unless a person has stopped it, and says whether it did.
-    pub async fn move_to(&self, state: &str, detail: Option<&str>) -> Result<bool> {
-        Ok(self.one("SELECT datasync._move($1, $2, $3, false)", &[&state, &detail]).await?.get(0))
-    }
+    /// Answers the calls of `wait` up to `ticket`.
+    async fn answer(&self, ticket: i64, answer: WaitAnswer) -> Result<()>;
+}
 
-    /// The same for `failed`. If changes are `lost`, only `recover` mends it.
-    pub async fn fail(&self, detail: &str, lost: bool) -> Result<bool> {
-        Ok(self.one("SELECT datasync._move($1, 'failed', $2, $3)", &[&detail, &lost]).await?.get(0))
-    }
+/// What the source knows that bears on which sync writes a target table.
+#[async_trait]
+pub trait WriterCatalog: Send + Sync {
+    async fn standing(&self) -> Result<Standing>;
 
-    pub async fn set_trouble(&self, trouble: Option<&str>) -> Result<()> {
-        self.execute(
-            "UPDATE datasync.progress SET trouble = $2 WHERE sync_id = $1 AND trouble IS DISTINCT FROM $2",
-            &[&trouble],
-        )
-        .await
-    }
+    /// Notes that the sync's tables are recorded, so that it comes to share no others.
+    async fn end_sharing(&self) -> Result<()>;
 
-    /// Notes that a session has ended in `trouble`. A parked sync stays parked.
-    pub async fn reconnecting(&self, trouble: &str) -> Result<()> {
-        self.set_trouble(Some(trouble)).await?;
-        self.execute("UPDATE datasync.sync_state SET state = 'starting' WHERE sync_id = $1 AND state = 'running'", &[])
-            .await
-    }
-
-    pub async fn set_warnings(&self, Warnings { warning, next_step, remark }: &Warnings) -> Result<()> {
-        const SQL: &str = "
-            UPDATE datasync.progress SET warning = $2, next_step = $3, remark = $4
-            WHERE sync_id = $1 AND (warning, next_step, remark) IS DISTINCT FROM ($2, $3, $4)";
-        self.execute(SQL, &[warning, next_step, remark]).await
-    }
-
-    pub async fn heartbeat(&self) -> Result<()> {
-        self.answer(0, 0).await
-    }
-
-    /// Answers the calls of `wait` up to these tickets: that the sync is parked, and that all before them is delivered.
-    pub async fn answer(&self, parked: i64, delivered: i64) -> Result<()> {
-        const SQL: &str = "
-            UPDATE datasync.progress SET seen_at = now(), checkpoint_lsn = coalesce($2, checkpoint_lsn),
-                lag = coalesce(make_interval(secs => $3), lag), answered = greatest(answered, $4), proved = greatest(proved, $5)
-            WHERE sync_id = $1";
-        let pulse = *self.pulse();
-        let lag = pulse
-            .lag
-            .max(pulse.waiting.and_then(|since| since.elapsed().ok()))
-            .map(|lag| lag.as_millis() as f64 / 1000.0);
-        self.execute(SQL, &[&pulse.checkpoint.map(PgLsn::from), &lag, &parked, &delivered]).await
-    }
+    /// Notes that what `take_over` asked for these tables has been done.
+    async fn taken_over(&self, table_ids: &[TableId]) -> Result<()>;
 }

@@ -178,7 +178,7 @@ mod tests {
             body: Body::Absent { keys: vec![row("stale"), row("back")], lost: Vec::new() },
             count: 0,
             snapshot: snapshot(),
-            lsn: datasync_source::Lsn::default(),
+            stamp: datasync_schema::Stamp::read_at(Default::default()),
             after: None,
             cursor: Default::default(),
             last: false,

@@ -13,44 +13,51 @@
 //! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it.
 
 mod log;
-mod query;
+mod queue;
 mod reader;
 mod report;
+mod source;
 mod throttle;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use datasync_schema::{JobKind, Row, Settings, Surplus, TablePlan};
+use datasync_schema::{JobKind, Lsn, Row, Settings, Surplus, TableId, TablePlan};
 use datasync_sink::{Layout, Limits, Op};
-use datasync_source::Lsn;
+use datasync_source::Spool;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use self::log::Log;
+use self::queue::JobQueue;
 use self::reader::{Reader, Shared};
 pub use self::report::{Body, Chunk, Report, Rows};
+pub use self::source::{Attempt, Query, Read, TableSource, Wanted};
 use self::throttle::Throttle;
-use crate::Options;
-use crate::catalog::{Catalog, Cursor, Job};
-use crate::fault::{Fault, Result};
+use crate::catalog::{Catalog, Job, JobProgress};
+use crate::crash;
+use crate::error::{Error, ErrorKind, Result};
 use crate::tables::Tables;
 
+/// The most keys that one job reads again.
+const REFETCH: usize = 10_000;
 /// The bytes that all running jobs may hold in their logs, and again in their chunks, past which those go to disk.
 const MEMORY: usize = 48 << 20;
 
+/// Owns the sync's jobs: it starts their readers, and holds each chunk until it may be written.
 pub struct Copier {
     shared: Arc<Shared>,
-    /// Each table's open jobs, in the order in which they run.
-    queues: BTreeMap<i32, Vec<Job>>,
+    queue: JobQueue,
     runs: Vec<Run>,
-    /// The keys that refetches are to read, with their tables.
-    awaited: foldhash::HashSet<(i32, Row)>,
     workers: usize,
+    /// The keys that must be queued for a refetch before the next commit, by table.
+    stale: BTreeMap<TableId, Vec<Row>>,
+    /// What chunks have done that the sink has committed, but not yet durably.
+    unsaved: Vec<JobProgress>,
 }
 
 /// A running job. Dropping it stops its reader, and it starts again from its cursor.
@@ -86,135 +93,125 @@ pub struct Ready {
 }
 
 impl Copier {
-    pub fn new(options: Arc<Options>, catalog: Arc<Catalog>, limits: Limits) -> Self {
-        let shared = Arc::new(Shared {
-            options,
-            catalog,
-            limits,
-            throttle: Throttle::default(),
-            idle: Mutex::default(),
-            search_paths: Mutex::default(),
-        });
-        Self { shared, queues: BTreeMap::new(), runs: Vec::new(), awaited: Default::default(), workers: 1 }
+    pub fn new(catalog: Arc<dyn Catalog>, tables: Arc<dyn TableSource>, spool_dir: Arc<Path>, limits: Limits) -> Self {
+        let shared =
+            Shared { jobs: catalog.clone(), slot: catalog, tables, spool_dir, limits, throttle: Throttle::default() };
+        Self {
+            shared: Arc::new(shared),
+            queue: JobQueue::default(),
+            runs: Vec::new(),
+            workers: 1,
+            stale: BTreeMap::new(),
+            unsaved: Vec::new(),
+        }
     }
 
-    pub fn set_jobs(&mut self, mut jobs: Vec<Job>, settings: &Settings) {
-        self.runs.retain(|run| jobs.iter().any(|job| job.id == run.job.id));
-        self.queues.clear();
-        self.awaited.clear();
-        // A table is verified last, and gives way to any job that will change what it would find.
-        jobs.sort_by_key(|job| job.kind == JobKind::Verify);
-        for job in jobs {
-            self.awaited.extend(job.scope.keys.iter().flatten().map(|key| (job.table_id, Row::from_texts(key))));
-            self.queues.entry(job.table_id).or_default().push(job);
-        }
-        let queues = &self.queues;
-        self.runs.retain(|run| run.job.kind != JobKind::Verify || !queues[&run.job.table_id].iter().any(Job::loads));
+    pub fn configure(&mut self, settings: &Settings) {
         self.workers = settings.copy_workers;
         self.shared.throttle.set_rate(settings.copy_rate);
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.queues.is_empty()
+    pub fn queue(&self) -> &JobQueue {
+        &self.queue
     }
 
-    /// Whether any job has yet to load rows, other than single ones.
-    pub fn is_loading(&self) -> bool {
-        self.queues.values().flatten().any(Job::loads)
+    /// Whether a job is loading rows as fast as it can.
+    pub fn is_at_full_speed(&self) -> bool {
+        !self.shared.throttle.is_limited() && self.queue.is_loading()
     }
 
-    /// The ids of the open refetches.
-    pub fn refetches(&self) -> impl Iterator<Item = i64> {
-        self.queues.values().flatten().filter(|job| job.kind == JobKind::Refetch).map(|job| job.id)
+    /// Reads the open jobs again. It stops those that have ended, and a verify that must give way.
+    pub async fn reload(&mut self) -> Result<()> {
+        self.queue = JobQueue::new(self.shared.jobs.open_jobs().await?);
+        self.runs.retain(|run| {
+            let jobs = self.queue.of_table(run.job.table_id);
+            jobs.iter().any(|job| job.id == run.job.id)
+                && (run.job.kind != JobKind::Verify || !jobs.iter().any(Job::loads))
+        });
+        Ok(())
     }
 
-    /// Whether a row is to be read again.
-    pub fn awaits(&self, table_id: i32, key: Row) -> bool {
-        self.awaited.contains(&(table_id, key))
-    }
-
-    fn jobs(&self, table_id: i32) -> &[Job] {
-        self.queues.get(&table_id).map_or(&[], Vec::as_slice)
-    }
-
-    /// Whether a job may yet have values to bring for a row that moves `from` one key `to` another. If so, the new key
-    /// must be queued for a refetch, and counts as awaited from now on.
-    pub fn follow(&mut self, table_id: i32, from: &Row, to: &Row) -> bool {
-        let is_awaited = self.jobs(table_id).iter().any(Job::loads) || self.awaits(table_id, from.clone());
-        if is_awaited {
-            self.awaited.insert((table_id, to.clone()));
+    /// Shows a streamed operation to the table's jobs, and says whether it is to be written.
+    pub fn observe(&mut self, table_id: TableId, layout: &Layout, xid: u32, op: &Op) -> bool {
+        if self.queue.is_empty() {
+            return true;
         }
-        is_awaited
+        // A row can move from where a job has yet to come to where it has been, without the values that it would bring.
+        if let Op::Update { old: Some(old), new } = op
+            && !new.is_whole()
+            && (self.queue.of_table(table_id).iter().any(Job::loads) || self.queue.awaits(table_id, layout.key_of(old)))
+        {
+            self.queue.add_awaited(table_id, layout.key_of(new));
+            self.note_stale(table_id, vec![layout.key_of(new)]);
+        }
+        // A job whose log is full starts again, under a snapshot that needs none of it.
+        self.runs.retain_mut(|run| run.job.table_id != table_id || run.log.add(xid, op));
+        !(layout.key.is_empty() && self.queue.will_replace(table_id))
+    }
+
+    /// Notes that the rows with these keys must be read again. See [`queue_refetches`](Self::queue_refetches).
+    pub fn note_stale(&mut self, table_id: TableId, keys: Vec<Row>) {
+        if !keys.is_empty() {
+            self.stale.entry(table_id).or_default().extend(keys);
+        }
+    }
+
+    /// Stores the stale keys as refetch jobs. It must come before the commit of the rows that they make up for; if those
+    /// never commit, a job is wasted.
+    pub async fn queue_refetches(&mut self) -> Result<()> {
+        if self.stale.is_empty() {
+            return Ok(());
+        }
+        for (table_id, mut keys) in std::mem::take(&mut self.stale) {
+            keys.sort_unstable();
+            keys.dedup();
+            for keys in keys.chunks(REFETCH) {
+                self.shared.jobs.refetch(table_id, keys, self.waiting_refetch(table_id), REFETCH).await?;
+            }
+        }
+        self.reload().await
     }
 
     /// The table's last refetch, if it hasn't started and so can take more keys.
-    pub fn waiting_refetch(&self, table_id: i32) -> Option<i64> {
-        let last = self
-            .jobs(table_id)
-            .iter()
-            .rfind(|job| job.kind != JobKind::Verify)
-            .filter(|job| job.kind == JobKind::Refetch)?;
-        self.runs.iter().all(|run| run.job.id != last.id).then_some(last.id)
+    fn waiting_refetch(&self, table_id: TableId) -> Option<i64> {
+        let last = self.queue.of_table(table_id).iter().rfind(|job| job.kind != JobKind::Verify)?;
+        (last.kind == JobKind::Refetch && self.runs.iter().all(|run| run.job.id != last.id)).then_some(last.id)
     }
 
-    /// Whether a job will bring any row that the target lacks.
-    pub fn will_read_all(&self, table_id: i32) -> bool {
-        self.jobs(table_id).iter().any(|job| job.kind == JobKind::Copy)
-    }
-
-    /// Whether a job will replace all the rows of a keyless table, so that there is no point in writing any before.
-    pub fn will_replace(&self, table_id: i32) -> bool {
-        self.jobs(table_id).iter().any(|job| job.kind == JobKind::Copy && job.scope.prune)
-    }
-
-    pub fn observe(&mut self, table_id: i32, xid: u32, op: &Op) {
-        // A job whose log is full starts again, under a snapshot that needs none of it.
-        self.runs.retain_mut(|run| run.job.table_id != table_id || run.log.add(xid, op));
-    }
-
+    /// Stops the jobs whose table has another layout now. They start again from their cursors.
     pub fn discard_stale(&mut self, tables: &Tables) {
         self.runs.retain(|run| tables.is_current(run.job.table_id, &run.whole));
     }
 
+    /// Stops every reader, and closes their connections.
     pub fn suspend(&mut self) {
         self.runs.clear();
-        self.shared.idle.lock().expect("no panic holds this lock").clear();
+        self.shared.tables.close_idle();
     }
 
-    /// The oldest job that may start now. A table waits for the copies of its parents, unless they wait for it.
+    /// The job that should start now, if one should.
     pub fn next_job(&self, position: Lsn, tables: &Tables) -> Option<Job> {
         if self.runs.len() >= self.workers {
             return None;
         }
-        // A table has one job that writes at a time. Refetches may never end, so it is verified beside them.
-        let lane = |job: &Job| (job.table_id, job.kind == JobKind::Verify);
-        let is_free =
-            |job: &&Job| job.not_before <= position && self.runs.iter().all(|run| lane(&run.job) != lane(job));
-        let next = self.queues.values().flat_map(|jobs| {
-            let verify = jobs.iter().find(|job| job.kind != JobKind::Refetch).filter(|job| !job.loads());
-            jobs.first().into_iter().chain(verify)
-        });
-        let mut free: BinaryHeap<_> = next.filter(is_free).map(|job| Reverse((job.id, job.table_id))).collect();
-        let oldest = free.peek().map(|job| job.0).filter(|_| self.runs.is_empty());
-        let is_ready = |&(_, table_id): &_| tables.parents(table_id).all(|parent| !self.will_read_all(parent));
-        let (id, table_id) = std::iter::from_fn(|| Some(free.pop()?.0)).find(is_ready).or(oldest)?;
-        self.jobs(table_id).iter().find(|job| job.id == id).cloned()
+        let running: Vec<_> = self.runs.iter().map(|run| &run.job).collect();
+        self.queue.next(&running, position, tables).cloned()
     }
 
-    /// Starts `job` under the plan `number`.
+    /// Starts `job` under the plan `plan_number`. `whole` is its table's layout, and `binary` says that the sink takes that format.
     pub async fn start(
         &mut self,
         mut job: Job,
         plan: Arc<TablePlan>,
         whole: Arc<Layout>,
         binary: bool,
-        number: i64,
+        plan_number: i64,
     ) -> Result<()> {
         spare_retained_rows(&mut job, &plan)?;
-        job.scope.filter = job.scope.condition(&plan.shape).map_err(Fault::Fail)?;
+        job.scope.filter = job.scope.condition(&plan.shape).map_err(|reason| Error::new(ErrorKind::Blocked, reason))?;
         let share = MEMORY / self.workers;
-        let log = Log::new(self.shared.catalog.snapshot().await?, share);
-        let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, number, share / 2);
+        let log = Log::new(self.shared.slot.snapshot().await?, share);
+        let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, plan_number, share / 2);
         let (indexes, layout, reading) = (reader.indexes.clone(), reader.layout.clone(), reader.reading.clone());
         let reader = tokio::spawn(reader.run().in_current_span());
         self.runs.push(Run { job, whole, indexes, layout, log, held: None, reports, reading, reader });
@@ -226,7 +223,12 @@ impl Copier {
         std::future::poll_fn(|context| {
             for run in self.runs.iter_mut().filter(|run| run.held.is_none()) {
                 if let Poll::Ready(report) = run.reports.poll_recv(context) {
-                    let lost = || Report::Fault(Fault::Retry(format!("the reader of job {} has stopped", run.job.id)));
+                    let lost = || {
+                        Report::Error(Error::new(
+                            ErrorKind::Environment,
+                            format!("the reader of job {} has stopped", run.job.id),
+                        ))
+                    };
                     return Poll::Ready((run.job.clone(), report.unwrap_or_else(lost)));
                 }
             }
@@ -235,6 +237,7 @@ impl Copier {
         .await
     }
 
+    /// Keeps a chunk of the job `id` until the stream has reached it.
     pub fn hold(&mut self, id: i64, chunk: Chunk) {
         if let Some(run) = self.runs.iter_mut().find(|run| run.job.id == id) {
             run.held = Some(chunk);
@@ -248,38 +251,72 @@ impl Copier {
 
     /// Whether a job has something for the session to do.
     pub fn has_turn(&self, position: Lsn) -> bool {
-        let has_turn = |run: &Run| run.held.as_ref().map_or(!run.reports.is_empty(), |chunk| chunk.lsn <= position);
+        let has_turn =
+            |run: &Run| run.held.as_ref().map_or(!run.reports.is_empty(), |chunk| chunk.stamp.lsn <= position);
         self.runs.iter().any(has_turn) || self.needs_pause()
     }
 
     /// A held chunk that the stream has reached.
     pub fn take_ready(&mut self, position: Lsn) -> Result<Option<Ready>> {
         for run in &mut self.runs {
-            let Some(mut chunk) = run.held.take_if(|chunk| chunk.lsn <= position) else { continue };
+            let Some(mut chunk) = run.held.take_if(|chunk| chunk.stamp.lsn <= position) else { continue };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
-            let spool = datasync_source::Spool::new(self.shared.options.spool_dir.clone(), MEMORY / self.workers / 2);
+            let spool = Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers / 2);
             let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, spool)?;
             return Ok(Some(Ready { job: run.job.clone(), layout: run.layout.clone(), chunk, refetch, rewritten }));
         }
         Ok(None)
     }
 
-    /// Notes that a job's chunk is in the sink.
-    pub fn advanced(&mut self, &Job { id, table_id, .. }: &Job, cursor: Cursor, done: bool) {
-        // A reader ends with the rows, so the keys of a verified table need another.
-        let starts_over = cursor.compared && cursor.after.is_none();
-        self.runs.retain(|run| run.job.id != id || !(done || starts_over));
-        self.runs.iter_mut().filter(|run| run.job.id == id).for_each(|run| run.job.cursor = Some(cursor.clone()));
-        if let Some(jobs) = self.queues.get_mut(&table_id) {
-            jobs.retain(|job| job.id != id || !done);
-            jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cursor = Some(cursor.clone()));
-            if jobs.is_empty() {
-                self.queues.remove(&table_id);
-            }
+    /// Notes a chunk that the sink has been given. Its progress is saved by [`save_progress`](Self::save_progress).
+    pub fn note_progress(&mut self, job: &Job, mut progress: JobProgress) {
+        self.set_cursor(job, &progress);
+        if let Some(earlier) = self.unsaved.pop_if(|earlier| earlier.job == job.id) {
+            progress.rows_read += earlier.rows_read;
+            progress.rows_differing += earlier.rows_differing;
         }
-        if self.is_idle() {
+        self.unsaved.push(progress);
+    }
+
+    /// Saves the progress that has been noted. The sink must have stored all its chunks for good.
+    pub async fn save_progress(&mut self) -> Result<()> {
+        for progress in std::mem::take(&mut self.unsaved) {
+            crash::point("chunk-committed");
+            self.shared.jobs.advance_job(&progress).await?;
+        }
+        Ok(())
+    }
+
+    /// Saves the progress of a chunk that is durable already, or that wrote nothing, and ends its job if it is the last.
+    pub async fn advance(&mut self, job: &Job, progress: JobProgress) -> Result<()> {
+        self.shared.jobs.advance_job(&progress).await?;
+        self.set_cursor(job, &progress);
+        // A reader ends with the rows, so the keys of a verified table need another.
+        let starts_over = progress.cursor.compared && progress.cursor.after.is_none();
+        if progress.is_done || starts_over {
+            self.runs.retain(|run| run.job.id != job.id);
+        }
+        if progress.is_done {
+            self.queue.remove(job);
+        }
+        if self.queue.is_empty() {
             self.suspend();
         }
+        Ok(())
+    }
+
+    fn set_cursor(&mut self, job: &Job, progress: &JobProgress) {
+        self.queue.set_cursor(job, &progress.cursor);
+        if let Some(run) = self.runs.iter_mut().find(|run| run.job.id == job.id) {
+            run.job.cursor = Some(progress.cursor.clone());
+        }
+    }
+
+    /// Ends a job as failed.
+    pub async fn fail(&mut self, job: &Job, reason: &str) -> Result<()> {
+        tracing::error!("job {} failed: {reason}", job.id);
+        self.shared.jobs.fail_job(job.id, reason).await?;
+        self.reload().await
     }
 }
 
@@ -295,8 +332,9 @@ fn spare_retained_rows(job: &mut Job, plan: &TablePlan) -> Result<()> {
     {
         return Ok(());
     } else if job.scope.prune_only {
-        return Err(Fault::Fail(
-            "the rows that it was to delete can't be told from those that have been retained since".into(),
+        return Err(Error::new(
+            ErrorKind::Blocked,
+            "the rows that it was to delete can't be told from those that have been retained since",
         ));
     }
     job.scope.prune = false;

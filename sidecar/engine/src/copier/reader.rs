@@ -1,43 +1,37 @@
 //! The task that reads one job's chunks at the source, one ahead of the session that writes them.
 
-use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use datasync_connect::{Connection, connect};
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{JobKind, Row, TablePlan, list};
+use datasync_schema::{ColumnId, JobKind, Row, Stamp, TablePlan, list};
 use datasync_sink::{Layout, Limits};
-use datasync_source::{Spool, chunk, partitions};
+use datasync_source::{Spool, partitions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
-use tokio_postgres::error::SqlState;
 
-use super::query::{Query, Read};
 use super::report::{Body, Chunk, Report};
+use super::source::{Attempt, Query, Read, TableSource, Wanted};
 use super::throttle::Throttle;
-use crate::Options;
-use crate::catalog::{Catalog, Cursor, Job};
-use crate::fault::{Fault, Result};
+use crate::catalog::{Cursor, Job, JobCatalog, SlotCatalog};
+use crate::error::{Error, Result};
 
-/// How often a read looks whether it is in a statement's way.
-const WATCH: Duration = Duration::from_millis(100);
 /// A wait that is longer than this shows in the status.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A chunk has at most this many times the rows of the one before.
 const GROWTH: u64 = 3;
 
+/// What all of a sync's readers use.
 pub struct Shared {
-    pub options: Arc<Options>,
-    pub catalog: Arc<Catalog>,
+    pub jobs: Arc<dyn JobCatalog>,
+    pub slot: Arc<dyn SlotCatalog>,
+    pub tables: Arc<dyn TableSource>,
+    pub spool_dir: Arc<Path>,
     pub limits: Limits,
     pub throttle: Throttle,
-    /// Connections between jobs, with their server processes.
-    pub idle: Mutex<Vec<(Connection, i32)>>,
-    /// By synced table, for the tables whose indexes or `where_clause` have a function that fails without one.
-    pub search_paths: Mutex<BTreeMap<i32, String>>,
 }
 
 pub struct Reader {
@@ -47,7 +41,7 @@ pub struct Reader {
     /// The indexes in the table's layout of the columns to read, and their own layout.
     pub indexes: Vec<usize>,
     pub layout: Arc<Layout>,
-    named: Option<Vec<i16>>,
+    named: Option<Vec<ColumnId>>,
     format: Format,
     cursor: Cursor,
     rows: u64,
@@ -57,26 +51,20 @@ pub struct Reader {
     reports: mpsc::Sender<Report>,
 }
 
-/// What came of one try at a chunk.
-enum Attempt {
-    Read(Read),
-    /// With what the job is waiting for.
-    Later(&'static str),
-}
-
 impl Reader {
+    /// A reader that goes on from the job's cursor. It reads in the `binary` format if the key allows that too.
     pub fn new(
         shared: Arc<Shared>,
         job: &Job,
         plan: Arc<TablePlan>,
         whole: &Layout,
         binary: bool,
-        number: i64,
+        plan_number: i64,
         spool_limit: usize,
     ) -> (Self, mpsc::Receiver<Report>) {
         let (indexes, layout, named) = match &job.scope.columns {
-            Some(numbers) => {
-                let (indexes, layout, named) = whole.for_columns(numbers);
+            Some(column_ids) => {
+                let (indexes, layout, named) = whole.for_columns(column_ids);
                 (indexes, layout, Some(named))
             }
             None => (whole.indexes().collect(), Layout::clone(whole), None),
@@ -86,10 +74,12 @@ impl Reader {
         let has_simple_key = !layout.key.is_empty()
             && layout.key.iter().all(|&index| copy::is_simple_key(&layout.columns[index].source_type));
         let format = if binary && has_simple_key && job.loads() { Format::Binary } else { Format::Text };
-        let order =
-            list(plan.shape.key_columns().map(|key| format!("{}:{}:{}", key.number, key.ty.oid, key.collation)), ",");
+        let order = list(
+            plan.shape.key_columns().map(|key| format!("{}:{}:{}", i16::from(key.id), key.ty.oid, key.collation)),
+            ",",
+        );
         let start = || Cursor {
-            since: number,
+            since: plan_number,
             order: order.clone(),
             pruned: !job.scope.prune || whole.key.is_empty(),
             ..Cursor::default()
@@ -115,75 +105,35 @@ impl Reader {
     }
 
     pub async fn run(mut self) {
-        if let Err(fault) = self.read_all().await {
+        if let Err(error) = self.read_all().await {
             self.reading.store(false, Ordering::Relaxed);
-            self.reports.send(Report::Fault(fault)).await.ok();
+            self.reports.send(Report::Error(error)).await.ok();
         }
-    }
-
-    async fn connection(&self) -> Result<(Connection, i32)> {
-        let idle = self.shared.idle.lock().expect("no panic holds this lock").pop();
-        if let Some(idle) = idle.filter(|(connection, _)| !connection.is_closed()) {
-            return Ok(idle);
-        }
-        // The sidecar that takes the sync over finds it by this name.
-        let own = [("synchronous_commit", "local"), ("application_name", &self.shared.catalog.sync.slot_name)];
-        let connection = connect(&self.shared.options.source, &[&chunk::SETTINGS[..], &own].concat()).await?;
-        let pid = connection.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);
-        Ok((connection, pid))
-    }
-
-    fn search_paths(&self) -> MutexGuard<'_, BTreeMap<i32, String>> {
-        self.shared.search_paths.lock().expect("no panic holds this lock")
-    }
-
-    fn keep(&self, connection: (Connection, i32)) {
-        self.shared.idle.lock().expect("no panic holds this lock").push(connection);
     }
 
     /// Waits a little, and says what for once it has been long `since` the last progress.
     async fn wait(&self, since: Instant, reason: &str) -> Result<()> {
         if since.elapsed() > PATIENCE {
-            self.shared.catalog.job_waits(self.job.id, reason).await?;
+            self.shared.jobs.job_waits(self.job.id, reason).await?;
         }
         sleep((since.elapsed() / 2).clamp(Duration::from_millis(10), PATIENCE)).await;
         Ok(())
     }
 
-    async fn publish(&self, source: &Connection) -> std::result::Result<(), tokio_postgres::Error> {
-        let (sync, shape) = (self.shared.catalog.sync.id, &self.plan.shape);
-        let call =
-            |function| format!("SELECT datasync.{function}({sync}, oid) FROM pg_class WHERE oid = {}", shape.oid);
-        let prepare = call("_prepare_identities");
-        while partitions::are_many(shape) && source.query_typed_opt(&prepare, &[]).await?.is_some_and(|row| row.get(0))
-        {
-        }
-        source.batch_execute(&call("_publish")).await
-    }
-
     /// Publishes the table, and waits out the transactions whose rows might reach neither the stream nor a snapshot.
     async fn prepare(&self) -> Result<()> {
-        let (catalog, shape, since) = (&self.shared.catalog, &self.plan.shape, Instant::now());
-        let relations: Vec<u32> = shape.relations().collect();
-        catalog.start_job(self.job.id, self.job.cursor.as_ref() != Some(&self.cursor)).await?;
-        let source = self.connection().await?;
-        while let Err(error) = self.publish(&source.0).await {
-            // An earlier reader's statement can outlive it, and get there first.
-            let is_race = matches!(error.code(), Some(&SqlState::DUPLICATE_OBJECT | &SqlState::UNIQUE_VIOLATION));
-            if !is_race && !is_passing(error.code()) {
-                return Err(error.into());
-            }
+        let Shared { jobs, tables, .. } = &*self.shared;
+        let since = Instant::now();
+        jobs.start_job(self.job.id, self.job.cursor.as_ref() != Some(&self.cursor)).await?;
+        while !tables.publish(&self.plan.shape).await? {
             self.wait(since, "waiting for a lock on the table, to publish it").await?;
         }
-        self.keep(source);
-        let mut writers = catalog.writers(&relations, None).await?;
+        let relations: Vec<u32> = self.plan.shape.relations().collect();
+        let mut writers = tables.open_writers(&relations, None).await?;
         while !writers.is_empty() {
-            self.wait(
-                since,
-                &format!("waiting for open transactions that wrote to the table ({})", list(&writers, ", ")),
-            )
-            .await?;
-            writers = catalog.writers(&relations, Some(&writers)).await?;
+            let reason = format!("waiting for open transactions that wrote to the table ({})", list(&writers, ", "));
+            self.wait(since, &reason).await?;
+            writers = tables.open_writers(&relations, Some(&writers)).await?;
         }
         Ok(())
     }
@@ -215,12 +165,14 @@ impl Reader {
             }
             let fresh = self.job.scope.leaf.is_some()
                 || (self.job.kind == JobKind::Copy && !self.job.scope.prune && self.plan.surplus.is_none());
-            let (lsn, cursor, named) = (shared.catalog.mark().await?, self.cursor.clone(), self.named.clone());
+            let stamp = Stamp::read_at(shared.slot.current_position().await?);
+            let cursor = self.cursor.clone();
+            let named = self.named.clone();
             permit.send(Report::Chunk(Box::new(Chunk {
                 body,
                 count,
                 snapshot,
-                lsn,
+                stamp,
                 after,
                 cursor,
                 last,
@@ -236,6 +188,7 @@ impl Reader {
         }
     }
 
+    /// Asks the session for the target's next keys.
     async fn target_keys(&self) -> Result<Vec<Row>> {
         let (reply, keys) = oneshot::channel();
         let limit = self.shared.limits.scan_rows.min(self.shared.throttle.chunk_rows()) as usize;
@@ -243,79 +196,23 @@ impl Reader {
             .send(Report::Scan { layout: self.layout.clone(), after: self.cursor.after.clone(), limit, reply })
             .await
             .ok();
-        keys.await.map_err(|_| Fault::Stopped)
+        keys.await.map_err(|_| Error::stopped())
     }
 
-    /// Reads a chunk, unless that would hold up one of the application's statements.
+    /// Tries to read the next rows, or else to find which of the target's `keys` the source lacks.
     async fn attempt(&self, keys: Option<&[Row]>) -> Result<Attempt> {
-        let (catalog, source) = (&self.shared.catalog, self.connection().await?);
-        let in_the_way = async {
-            loop {
-                sleep(WATCH).await;
-                if catalog.is_in_the_way(source.1).await? {
-                    return Result::Ok(());
-                }
-            }
+        let query = Query {
+            table_id: self.plan.id,
+            shape: &self.plan.shape,
+            scope: &self.job.scope,
+            layout: &self.layout,
+            format: self.format,
+            cursor: &self.cursor,
+            rows: self.rows.min(self.shared.throttle.chunk_rows()),
+            throttle: &self.shared.throttle,
         };
-        let read = tokio::select! {
-            read = self.read(&source.0, keys) => read,
-            blocking = in_the_way => {
-                source.0.canceller().cancel().await;
-                return blocking.map(|()| Attempt::Later("giving way to a statement that needs the table"));
-            }
-        };
-        match read {
-            Ok(Some(read)) => {
-                self.keep(source);
-                return Ok(Attempt::Read(read));
-            }
-            Ok(None) => self.keep(source),
-            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
-                return Ok(Attempt::Later("waiting for a lock on the table"));
-            }
-            Err(error) if error.may_need_search_path() && self.search_paths().contains_key(&self.plan.id) => {
-                return Err(Fault::reading(&self.layout.table.name, &error));
-            }
-            Err(error) if error.may_need_search_path() => {
-                let path = catalog.usual_path(self.plan.shape.oid).await?;
-                self.search_paths().insert(self.plan.id, path);
-                return Ok(Attempt::Later("trying again with the database's search path"));
-            }
-            Err(error) if !is_passing(error.code()) => return Err(Fault::reading(&self.layout.table.name, &error)),
-            Err(_) => {}
-        }
-        // If no trigger saw the change, this sends it down the stream.
-        catalog.check(Some(self.plan.id)).await?;
-        Ok(Attempt::Later("waiting for the stream to reach a change to the table"))
-    }
-
-    fn query(&self) -> Query<'_> {
-        let Self { shared, job, plan, layout, format, cursor, .. } = self;
-        let rows = self.rows.min(shared.throttle.chunk_rows());
-        Query {
-            shape: &plan.shape,
-            scope: &job.scope,
-            layout,
-            format: *format,
-            cursor,
-            rows,
-            throttle: &shared.throttle,
-            search_path: self.search_paths().get(&plan.id).cloned(),
-        }
-    }
-
-    /// `None` if the table is no longer as the plan has it.
-    async fn read(
-        &self,
-        source: &Connection,
-        keys: Option<&[Row]>,
-    ) -> std::result::Result<Option<Read>, datasync_source::Error> {
-        match keys {
-            Some(keys) => self.query().absent(source, keys).await,
-            None => {
-                self.query().rows(source, Spool::new(self.shared.options.spool_dir.clone(), self.spool_limit)).await
-            }
-        }
+        let rows = || Wanted::Rows(Spool::new(self.shared.spool_dir.clone(), self.spool_limit));
+        self.shared.tables.read(&query, keys.map_or_else(rows, Wanted::Absent)).await
     }
 
     /// Takes the cursor to the first group of partitions, if the rows are to be read in such.
@@ -340,18 +237,4 @@ impl Reader {
         self.cursor.after = through;
         is_last
     }
-}
-
-/// Whether an error comes from DDL that is under way, or that the stream has yet to reach.
-fn is_passing(code: Option<&SqlState>) -> bool {
-    matches!(
-        code,
-        Some(
-            &SqlState::LOCK_NOT_AVAILABLE
-                | &SqlState::T_R_DEADLOCK_DETECTED
-                | &SqlState::UNDEFINED_TABLE
-                | &SqlState::INVALID_SCHEMA_NAME
-                | &SqlState::WRONG_OBJECT_TYPE
-        )
-    )
 }

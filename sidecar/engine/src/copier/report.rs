@@ -1,16 +1,16 @@
-//! What a reader sends to the session: chunks, requests for the target's keys, and faults.
+//! What a reader sends to the session: chunks, requests for the target's keys, and errors.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datasync_schema::Row;
 use datasync_schema::copy::Format;
+use datasync_schema::{ColumnId, Row, Stamp};
 use datasync_sink::{Blocks, Layout};
-use datasync_source::{Lsn, Snapshot, Spool};
+use datasync_source::{Snapshot, Spool};
 use tokio::sync::oneshot;
 
 use crate::catalog::Cursor;
-use crate::fault::Fault;
+use crate::error::Error;
 
 pub enum Report {
     Chunk(Box<Chunk>),
@@ -21,15 +21,17 @@ pub enum Report {
         limit: usize,
         reply: oneshot::Sender<Vec<Row>>,
     },
-    Fault(Fault),
+    Error(Error),
 }
 
+/// What a reader has read under one snapshot.
 pub struct Chunk {
     pub body: Body,
     /// The rows that were read.
     pub count: u64,
     pub snapshot: Snapshot,
-    pub lsn: Lsn,
+    /// Its position is after all that the snapshot saw.
+    pub stamp: Stamp,
     /// The last key before it.
     pub after: Option<Vec<String>>,
     /// Where the job is once this is written.
@@ -37,8 +39,8 @@ pub struct Chunk {
     pub last: bool,
     /// The target is expected to have none of its rows.
     pub fresh: bool,
-    /// The numbers of the columns that the job names, if it does, and of those that are computed from them.
-    pub named: Option<Vec<i16>>,
+    /// The ids of the columns that the job names, if it does, and of those that are computed from them.
+    pub named: Option<Vec<ColumnId>>,
 }
 
 pub enum Body {

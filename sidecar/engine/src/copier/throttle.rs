@@ -22,6 +22,10 @@ impl Throttle {
         self.rate.store(rate, Ordering::Relaxed);
     }
 
+    pub fn is_limited(&self) -> bool {
+        self.rate.load(Ordering::Relaxed) > 0
+    }
+
     /// The most rows that a chunk should have, which is a quarter of a second's.
     pub fn chunk_rows(&self) -> u64 {
         match self.rate.load(Ordering::Relaxed) {

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Row, Shape, ShapeRow, SyncTable, diff};
+use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Row, Shape, ShapeRow, SyncTable, TableId, diff};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 
 use crate::binding::streamed;
-use crate::catalog::Catalog;
-use crate::fault::{Fault, Result};
+use crate::catalog::ChangeCatalog;
+use crate::error::{Error, ErrorKind, Result};
 use crate::tables::Tables;
 
-/// A transaction that can't be written before it has been judged.
+/// The schema changes of one transaction, which can't be written before they have been judged.
 #[derive(Default)]
 pub struct TransactionDdl {
     pub xid: u64,
-    pub steps: BTreeMap<i32, TableDdl>,
+    pub tables: BTreeMap<TableId, TableDdl>,
 }
 
 /// One table's way through the transaction.
@@ -33,7 +33,7 @@ pub struct TableDdl {
 }
 
 impl TableDdl {
-    fn new(tables: &Tables, id: i32) -> Self {
+    fn new(tables: &Tables, id: TableId) -> Self {
         let plan = tables.plan(id);
         let shape = plan.filter(|plan| !plan.dropped).map(|plan| plan.shape.clone());
         Self { versions: vec![(0, shape)], shape_id: plan.map_or(0, |plan| plan.shape_id), ..Self::default() }
@@ -114,28 +114,34 @@ impl TransactionDdl {
     /// Takes in a shape row that is in force from the message at `index` on.
     pub fn add_shape(&mut self, tables: &Tables, index: u64, mut row: ShapeRow) {
         // A row for no table only marks where settings changed.
-        if row.table_id == 0 {
+        if row.table_id == TableId::NONE {
             return;
         }
-        let step = self.steps.entry(row.table_id).or_insert_with(|| TableDdl::new(tables, row.table_id));
-        if let Some((ours, before)) = step.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
+        let table_ddl = self.tables.entry(row.table_id).or_insert_with(|| TableDdl::new(tables, row.table_id));
+        if let Some((ours, before)) = table_ddl.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
             row.facts.forget_known(before, ours);
         }
-        let shape = match (step.before(), &row.before, row.after) {
+        let shape = match (table_ddl.before(), &row.before, row.after) {
             (Some(ours), Some(before), Some(after)) => Some(ours.merged(before, &after)),
             // It was recorded beside a transaction that dropped the table, and committed after it.
             (None, Some(_), _) if tables.plan(row.table_id).is_some() => None,
             (_, _, after) => after,
         };
-        step.versions.push((index, shape));
-        (step.facts, step.shape_id) = (row.facts, step.shape_id.max(row.id));
+        table_ddl.versions.push((index, shape));
+        (table_ddl.facts, table_ddl.shape_id) = (row.facts, table_ddl.shape_id.max(row.id));
     }
 
-    pub async fn read(transaction: &Transaction, tables: &Tables, catalog: &Catalog) -> Result<Self> {
+    /// Reads a streamed transaction of the sync `sync`. Rows that no shape explains are taken for DDL that no trigger saw.
+    pub async fn read(
+        transaction: &Transaction,
+        sync: i32,
+        tables: &Tables,
+        catalog: &dyn ChangeCatalog,
+    ) -> Result<Self> {
         let mut ddl = Self { xid: catalog.await_visible(transaction.xid).await?, ..Self::default() };
         for (index, note) in &transaction.notes {
             if let Message::Insert { new, .. } = note
-                && is_for(new, catalog.sync.id)
+                && is_for(new, sync)
             {
                 ddl.add_shape(tables, index + 1, shape_row(new)?);
             }
@@ -153,83 +159,89 @@ impl TransactionDdl {
     /// Takes in the silent changes that have been found in the live catalog. Nobody knows when they were made, so rows
     /// from here on may need them, and their shape rows are further on in the stream.
     pub fn foresee(&mut self, tables: &Tables, found: &[ChangeRow]) {
-        let mut shapes: BTreeMap<i32, Shape> = BTreeMap::new();
-        for row in found.iter().filter(|row| !self.steps.contains_key(&row.table_id)) {
+        let mut shapes: BTreeMap<TableId, Shape> = BTreeMap::new();
+        for row in found.iter().filter(|row| !self.tables.contains_key(&row.table_id)) {
             let (Some(plan), Some(later)) = (tables.plan(row.table_id).filter(|plan| !plan.dropped), row.body.column())
             else {
                 continue;
             };
             let shape = shapes.entry(plan.id).or_insert_with(|| plan.shape.clone());
-            for column in
-                shape.columns.iter_mut().filter(|column| column.number == later.number && column.ty.is(&later.ty))
-            {
+            for column in shape.columns.iter_mut().filter(|column| column.id == later.id && column.ty.is(&later.ty)) {
                 (column.ty, column.not_null) = (later.ty.clone(), later.not_null);
             }
         }
         for (id, shape) in shapes {
-            let mut step = TableDdl::new(tables, id);
-            step.versions.push((0, Some(shape)));
-            step.facts.unseen = true;
-            self.steps.insert(id, step);
+            let mut table_ddl = TableDdl::new(tables, id);
+            table_ddl.versions.push((0, Some(shape)));
+            table_ddl.facts.unseen = true;
+            self.tables.insert(id, table_ddl);
         }
     }
 
     /// The carried table that a relation is part of at `index`, or comes to be part of.
-    pub fn owner(&self, tables: &Tables, relid: u32, index: u64) -> Option<i32> {
-        let carried = || self.steps.iter().filter(|(id, _)| tables.plan(**id).is_some_and(|plan| plan.is_streamed()));
-        let now = carried().find(|(_, step)| step.having(step.in_force(index), relid).is_some());
+    pub fn owner(&self, tables: &Tables, relid: u32, index: u64) -> Option<TableId> {
+        let carried = || self.tables.iter().filter(|(id, _)| tables.plan(**id).is_some_and(|plan| plan.is_streamed()));
+        let now = carried().find(|(_, table_ddl)| table_ddl.having(table_ddl.in_force(index), relid).is_some());
         let later = || {
-            carried().find(|(_, step)| {
-                (step.in_force(index)..step.versions.len()).any(|version| step.having(version, relid).is_some())
+            carried().find(|(_, table_ddl)| {
+                (table_ddl.in_force(index)..table_ddl.versions.len())
+                    .any(|version| table_ddl.having(version, relid).is_some())
             })
         };
-        let untouched = || tables.owner(relid).map(|plan| plan.id).filter(|id| !self.steps.contains_key(id));
+        let untouched = || tables.owner(relid).map(|plan| plan.id).filter(|id| !self.tables.contains_key(id));
         now.map(|(id, _)| *id).or_else(untouched).or_else(|| later().map(|(id, _)| *id))
     }
 
     async fn add_relation(
         &mut self,
         tables: &Tables,
-        catalog: &Catalog,
+        catalog: &dyn ChangeCatalog,
         index: u64,
         relation: &Relation,
     ) -> Result<()> {
         let Some(id) = self.owner(tables, relation.oid, index) else { return Ok(()) };
         let is_plain =
             |plan: &std::sync::Arc<datasync_schema::TablePlan>| streamed(relation).columns_in(&plan.shape).is_some();
-        if !self.steps.contains_key(&id) && tables.plan(id).is_some_and(is_plain) {
+        if !self.tables.contains_key(&id) && tables.plan(id).is_some_and(is_plain) {
             return Ok(());
         }
-        let step = self.steps.entry(id).or_insert_with(|| TableDdl::new(tables, id));
-        if step.explaining(relation, index).is_none() {
-            let version = step.in_force(index);
-            let Some(known) = step.having(version, relation.oid) else { return Ok(()) };
+        let table_ddl = self.tables.entry(id).or_insert_with(|| TableDdl::new(tables, id));
+        if table_ddl.explaining(relation, index).is_none() {
+            let version = table_ddl.in_force(index);
+            let Some(known) = table_ddl.having(version, relation.oid) else { return Ok(()) };
             let types: Vec<_> = relation.columns.iter().map(|column| (column.type_oid, column.typmod)).collect();
             let (live, types) = catalog.live(known.oid, &types).await?;
             let found = streamed(relation).explain(known, live.as_ref(), &types);
-            if version + 1 == step.versions.len() {
-                step.facts.unseen = true;
-                step.facts.note(step.versions[version].1.as_ref(), Some(&found), &[], |_| true);
+            if version + 1 == table_ddl.versions.len() {
+                table_ddl.facts.unseen = true;
+                table_ddl.facts.note(table_ddl.versions[version].1.as_ref(), Some(&found), &[], |_| true);
             }
-            step.versions.insert(version + 1, (index, Some(found)));
+            table_ddl.versions.insert(version + 1, (index, Some(found)));
         }
-        let (version, _) = step.explaining(relation, index).ok_or_else(|| unexplained(relation))?;
-        step.strayed |=
-            step.versions[version].1.as_ref().zip(step.after()).is_some_and(|(then, after)| !then.has_key_of(after));
+        let (version, _) = table_ddl.explaining(relation, index).ok_or_else(|| unexplained(relation))?;
+        table_ddl.strayed |= table_ddl.versions[version]
+            .1
+            .as_ref()
+            .zip(table_ddl.after())
+            .is_some_and(|(then, after)| !then.has_key_of(after));
         Ok(())
     }
 
     fn add_truncate(&mut self, tables: &Tables, index: u64, relations: &[u32]) {
         for &relid in relations {
             let Some(id) = self.owner(tables, relid, index) else { continue };
-            let step = self.steps.entry(id).or_insert_with(|| TableDdl::new(tables, id));
-            let leaves = step.versions[step.in_force(index)].1.as_ref().map(Shape::leaves).unwrap_or_default();
-            step.partly |= leaves.iter().any(|leaf| !relations.contains(&leaf.oid));
-            step.truncated.insert(relid);
+            let table_ddl = self.tables.entry(id).or_insert_with(|| TableDdl::new(tables, id));
+            let leaves =
+                table_ddl.versions[table_ddl.in_force(index)].1.as_ref().map(Shape::leaves).unwrap_or_default();
+            table_ddl.partly |= leaves.iter().any(|leaf| !relations.contains(&leaf.oid));
+            table_ddl.truncated.insert(relid);
         }
     }
 }
 
-pub fn unexplained(relation: &Relation) -> Fault {
-    Fault::Retry(format!("no known shape explains the streamed rows of {}.{}", relation.schema, relation.name))
+pub fn unexplained(relation: &Relation) -> Error {
+    Error::new(
+        ErrorKind::UnknownShape,
+        format!("no known shape explains the streamed rows of {}.{}", relation.schema, relation.name),
+    )
 }

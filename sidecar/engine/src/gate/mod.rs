@@ -10,54 +10,17 @@ mod ddl;
 use std::collections::{BTreeMap, BTreeSet};
 
 use datasync_schema::{
-    Action, Alter, Change, ChangeRow, Class, ColumnState, Fit, FormatNumber, JobKind, MayAlter, NewChange, NewJob,
-    Planner, Policy, Route, Scope, Status, SyncTable, TablePlan, TableState, Verdict,
+    Change, ChangeRow, Class, ColumnState, JobKind, MayAlter, NewChange, NewJob, Planner, Policy, Route, Scope, Status,
+    SyncTable, TableId, TablePlan, TableState, Verdict,
 };
-use serde::{Deserialize, Serialize};
 
 pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
-use crate::catalog::{Catalog, Config};
-use crate::fault::{Fault, Result};
+use crate::catalog::{ChangeCatalog, Config};
+use crate::error::{Error, ErrorKind, Result};
+use crate::plan::{Outcome, Plan};
 use crate::tables::Tables;
 
-/// All that changes from one plan to the next. It is stored before any of it is done, and never altered.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Plan {
-    #[serde(default)]
-    pub format: FormatNumber,
-    pub number: i64,
-    /// The transaction whose rows commit with it.
-    pub xid: Option<u64>,
-    pub tables: Vec<TablePlan>,
-    pub removed: Vec<i32>,
-    /// Each with the change that it is for.
-    pub alters: Vec<(Alter, Option<i64>)>,
-    pub jobs: Vec<NewJob>,
-    pub ended: Vec<i32>,
-    pub cleared: Vec<i32>,
-    pub outcomes: Vec<Outcome>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    pub id: i64,
-    pub route: Route,
-    pub fit: Fit,
-    pub action: Option<Action>,
-    pub summary: String,
-    pub detail: String,
-}
-
-impl Plan {
-    pub fn is_empty(&self) -> bool {
-        self.tables.is_empty()
-            && self.removed.is_empty()
-            && self.alters.is_empty()
-            && self.jobs.is_empty()
-            && self.outcomes.is_empty()
-    }
-}
-
+/// What the gate makes of a transaction.
 pub enum Judgement {
     Pass(Plan),
     /// With what `status` should say.
@@ -67,18 +30,21 @@ pub enum Judgement {
 }
 
 pub struct Gate<'a> {
-    pub catalog: &'a Catalog,
+    pub catalog: &'a dyn ChangeCatalog,
     pub config: &'a Config,
     pub tables: &'a Tables,
+    /// The transaction to judge. With none, the plans are only fitted to the settings and the target.
     pub ddl: Option<&'a TransactionDdl>,
-    /// Whether to fit every table to the target, and not just those of the passage.
+    /// Whether to fit every table to the target, and not just those of `ddl`.
     pub everything: bool,
     /// Whether the target may be altered for tables and columns that are missing.
     pub may_fit: bool,
+    /// The number of the plan that it would pass under.
     pub number: i64,
 }
 
 impl Gate<'_> {
+    /// Judges the transaction. It fails if the policy is `fail` and the target doesn't fit.
     pub async fn judge(&self) -> Result<Judgement> {
         let Some(changes) = self.change_rows().await? else { return Ok(Judgement::Again) };
         let (plan, verdicts) = self.plan(&changes);
@@ -86,22 +52,23 @@ impl Gate<'_> {
         if let Some((change, verdict)) = blocked()
             .find(|(change, verdict)| verdict.route == Route::Reopen && change.decision.status == Status::Approved)
         {
-            self.catalog.obstruct(change.id, verdict.objection.as_deref().unwrap_or_default(), true).await?;
+            let reason = verdict.blocker.as_ref().map_or("", |blocker| &blocker.message);
+            self.catalog.note_failure(change.id, reason, true).await?;
             return Ok(Judgement::Again);
         }
         let text = |(change, verdict): &(&ChangeRow, Verdict)| {
             format!("{} ({}): {}. {}", change.id, change.body.class(), change.summary, verdict.detail)
         };
         if let Some(failing) = blocked().find(|(_, verdict)| verdict.route == Route::Fail) {
-            return Err(Fault::Fail(format!(
-                "the policy is fail, and the target doesn't fit change {}",
-                text(failing)
-            )));
+            return Err(Error::new(
+                ErrorKind::Blocked,
+                format!("the policy is fail, and the target doesn't fit change {}", text(failing)),
+            ));
         }
         if let Some(first) = blocked().min_by_key(|(change, verdict)| (verdict.route != Route::Wait, change.id)) {
             let advice = match first.1.route {
                 Route::Wait
-                    if !first.1.unmet
+                    if !first.1.awaits_ddl
                         || first.0.body.class() == Class::Breaking
                         || self.config.settings.policy == Policy::Approve =>
                 {
@@ -115,9 +82,9 @@ impl Gate<'_> {
     }
 
     /// For each synced table, the rows of the changes that are to be judged. `None` if the catalog first had to be mended.
-    async fn change_rows(&self) -> Result<Option<BTreeMap<i32, Vec<ChangeRow>>>> {
+    async fn change_rows(&self) -> Result<Option<BTreeMap<TableId, Vec<ChangeRow>>>> {
         let xid = self.ddl.map_or(0, |ddl| ddl.xid);
-        let mut stored: BTreeMap<i32, Vec<ChangeRow>> = BTreeMap::new();
+        let mut stored: BTreeMap<TableId, Vec<ChangeRow>> = BTreeMap::new();
         for row in self.catalog.changes(xid).await? {
             stored.entry(row.table_id).or_default().push(row);
         }
@@ -126,19 +93,19 @@ impl Gate<'_> {
             let mut rows = stored.remove(id).unwrap_or_default();
             let mut ours: Vec<ChangeRow> = rows.extract_if(.., |row| row.held).collect();
             whole &= self.record_withheld(sync_table, &ours).await?;
-            if let Some(step) = self.ddl.and_then(|ddl| ddl.steps.get(id)) {
-                for change in step.changes(sync_table) {
+            if let Some(table_ddl) = self.ddl.and_then(|ddl| ddl.tables.get(id)) {
+                for change in table_ddl.changes(sync_table) {
                     let found = |is_own: bool| {
                         rows.iter().position(|row| row.body.matches(&change) && (row.xid == xid) == is_own)
                     };
-                    match (found(true), found(false).filter(|_| step.facts.unseen)) {
+                    match (found(true), found(false).filter(|_| table_ddl.facts.unseen)) {
                         (Some(index), _) => {
                             ours.push(ChangeRow { body: change, ..rows.remove(index) });
                             continue;
                         }
                         (None, Some(index)) => self.catalog.backdate(rows.remove(index).id, xid).await?,
                         (None, None) => {
-                            let Some(shape) = step.after().or(step.before()) else { continue };
+                            let Some(shape) = table_ddl.after().or(table_ddl.before()) else { continue };
                             let unseen = !matches!(change, Change::Truncate { removed: false, .. });
                             self.catalog
                                 .record(&NewChange {
@@ -152,7 +119,7 @@ impl Gate<'_> {
                 }
             }
             for row in rows.iter().filter(|row| row.xid == xid) {
-                self.catalog.void(row.id).await?;
+                self.catalog.delete_change(row.id).await?;
             }
             judged.insert(*id, ours);
         }
@@ -179,7 +146,10 @@ impl Gate<'_> {
     }
 
     /// The next plan, unless the target can't take it, and the verdict on each change.
-    fn plan<'c>(&self, changes: &'c BTreeMap<i32, Vec<ChangeRow>>) -> (Result<Plan>, Vec<(&'c ChangeRow, Verdict)>) {
+    fn plan<'c>(
+        &self,
+        changes: &'c BTreeMap<TableId, Vec<ChangeRow>>,
+    ) -> (Result<Plan>, Vec<(&'c ChangeRow, Verdict)>) {
         let Config { settings, sync_tables, .. } = self.config;
         let fitting = if self.may_fit { MayAlter::PerSettings } else { MayAlter::Nothing };
         let mut planner = Planner::new(settings, self.tables, fitting, self.number);
@@ -191,12 +161,12 @@ impl Gate<'_> {
 
         let (mut verdicts, mut fits) = (Vec::new(), Ok(()));
         for (id, sync_table) in sync_tables {
-            let (step, rows) = (self.ddl.and_then(|ddl| ddl.steps.get(id)), &changes[id]);
-            if step.is_none() && !self.everything {
+            let (table_ddl, rows) = (self.ddl.and_then(|ddl| ddl.tables.get(id)), &changes[id]);
+            if table_ddl.is_none() && !self.everything {
                 continue;
             }
             let old = self.tables.plan(*id);
-            let mut table = match (old, step.and_then(|step| step.after())) {
+            let mut table = match (old, table_ddl.and_then(|table_ddl| table_ddl.after())) {
                 (Some(old), _) => TablePlan::clone(old),
                 (None, Some(shape)) if rows.is_empty() => {
                     let (table, joined) = planner.join(sync_table, shape);
@@ -206,7 +176,7 @@ impl Gate<'_> {
                 (None, Some(shape)) => TablePlan::blank(*id, shape),
                 (None, None) => continue,
             };
-            // A misfit now may be just what the changes are about, so only the one after them counts.
+            // A blocker now may be just what the changes are about, so only the one after them counts.
             if !rows.is_empty() {
                 planner.fit_to_additions(sync_table, &mut table).ok();
             }
@@ -218,28 +188,29 @@ impl Gate<'_> {
                 }
             }
             planner.may_alter = fitting;
-            if let Some(step) = step {
-                table.update_shape(step.after());
-                table.shape_id = step.shape_id;
+            if let Some(table_ddl) = table_ddl {
+                table.update_shape(table_ddl.after());
+                table.shape_id = table_ddl.shape_id;
             }
             fits = fits
                 .and(planner.fit_to_additions(sync_table, &mut table))
                 .and(planner.fit_to_losses(sync_table, &mut table));
-            if step.is_some_and(|step| step.strayed)
+            if table_ddl.is_some_and(|table_ddl| table_ddl.strayed)
                 && table.state == TableState::Carried
                 && !planner.ended.contains(id)
             {
                 let scope = Scope { prune: table.surplus.is_none(), ..Scope::default() };
                 planner.jobs.push(NewJob { table_id: *id, kind: JobKind::Resync, scope });
             }
-            if step.is_some() || old.is_none_or(|old| **old != table) {
+            if table_ddl.is_some() || old.is_none_or(|old| **old != table) {
                 plan.tables.push(table);
             }
         }
 
         let blame = |index| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&index)).map(|(row, _)| row.id);
         plan.alters = planner.alters.into_iter().enumerate().map(|(index, alter)| (alter, blame(index))).collect();
-        (plan.jobs, plan.cleared) = (planner.jobs, planner.cleared);
+        plan.jobs = planner.jobs;
+        plan.cleared = planner.cleared;
         plan.ended = planner.ended.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
         // The stream is past a withheld column, so one that can't be carried yet holds nothing up.
         verdicts.retain(|(row, verdict)| !row.held || verdict.route != Route::Withhold);
@@ -253,6 +224,6 @@ impl Gate<'_> {
                 detail: detail.clone(),
             })
             .collect();
-        (fits.map(|()| plan).map_err(Fault::from), verdicts)
+        (fits.map(|()| plan).map_err(Error::from), verdicts)
     }
 }

@@ -2,7 +2,7 @@
 
 use prometheus::{GaugeVec, Opts, Registry, Result, TextEncoder};
 
-use super::counters;
+use crate::counters;
 use crate::status::SyncStatus;
 
 const STATES: [&str; 5] = ["stopped", "starting", "running", "pending_schema_approval", "failed"];

@@ -2,7 +2,6 @@
 //!
 //! The source is asked only when a request needs it, one request at a time, so an unwatched sidecar does nothing here.
 
-mod counters;
 mod gauges;
 
 use std::convert::Infallible;
@@ -22,9 +21,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-pub use self::counters::{count_commit, count_delivered_alert, count_failed_alert};
-use crate::Options;
 use crate::cli::Listen;
+use crate::options::Options;
 use crate::status::Reader;
 
 const DEFAULT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9847));

@@ -1,267 +1,317 @@
 //! One run of a sync, from recovery until something ends it.
 //!
-//! The session is the sync's only writer. It handles one thing at a time, at the boundaries of source transactions: a
-//! transaction, a chunk, or a new plan. The sink commits only at such a boundary, together with a checkpoint that says
-//! where it is, so the target always shows the source as it was at one point in the stream.
+//! The session is the sync's only writer. It takes turns among its parts, at the boundaries of source transactions: a
+//! transaction, a chunk, a new plan, or an answer to `wait`. The sink commits only at such a boundary, together with a
+//! checkpoint that says where it is, so the target always shows the source as it was at one point in the stream.
 //!
-//! **confirmed ≤ durable ≤ received.** `position` moves only past what the stream has handed over, the checkpoint is
-//! `position`, and the slot is confirmed only with the [`Durable`] that the sink gives back for it. Recovery reads the
-//! checkpoint and skips all before it, so nothing is lost or repeated, wherever the last session ended.
+//! The slot is confirmed between turns, when no plan is half done. Recovery reads the checkpoint and skips all before
+//! it, so nothing is lost or repeated, wherever the last session ended.
 
-mod commit;
-mod deliver;
-mod derive;
-mod jobs;
-mod open;
-mod plans;
-mod quarantine;
-mod verify;
+mod park;
+mod recovery;
+mod refresh;
+mod retries;
+mod waits;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_sink::{Durable, Limits, Sink};
-use datasync_source::{Event, Lsn, Stream, Transaction};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use datasync_schema::Lsn;
+use datasync_source::{Event, Transaction};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use self::commit::Batch;
-use self::deliver::Relations;
-use crate::catalog::{Catalog, Config, Origin};
-use crate::copier::Copier;
-use crate::fault::Result;
-use crate::gate::{self, Plan, TransactionDdl};
-use crate::tables::Tables;
-use crate::worker::{STEADY, Wakes};
-use crate::writers::Writers;
-use crate::{Options, survey};
+use self::park::Blocked;
+use self::recovery::Recovered;
+use self::refresh::RefreshSchedule;
+pub use self::retries::{Retries, STEADY};
+use self::waits::Waits;
+use crate::catalog::{Catalog, Origin, SyncState};
+use crate::committer::BEHIND;
+use crate::copier::Report;
+use crate::environment::{Environment, TransactionStream};
+use crate::error::{Error, Result};
+use crate::gate::{self, TransactionDdl};
+use crate::pipeline::Pipeline;
+use crate::plan_runner::{PlanRunner, Subject};
+use crate::{crash, jobs};
 
 /// The longest that rows wait for more to join their commit while the stream keeps coming.
 const GROUP: Duration = Duration::from_millis(500);
-/// A sync that is further behind than this gathers rows for `LINGER`, as latency no longer matters and batches do.
-const BEHIND: Duration = Duration::from_secs(1);
+/// In a backlog, how long a commit waits for a stream that has paused.
 const LINGER: Duration = Duration::from_millis(100);
-/// How often the target is described, in the sink's shortest pauses: when something is missing there, and otherwise.
-const REFRESH_MISSING: u32 = 2;
-const REFRESH: u32 = 20;
-/// How often shapes are compared with the live catalog, besides at each `wait`.
-const CHECK: Duration = Duration::from_secs(30);
+
+/// Changes whenever someone has done something that the sync should look at.
+pub type Wakes = watch::Receiver<()>;
+
+/// Why a session has ended without an error. Another should start at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The change that the sync was parked at can pass now.
+    Unparked,
+    /// The source has been promoted, and the catalog follows its new timeline now.
+    Promoted,
+}
+
+/// What a turn ends with: the change that the sync must park at, if it has come to one.
+type Turn = Result<Option<Blocked>>;
 
 struct Session<'a> {
-    options: &'a Options,
-    catalog: &'a Arc<Catalog>,
-    wakes: &'a mut Wakes,
-    config: Config,
-    tables: Tables,
-    writers: Writers,
-    setbacks: &'a mut Setbacks,
-    sink: Box<dyn Sink>,
-    limits: Limits,
-    /// `None` once the sync is parked.
-    stream: Option<Stream>,
+    catalog: Arc<dyn Catalog>,
+    stream: Box<dyn TransactionStream>,
     origin: Origin,
-    shape_table: u32,
-    /// Every transaction that committed before this has been handled.
-    position: Lsn,
-    durable: Durable,
-    relations: Relations,
-    batch: Batch,
-    /// The tables that have values in the quarantine.
-    quarantined: foldhash::HashSet<i32>,
-    copier: Copier,
-    /// The chunks that the sink has shown and not yet stored.
-    unsaved: Vec<jobs::Progress>,
-    /// A stored plan that an earlier session didn't get to commit. It is for the first transaction.
-    unfinished: Option<Plan>,
-    /// Until the first transaction, or else until this position, the plans haven't been held against the target: it may
-    /// have been altered for the very change that comes first.
-    unsettled: Option<Lsn>,
-    /// Why the target isn't altered for what is missing, until someone next does something.
-    refusal: Option<String>,
-    /// The calls of `wait` that have been seen, and those that wait for a position.
-    ticket: i64,
-    proofs: Vec<(i64, Lsn)>,
-    /// A call that waits only for the refetches up to a job's id. Later ones may never end.
-    last_refetch: Option<(i64, i64)>,
-    committed_at: Instant,
-    stored_at: Instant,
-    gather_until: Option<Instant>,
-    refresh_at: Instant,
-    checked_at: Instant,
+    pipeline: Pipeline,
+    plans: PlanRunner,
+    waits: Waits,
+    refreshes: RefreshSchedule,
+    /// The plans haven't been held against the target yet, as it may have been altered for the very change that comes
+    /// first. That happens with the first transaction, or else once the stream is at this position.
+    starting_until: Option<Lsn>,
+    wakes: &'a mut Wakes,
+    retries: &'a mut Retries,
 }
 
-/// What earlier sessions have run into. It lasts until one has got past that.
-#[derive(Default)]
-pub struct Setbacks {
-    /// How often the sink's capacity is halved.
-    pub halvings: u32,
-    /// The status shows an error that is being tried again.
-    pub is_troubled: bool,
-}
-
-pub async fn run(
-    options: &Arc<Options>,
-    catalog: &Arc<Catalog>,
-    wakes: &mut Wakes,
-    setbacks: &mut Setbacks,
-) -> Result<Infallible> {
-    let mut session = Session::open(options, catalog, wakes, setbacks).await?;
-    let (backlog, began) = (session.unsettled.unwrap_or_default(), Instant::now());
-    session.pass_early_shapes().await?;
-    loop {
-        session.turn().await?;
-        let has_caught_up = session.position >= backlog && !session.batch.is_open();
-        if session.setbacks.halvings > 0 && has_caught_up {
-            (session.limits, session.setbacks.halvings) = (session.sink.limits(), 0);
-        }
-        // Until then, the rows that caused the error may be yet to come.
-        let is_done = has_caught_up && !session.batch.shown && session.copier.is_idle();
-        if session.setbacks.is_troubled && (is_done || session.stored_at > began + STEADY) {
-            session.end_trouble().await?;
-        }
-    }
+/// Runs one session. It can be dropped at any point, as if the sidecar had crashed there.
+pub async fn run(environment: &dyn Environment, wakes: &mut Wakes, retries: &mut Retries) -> Result<Exit> {
+    let Some(Recovered { stream, origin, pipeline, plans, now }) =
+        recovery::recover(environment, retries.halvings()).await?
+    else {
+        return Ok(Exit::Promoted);
+    };
+    // Once it has started, it looks at everything that it may have missed.
+    wakes.mark_changed();
+    let catalog = environment.catalog();
+    let mut session = Session {
+        waits: Waits::new(catalog.clone()),
+        refreshes: RefreshSchedule::new(pipeline.committer.limits().describe_interval),
+        starting_until: Some(now),
+        catalog,
+        stream,
+        origin,
+        pipeline,
+        plans,
+        wakes,
+        retries,
+    };
+    let blocked = session.run_until_blocked(now).await?;
+    let Session { catalog, stream, mut pipeline, mut plans, wakes, retries, .. } = session;
+    park::close_stream(&*catalog, stream, &mut pipeline).await?;
+    retries.end_trouble(&*catalog).await?;
+    park::wait_until_unblocked(&*catalog, &mut pipeline, &mut plans, wakes, blocked).await?;
+    Ok(Exit::Unparked)
 }
 
 impl Session<'_> {
-    fn stream(&mut self) -> &mut Stream {
-        self.stream.as_mut().expect("a session ends once it has parked")
-    }
-
-    async fn end_trouble(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.setbacks.is_troubled) { self.catalog.set_trouble(None).await } else { Ok(()) }
-    }
-
-    async fn turn(&mut self) -> Result<()> {
-        let settled = self.unsettled.is_none();
-        if settled {
-            self.run_jobs().await?;
-            self.prove().await?;
-            // Committing for a proof can queue refetches.
-            if self.last_refetch.is_some() {
-                self.run_jobs().await?;
+    /// `backlog` is where the source was when the session began.
+    async fn run_until_blocked(&mut self, backlog: Lsn) -> Result<Blocked> {
+        let began = Instant::now();
+        if let Some(blocked) = self.pass_early_shapes().await? {
+            return Ok(blocked);
+        }
+        loop {
+            if let Some(blocked) = self.turn().await? {
+                return Ok(blocked);
+            }
+            let Pipeline { committer, copier, .. } = &mut self.pipeline;
+            let has_caught_up = committer.position() >= backlog && !committer.has_rows();
+            if has_caught_up && self.retries.forget_halvings() {
+                committer.set_halvings(0);
+            }
+            // Until then, the rows that caused an earlier session's error may be yet to come.
+            let is_done = has_caught_up && !committer.has_undurable_rows() && copier.queue().is_empty();
+            if is_done || committer.durable_at() > began + STEADY {
+                self.retries.end_trouble(&*self.catalog).await?;
             }
         }
+    }
 
-        let (reads, commit_at) = (!self.copier.needs_pause(), self.commit_at());
-        let stream = self.stream.as_mut().expect("a session ends once it has parked");
+    /// Does what is ready, and then waits for one thing and handles it.
+    async fn turn(&mut self) -> Turn {
+        let is_running = self.starting_until.is_none();
+        if is_running {
+            jobs::run(&mut self.pipeline, &mut self.plans, &*self.catalog).await?;
+            self.answer_waits().await?;
+        }
+        self.stream.confirm(self.pipeline.committer.durable());
+        crash::point("slot-confirmed");
+
+        let Pipeline { committer, copier, .. } = &mut self.pipeline;
+        let may_read = !copier.needs_pause();
+        let commit_due = committer.commit_due(copier);
         tokio::select! {
             biased;
-            _ = self.wakes.changed(), if settled => {
-                self.refusal = None;
-                self.refresh().await
+            _ = self.wakes.changed(), if is_running => {
+                self.plans.forget_alter_error();
+                return self.refresh().await;
             }
-            () = sleep_until(self.refresh_at), if settled => self.refresh().await,
-            report = self.copier.next_report() => self.take_report(report).await,
-            event = stream.next(), if reads => self.drain(event?).await,
-            () = sleep_until(commit_at.unwrap_or(self.refresh_at)), if commit_at.is_some() => self.commit_if_due().await,
-            () = tokio::time::sleep(LINGER), if !reads => Ok(()),
+            () = sleep_until(self.refreshes.due()), if is_running => return self.refresh().await,
+            (job, report) = copier.next_report() => {
+                if matches!(report, Report::Chunk(_)) {
+                    self.stream.request_position();
+                }
+                jobs::take_report(&mut self.pipeline, &*self.catalog, job, report).await?;
+            }
+            event = self.stream.next(), if may_read => return self.read_stream(event?).await,
+            () = sleep_until(commit_due.unwrap_or(self.refreshes.due())), if commit_due.is_some() => committer.commit_if_due(copier).await?,
+            () = sleep(LINGER), if !may_read => {}
         }
+        Ok(None)
     }
 
-    /// Handles `event` and those that follow at once, and commits them together.
-    async fn drain(&mut self, mut event: Event) -> Result<()> {
+    /// Handles `event` and those that follow at once, and commits them together if that is due.
+    async fn read_stream(&mut self, mut event: Event) -> Turn {
         let began = Instant::now();
-        let (mut lag, mut oldest, was_unsettled) = (Duration::ZERO, None, self.unsettled.is_some());
+        let was_starting = self.starting_until.is_some();
+        let mut lag = Duration::ZERO;
+        let mut oldest_uncommitted = None;
         loop {
             // The walsender reports its position when it has nothing more to send.
-            let has_more = matches!(event, Event::Transaction(_));
+            let mut is_backlog = false;
             match event {
                 Event::Transaction(transaction) => {
                     lag = SystemTime::now().duration_since(transaction.committed_at).unwrap_or_default();
-                    self.transaction(&transaction).await?;
-                    oldest = oldest.or(self.batch.is_open().then_some(transaction.committed_at));
+                    is_backlog = lag > BEHIND;
+                    if let Some(blocked) = self.take_transaction(&transaction).await? {
+                        return Ok(Some(blocked));
+                    }
+                    if self.pipeline.committer.has_rows() {
+                        oldest_uncommitted.get_or_insert(transaction.committed_at);
+                    }
                 }
-                Event::Position(lsn) => self.position = self.position.max(lsn),
+                Event::Position(lsn) => self.pipeline.committer.advance_to(lsn),
             }
-            // A session that has just settled has a refresh to do, which waits for all that the sink has been given.
-            let has_settled = was_unsettled && self.unsettled.is_none();
-            if has_settled || began.elapsed() > GROUP || self.is_full() || self.copier.has_turn(self.position) {
+            let Pipeline { committer, copier, .. } = &self.pipeline;
+            // A session that has just started has a refresh to do, which waits for all that the sink has been given.
+            let has_started = was_starting && self.starting_until.is_none();
+            if has_started || began.elapsed() > GROUP || committer.is_full() || copier.has_turn(committer.position()) {
                 break;
             }
-            event = match self.stream().try_next()? {
-                Some(next) => next,
-                None if has_more && lag > BEHIND => match timeout_at(began + LINGER, self.stream().next()).await {
-                    Ok(next) => next?,
-                    Err(_) => break,
-                },
-                None => match self.gather().await? {
-                    Some(next) => next,
-                    None => break,
-                },
-            };
-        }
-        {
-            let mut pulse = self.catalog.pulse();
-            (pulse.lag, pulse.waiting) = (Some(lag), pulse.waiting.or(oldest.filter(|_| self.batch.is_open())));
-        }
-        self.commit_if_due().await?;
-        if self.unsettled.is_some_and(|lsn| self.position >= lsn) {
-            self.pass(None, None).await?;
-        }
-        Ok(())
-    }
-
-    /// Lets a busy stream bring more for this commit, and gives the first of that.
-    async fn gather(&mut self) -> Result<Option<Event>> {
-        match self.gather_until.take_if(|_| self.batch.is_open() && self.copier.is_idle()) {
-            Some(until) if until > Instant::now() => sleep_until(until).await,
-            _ => return Ok(None),
-        }
-        Ok(self.stream().try_next()?)
-    }
-
-    async fn transaction(&mut self, transaction: &Transaction) -> Result<()> {
-        let is_copied = transaction.commit_lsn < self.origin.lsn && self.origin.snapshot.sees(transaction.xid);
-        if is_copied || transaction.commit_lsn < self.position {
-            self.relations.remember_all(transaction);
-            self.position = self.position.max(transaction.end_lsn);
-        } else if self.unsettled.is_some() || gate::needs_judging(transaction, &self.tables, self.catalog.sync.id) {
-            self.commit_rows().await?;
-            let mut ddl = TransactionDdl::read(transaction, &self.tables, self.catalog).await?;
-            if self.unsettled.is_some() {
-                ddl.foresee(&self.tables, &self.catalog.silent_changes().await?);
+            match self.next_event(is_backlog.then_some(began + LINGER)).await? {
+                Some(next) => event = next,
+                None => break,
             }
-            self.pass(Some(&ddl), Some(transaction)).await?;
-        } else {
-            self.deliver(transaction, None).await?;
         }
-        Ok(())
+        let Pipeline { committer, copier, .. } = &mut self.pipeline;
+        committer.note_lag(lag, oldest_uncommitted);
+        committer.commit_if_due(copier).await?;
+        if self.starting_until.is_some_and(|lsn| committer.position() >= lsn) {
+            self.pass(None, None).await
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// The next event for the present commit: one that is at hand, that comes before `linger_until`, or that a busy
+    /// stream brings while the committer gathers.
+    async fn next_event(&mut self, linger_until: Option<Instant>) -> Result<Option<Event>> {
+        if let Some(event) = self.stream.try_next()? {
+            return Ok(Some(event));
+        }
+        if let Some(deadline) = linger_until {
+            return timeout_at(deadline, self.stream.next()).await.ok().transpose();
+        }
+        let Some(until) = self.pipeline.committer.take_gather_time(&self.pipeline.copier) else { return Ok(None) };
+        sleep_until(until).await;
+        self.stream.try_next()
+    }
+
+    async fn take_transaction(&mut self, transaction: &Transaction) -> Turn {
+        let sync = self.catalog.sync().id;
+        let is_starting = self.starting_until.is_some();
+        let is_copied = transaction.commit_lsn < self.origin.lsn && self.origin.snapshot.sees(transaction.xid);
+        if is_copied || transaction.commit_lsn < self.pipeline.committer.position() {
+            self.pipeline.skip(transaction);
+        } else if is_starting || gate::needs_judging(transaction, &self.pipeline.tables, sync) {
+            self.pipeline.committer.make_rows_durable(&mut self.pipeline.copier).await?;
+            let mut ddl = TransactionDdl::read(transaction, sync, &self.pipeline.tables, &*self.catalog).await?;
+            if is_starting {
+                ddl.foresee(&self.pipeline.tables, &self.catalog.silent_changes().await?);
+            }
+            return self.pass(Some(ddl), Some(transaction)).await;
+        } else {
+            self.pipeline.deliver(transaction, None).await?;
+        }
+        Ok(None)
+    }
+
+    /// Takes a transaction's schema changes through the gate. With none, it fits the plans to the settings and the target.
+    async fn pass(&mut self, ddl: Option<TransactionDdl>, transaction: Option<&Transaction>) -> Turn {
+        // A transaction that changed settings has no tables.
+        let everything = self.starting_until.is_some() || ddl.as_ref().is_none_or(|ddl| ddl.tables.is_empty());
+        let subject = Subject { ddl: ddl.as_ref(), everything };
+        if let Some(detail) = self.plans.pass(&mut self.pipeline, subject, transaction).await? {
+            return Ok(Some(Blocked { ddl, detail }));
+        }
+        if self.pipeline.tables.is_incomplete() {
+            self.refreshes.hurry();
+        }
+        if self.starting_until.take().is_some() || self.plans.config().state != SyncState::Running {
+            if !self.retries.is_troubled() {
+                self.catalog.set_trouble(None).await?;
+            }
+            if !self.catalog.move_to(SyncState::Running, None).await? {
+                return Err(Error::stopped());
+            }
+            tracing::info!("running");
+        }
+        Ok(None)
+    }
+
+    /// Passes what was recorded before the slot was made, as transactions without rows. No job has run since.
+    async fn pass_early_shapes(&mut self) -> Turn {
+        let mut rows = self.catalog.early_shapes().await?.into_iter().peekable();
+        while let Some(xid) = rows.peek().map(|row| row.xid) {
+            let mut ddl = TransactionDdl { xid, ..TransactionDdl::default() };
+            while let Some(row) = rows.next_if(|row| row.xid == xid) {
+                if self.plans.config().sync_tables.contains_key(&row.table_id)
+                    && (row.after.is_some() || row.before.is_some())
+                {
+                    ddl.add_shape(&self.pipeline.tables, 0, row);
+                }
+            }
+            if !ddl.tables.is_empty()
+                && let Some(blocked) = self.pass(Some(ddl), None).await?
+            {
+                return Ok(Some(blocked));
+            }
+        }
+        // Only now, as a decision on one of those changes bears on which rows a resync may delete.
+        self.catalog.finish_recovery().await?;
+        self.pipeline.copier.reload().await?;
+        Ok(None)
     }
 
     /// Takes in what people have done, and how the target and the live catalog stand.
-    async fn refresh(&mut self) -> Result<()> {
-        let (began, ticket) = (Instant::now(), self.catalog.ticket().await?);
-        let is_awaited = ticket > self.ticket;
-        let mut checked = true;
-        self.pass(None, None).await?;
-        if is_awaited || self.config.suspects || self.checked_at.elapsed() > CHECK {
+    async fn refresh(&mut self) -> Turn {
+        let began = Instant::now();
+        let new_ticket = self.waits.new_ticket().await?;
+        if let Some(blocked) = self.pass(None, None).await? {
+            return Ok(Some(blocked));
+        }
+        let mut is_checked = true;
+        if new_ticket.is_some() || self.plans.config().suspects || self.refreshes.is_check_due() {
             self.catalog.check_publication().await?;
-            checked = self.catalog.check(None).await?;
-            self.checked_at = Instant::now();
+            is_checked = self.catalog.check_shapes(None).await?;
+            self.refreshes.note_check();
         }
-        if is_awaited && checked {
-            self.ticket = ticket;
-            self.proofs.push((ticket, self.catalog.mark().await?));
-            self.stream().request_position();
+        if let Some(ticket) = new_ticket.filter(|_| is_checked) {
+            self.waits.add(ticket, self.catalog.current_position().await?);
+            self.stream.request_position();
         }
-        let usual = if checked && !self.tables.is_incomplete() { REFRESH } else { REFRESH_MISSING };
-        self.refresh_at = Instant::now() + survey::pause(self.limits.describe_interval * usual, began);
-        self.catalog.unpublish().await
+        self.refreshes.note_refresh(began, is_checked && !self.pipeline.tables.is_incomplete());
+        self.catalog.unpublish().await?;
+        Ok(None)
     }
 
     /// Answers the calls of `wait` that the sink has caught up with.
-    async fn prove(&mut self) -> Result<()> {
-        let reached = self.proofs.partition_point(|(_, lsn)| *lsn <= self.position);
-        if reached > 0 && self.last_refetch.is_none() && !self.copier.is_loading() {
-            self.commit().await?;
-            let ticket = self.proofs.drain(..reached).next_back().map_or(0, |(ticket, _)| ticket);
-            self.last_refetch = Some((ticket, self.copier.refetches().max().unwrap_or(0)));
+    async fn answer_waits(&mut self) -> Result<()> {
+        while let Some(ticket) = self.waits.take_delivered(&mut self.pipeline).await? {
+            self.retries.end_trouble(&*self.catalog).await?;
+            self.waits.answer(ticket).await?;
         }
-        if let Some((ticket, _)) = self.last_refetch.take_if(|(_, last)| self.copier.refetches().all(|id| id > *last)) {
-            self.catalog.pulse().lag.get_or_insert_default();
-            self.end_trouble().await?;
-            self.catalog.answer(0, ticket).await?;
-            return Box::pin(self.prove()).await;
+        // The commit for a wait can queue refetches.
+        if self.waits.awaits_refetches() {
+            jobs::run(&mut self.pipeline, &mut self.plans, &*self.catalog).await?;
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ use datasync_conninfo::Conninfo;
 
 pub use self::reader::{Reader, SyncStatus};
 use crate::cli::Status;
-use crate::{stop_signal, text};
+use crate::signals::stop_signal;
+use crate::text;
 
 /// The exit codes are those of a Nagios plugin: 0 for ok, 1 for a warning, 2 for an error, and this.
 pub const UNKNOWN: u8 = 3;

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use crate::catalog;
+use crate::pg;
 
 /// A row of `datasync.status`, with its intervals in seconds. `--json` prints it, so its names are a promise.
 #[derive(Deserialize, Serialize)]
@@ -78,7 +78,7 @@ impl Reader {
     pub async fn greet(&self) -> Result<(), String> {
         self.ask(async |source| {
             source.batch_execute("SELECT FROM datasync.syncs LIMIT 0").await.map_err(explain)?;
-            catalog::syncs(source).await.map(drop).map_err(|fault| fault.to_string())
+            pg::syncs(source).await.map(drop).map_err(|error| error.to_string())
         })
         .await
     }

@@ -12,20 +12,21 @@
 mod record;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use datasync_schema::{Name, Rival, TablePlan, TableState, TargetTable, TargetView};
 use datasync_sink::{Sink, WriterRecord};
 
 use self::record::{Hold, Hop, Record, Writer, names_of};
-use crate::catalog::{Catalog, Standing};
-use crate::fault::Result;
+use crate::catalog::{Identity, Standing, WriterCatalog};
+use crate::error::Result;
 use crate::tables::Tables;
 
-#[derive(Default)]
+/// Owns what this sync knows of the target's record of writers.
 pub struct Writers {
-    /// This sync's slot.
-    slot: String,
+    catalog: Arc<dyn WriterCatalog>,
+    sync: Identity,
     standing: Standing,
     /// The target's record as it was last read or stored, and what it says. `None` if that may be out of date.
     stored: Option<WriterRecord>,
@@ -35,12 +36,22 @@ pub struct Writers {
 }
 
 impl Writers {
+    pub fn new(catalog: Arc<dyn WriterCatalog>, sync: Identity) -> Self {
+        Self {
+            catalog,
+            sync,
+            standing: Standing::default(),
+            stored: None,
+            record: Record::default(),
+            upstream: Record::default(),
+        }
+    }
     /// Brings what is known up to date.
-    pub async fn read(&mut self, catalog: &Catalog, sink: &mut dyn Sink) -> Result<()> {
-        self.slot.clone_from(&catalog.sync.slot_name);
-        self.read_source(catalog).await?;
+    pub async fn read(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.read_source().await?;
         // A sync that is alone hears of a newcomer that concerns it: it is interrupted, or its next replacement fails.
-        let is_alone = self.record.syncs.keys().all(|slot| *slot == self.slot) && self.upstream.syncs.is_empty();
+        let is_alone =
+            self.record.syncs.keys().all(|slot| *slot == self.sync.slot_name) && self.upstream.syncs.is_empty();
         if self.stored.is_none() || !is_alone {
             let stored = sink.writers().await?;
             self.record = Record::parse(&stored.text)?;
@@ -50,8 +61,8 @@ impl Writers {
     }
 
     /// Says whether the source's own record has changed.
-    async fn read_source(&mut self, catalog: &Catalog) -> Result<bool> {
-        let standing = catalog.standing().await?;
+    async fn read_source(&mut self) -> Result<bool> {
+        let standing = self.catalog.standing().await?;
         let has_changed = standing.record != self.standing.record;
         if has_changed {
             self.upstream = Record::parse(standing.record.as_deref().unwrap_or_default())?;
@@ -62,7 +73,7 @@ impl Writers {
 
     /// Whether an entry is this sync's, now or before a `recover`.
     fn is_ours(&self, slot: &String) -> bool {
-        *slot == self.slot || self.standing.former_slots.contains(slot)
+        *slot == self.sync.slot_name || self.standing.former_slots.contains(slot)
     }
 
     /// Whether an entry is that of another sync, which may still exist. One of our own database is known not to.
@@ -103,7 +114,7 @@ impl Writers {
         sources.find_map(|(source, _)| {
             let hops = self.upstream.upstream(&source.key());
             let first = hops.iter().find(|hop| slots.contains(&hop.slot) && names.contains(&hop.table))?;
-            let ours = self.own_hold(&names[0]).map(|hold| (hold.since, &self.slot));
+            let ours = self.own_hold(&names[0]).map(|hold| (hold.since, &self.sync.slot_name));
             let is_youngest = ours.is_none_or(|ours| hops.iter().all(|hop| (hop.since, &hop.slot) <= ours));
             is_youngest.then(|| format!("the target's own sync with slot {}", first.slot))
         })
@@ -114,6 +125,7 @@ impl Writers {
         &self,
         plans: impl Iterator<Item = &'p TablePlan>,
         tables: &Tables,
+        can_be_source: bool,
     ) -> (BTreeMap<String, Hold>, Vec<Name>) {
         let (mut holds, mut vacant) = (BTreeMap::new(), Vec::new());
         for plan in plans {
@@ -128,11 +140,11 @@ impl Writers {
                 }
                 let since = self.own_hold(&names[0]).map_or_else(now, |hold| hold.since);
                 let mut hold = Hold { since, above: names[1..].to_vec(), ..Hold::default() };
-                if is_live && !name.is_flat() {
+                if is_live && can_be_source {
                     let source = plan.shape.name.key();
                     hold.from = self.upstream.upstream(&source);
-                    hold.from.retain(|hop| hop.slot != self.slot || hop.table != source);
-                    hold.from.insert(Hop { since, slot: self.slot.clone(), table: source });
+                    hold.from.retain(|hop| hop.slot != self.sync.slot_name || hop.table != source);
+                    hold.from.insert(Hop { since, slot: self.sync.slot_name.clone(), table: source });
                 }
                 holds.insert(name.key(), hold);
             }
@@ -144,39 +156,32 @@ impl Writers {
     /// assumed, so that the target must be described and the plans made again.
     pub async fn hold<'p>(
         &mut self,
-        catalog: &Catalog,
         sink: &mut dyn Sink,
         plans: impl Iterator<Item = &'p TablePlan>,
         tables: &Tables,
     ) -> Result<bool> {
-        let (holds, vacant) = self.wanted(plans, tables);
+        let (holds, vacant) = self.wanted(plans, tables, sink.dialect().capabilities().can_be_source);
         let version = self.stored.as_ref().map(|stored| stored.version);
-        if !self.replace(catalog, sink, holds, &vacant, tables).await? {
+        if !self.replace(sink, holds, &vacant, tables).await? {
             return Ok(false);
         }
         if std::mem::take(&mut self.standing.may_share) {
-            catalog.end_sharing().await?;
+            self.catalog.end_sharing().await?;
         }
         // Of two links that close a ring at once, each has written before it reads, so one sees the other.
-        Ok(version == self.stored.as_ref().map(|stored| stored.version) || !self.read_source(catalog).await?)
+        Ok(version == self.stored.as_ref().map(|stored| stored.version) || !self.read_source().await?)
     }
 
     /// Gives this sync's entry its present slot after a `recover`, and makes it the one holder of the tables `taken`.
-    pub async fn assert(
-        &mut self,
-        catalog: &Catalog,
-        sink: &mut dyn Sink,
-        taken: &[Name],
-        tables: &Tables,
-    ) -> Result<()> {
+    pub async fn take_over(&mut self, sink: &mut dyn Sink, taken: &[Name], tables: &Tables) -> Result<()> {
         loop {
-            self.read(catalog, sink).await?;
+            self.read(sink).await?;
             let own = self.record.syncs.iter().filter(|(slot, _)| self.is_ours(slot));
             let mut holds: BTreeMap<_, _> = own.flat_map(|(_, writer)| writer.tables.clone()).collect();
             for name in taken {
                 holds.entry(name.key()).or_insert_with(|| Hold { since: now(), ..Hold::default() });
             }
-            if self.replace(catalog, sink, holds, taken, tables).await? {
+            if self.replace(sink, holds, taken, tables).await? {
                 return Ok(());
             }
         }
@@ -185,7 +190,6 @@ impl Writers {
     /// Stores the record with these `holds` as ours, and with nobody else's on the tables `taken`, if it is still the latest.
     async fn replace(
         &mut self,
-        catalog: &Catalog,
         sink: &mut dyn Sink,
         holds: BTreeMap<String, Hold>,
         taken: &[Name],
@@ -206,9 +210,11 @@ impl Writers {
             next.syncs.insert(slot.clone(), writer);
         }
         if !holds.is_empty() {
-            let name = format!("sync \"{}\" of database \"{}\"", catalog.sync.name, self.standing.database_name);
-            next.syncs
-                .insert(self.slot.clone(), Writer { name, database: self.standing.database.clone(), tables: holds });
+            let name = format!("sync \"{}\" of database \"{}\"", self.sync.name, self.standing.database_name);
+            next.syncs.insert(
+                self.sync.slot_name.clone(),
+                Writer { name, database: self.standing.database.clone(), tables: holds },
+            );
         }
         if next != self.record {
             if !sink.replace_writers(stored.version, &next.to_text()?).await? {
@@ -217,7 +223,9 @@ impl Writers {
             stored.version += 1;
         }
         // All of them, as after a crash at this point the record no longer says which has lost a table.
-        for slot in next.syncs.keys().filter(|slot| (joins_another || !taken.is_empty()) && **slot != self.slot) {
+        for slot in
+            next.syncs.keys().filter(|slot| (joins_another || !taken.is_empty()) && **slot != self.sync.slot_name)
+        {
             sink.interrupt(slot).await?;
         }
         (self.stored, self.record) = (Some(stored), next);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use datasync_schema::{FormatNumber, TargetTable};
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Fault, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,8 +63,12 @@ impl Writer {
 
 impl Record {
     pub fn parse(text: &str) -> Result<Self> {
-        let unreadable =
-            |error| Fault::Fail(format!("the record of which syncs write which tables can't be read: {error}"));
+        let unreadable = |error| {
+            Error::new(
+                ErrorKind::Corrupt,
+                format!("the record of which syncs write which tables can't be read: {error}"),
+            )
+        };
         if text.is_empty() { Ok(Self::default()) } else { serde_json::from_str(text).map_err(unreadable) }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::mem::discriminant;
 
-use super::{Bounds, Dialect, starts_like};
+use super::{Bounds, Capabilities, Dialect, starts_like};
 use crate::address::Dataset;
 use crate::name::list;
 use crate::native::Native;
@@ -52,6 +52,10 @@ impl Dialect for BigQuery {
         "BigQuery"
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::of_google(300)
+    }
+
     fn bounds(&self) -> Bounds {
         // A loaded row may have 100 MB, and bytes grow by a third on their way.
         Bounds { columns: 10_000, row_bytes: 64_000_000, ..Bounds::NONE }
@@ -82,7 +86,7 @@ impl Dialect for BigQuery {
         (native.named(sql), Vec::new())
     }
 
-    fn objection_to_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
+    fn why_not_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
         let mut columns = key.iter().filter_map(|name| table.column(name));
         let column = columns.find(|column| matches!(column.ty.native(), Some(Native::Json | Native::Array { .. })))?;
         Some(format!("its column {} is {}, which BigQuery can't compare", column.name, column.ty.sql))
@@ -99,7 +103,7 @@ impl Dialect for BigQuery {
     fn column_rule(&self, name: &str) -> Option<&'static str> {
         let is_legal = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        if !is_legal || name.len() > 300 {
+        if !is_legal || name.len() > self.capabilities().column_name_bytes {
             return Some("a column's name has up to 300 ASCII letters, digits and underscores, and no digit first");
         }
         RESERVED.iter().any(|prefix| starts_like(name, prefix)).then_some("its prefix is reserved")

@@ -56,9 +56,46 @@ impl Bounds {
         Self { columns: usize::MAX, key_columns: usize::MAX, key_bytes: usize::MAX, row_bytes: usize::MAX };
 }
 
+/// What a sink can do. The engine, the planner and the SQL API go by these, and never by which sink it is.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Capabilities {
+    /// Its tables are in schemas, and their names are written as in SQL.
+    pub has_schemas: bool,
+    /// Columns and tables can be renamed, and columns given another type.
+    pub can_rewrite: bool,
+    /// A table must have a key.
+    pub needs_key: bool,
+    /// Rows are found through unique indexes, which it enforces and whose columns may hold NULL. Otherwise a table has
+    /// at most a primary key, which the sink may trust without enforcing it.
+    pub has_unique_indexes: bool,
+    /// The sidecar may create tables, if `auto_create_table` says so.
+    pub creates_tables: bool,
+    /// Its tables can be the source of another sync.
+    pub can_be_source: bool,
+    /// The most bytes in a column's name.
+    pub column_name_bytes: usize,
+}
+
+impl Capabilities {
+    /// Those that BigQuery and Spanner share.
+    const fn of_google(column_name_bytes: usize) -> Self {
+        Self {
+            has_schemas: false,
+            can_rewrite: false,
+            needs_key: true,
+            has_unique_indexes: false,
+            creates_tables: true,
+            can_be_source: false,
+            column_name_bytes,
+        }
+    }
+}
+
 pub trait Dialect: Send + Sync {
     /// The sink's name, for messages.
     fn name(&self) -> &'static str;
+
+    fn capabilities(&self) -> Capabilities;
 
     fn bounds(&self) -> Bounds;
 
@@ -87,18 +124,8 @@ pub trait Dialect: Send + Sync {
         matches!(alter, Alter::CreateTable(_) | Alter::AddColumn { .. })
     }
 
-    /// Whether columns and tables can be renamed and retyped.
-    fn rewrites(&self) -> bool {
-        false
-    }
-
-    /// Whether a table must have a key.
-    fn needs_key(&self) -> bool {
-        true
-    }
-
     /// Why the rows of `table` can't be written by the columns `key`.
-    fn objection_to_key(&self, _table: &TargetTable, _key: &[&str]) -> Option<String> {
+    fn why_not_key(&self, _table: &TargetTable, _key: &[&str]) -> Option<String> {
         None
     }
 

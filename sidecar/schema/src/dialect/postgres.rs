@@ -1,6 +1,6 @@
 //! PostgreSQL as a target.
 
-use super::{Bounds, Dialect};
+use super::{Bounds, Capabilities, Dialect};
 use crate::name::{MAX_NAME, Name, ident, list, literal};
 use crate::target::Alter;
 use crate::types::{Form, Label, Type, oid};
@@ -81,7 +81,7 @@ impl Postgres {
         }
         match ty.form {
             Form::Base | Form::Composite { standalone: false, .. } | Form::Multirange(_) => return None,
-            Form::Range(_) if ty.own_order.0 => return None,
+            Form::Range(_) if ty.own_order => return None,
             _ => alters.push(Alter::CreateType(without_constraints(ty))),
         }
         Some(alters)
@@ -164,6 +164,18 @@ impl Dialect for Postgres {
         "PostgreSQL"
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_schemas: true,
+            can_rewrite: true,
+            needs_key: false,
+            has_unique_indexes: true,
+            creates_tables: false,
+            can_be_source: true,
+            column_name_bytes: MAX_NAME,
+        }
+    }
+
     fn bounds(&self) -> Bounds {
         Bounds::NONE
     }
@@ -220,10 +232,6 @@ impl Dialect for Postgres {
         !matches!(alter, Alter::CreateTable(_))
     }
 
-    fn needs_key(&self) -> bool {
-        false
-    }
-
     fn table_name(&self, source: &Name) -> Name {
         source.clone()
     }
@@ -235,10 +243,6 @@ impl Dialect for Postgres {
     fn column_rule(&self, name: &str) -> Option<&'static str> {
         // The limit is in bytes of the database's own encoding, which the catalog's functions check.
         (!(1..=MAX_NAME).contains(&name.chars().count())).then_some("a name has 1 to 63 bytes")
-    }
-
-    fn rewrites(&self) -> bool {
-        true
     }
 
     fn ddl(&self, alter: &Alter) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Spanner as a target, in either of its dialects.
 
-use super::{Bounds, Dialect};
+use super::{Bounds, Capabilities, Dialect};
 use crate::name::list;
 use crate::native::{LONGEST_BYTES, LONGEST_STRING, Native};
 use crate::target::{Alter, TargetColumn, TargetTable};
@@ -102,6 +102,10 @@ impl Dialect for Spanner {
         "Spanner"
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::of_google(128)
+    }
+
     fn bounds(&self) -> Bounds {
         Bounds { columns: 1024, key_columns: 16, key_bytes: 8 << 10, row_bytes: 90 << 20 }
     }
@@ -123,7 +127,7 @@ impl Dialect for Spanner {
         }
     }
 
-    fn objection_to_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
+    fn why_not_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
         let primary = table.unique.first().map_or(&[][..], Vec::as_slice);
         let is_ours = |theirs: &String| key.iter().any(|ours| ours.eq_ignore_ascii_case(theirs));
         (primary.len() != key.len() || !primary.iter().all(is_ours))
@@ -141,7 +145,7 @@ impl Dialect for Spanner {
     fn column_rule(&self, name: &str) -> Option<&'static str> {
         let is_legal = name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        (!is_legal || name.len() > 128)
+        (!is_legal || name.len() > self.capabilities().column_name_bytes)
             .then_some("a name has up to 128 ASCII letters, digits and underscores, and a letter first")
     }
 

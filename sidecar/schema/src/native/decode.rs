@@ -1,7 +1,5 @@
 //! From a native value back to the text that the source prints for it.
 
-use std::fmt::Write;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -30,10 +28,7 @@ pub fn decode(target: &Native, source: &Type, value: &Value) -> Option<String> {
         }
         (Value::Text(text), Native::Bytes(_)) => {
             let bytes = BASE64_STANDARD.decode(&**text).unwrap_or_else(|_| text.as_bytes().to_vec());
-            bytes.iter().fold("\\x".to_owned(), |mut hex, byte| {
-                write!(hex, "{byte:02x}").expect("a String accepts any text");
-                hex
-            })
+            format!("\\x{}", hex::encode(bytes))
         }
         (Value::Text(text), Native::Time | Native::Datetime | Native::Timestamp) => {
             let zone = if source.oid == oid::TIMESTAMPTZ { "+00" } else { "" };

@@ -39,9 +39,7 @@ pub fn encode<'a>(target: &Native, source: &Type, text: Option<&'a str>) -> Resu
         Native::Bytes(most) => {
             let hex = text.strip_prefix("\\x").ok_or_else(unreadable)?.as_bytes();
             at_most(hex.len() / 2, most.unwrap_or(u64::MAX), "bytes")?;
-            let digit = |digit: u8| char::from(digit).to_digit(16);
-            let bytes = hex.chunks_exact(2).map(|pair| Some((digit(pair[0])? * 16 + digit(pair[1])?) as u8));
-            Value::Text(BASE64_STANDARD.encode(bytes.collect::<Option<Vec<_>>>().ok_or_else(unreadable)?).into())
+            Value::Text(BASE64_STANDARD.encode(hex::decode(hex).map_err(|_| unreadable())?).into())
         }
         Native::Time if text.starts_with("24") => return Err("it is past 23:59:59.999999".into()),
         Native::Date => Value::Text(in_our_era(text)?.into()),

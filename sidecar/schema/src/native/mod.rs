@@ -11,47 +11,15 @@ mod encode;
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::decode::decode;
 pub use self::encode::encode;
+pub use crate::types::Native;
 use crate::types::{Form, Type, oid};
 
 /// The most characters of a string in Spanner. A column that takes as many counts as unbounded.
 pub const LONGEST_STRING: u64 = 2_621_440;
 /// The same for bytes.
 pub const LONGEST_BYTES: u64 = 10 << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Native {
-    Bool,
-    Int64,
-    Float32,
-    Float64,
-    /// With its most digits before and after the point.
-    Decimal {
-        whole: i32,
-        scale: i32,
-        nan: bool,
-    },
-    /// With its most characters.
-    String(Option<u64>),
-    Bytes(Option<u64>),
-    Date,
-    Time,
-    Datetime,
-    Timestamp,
-    Json,
-    Uuid,
-    /// Of one dimension. Without `nulls`, neither it nor an element can be NULL.
-    Array {
-        element: Box<Native>,
-        nulls: bool,
-    },
-    /// One that takes nothing of PostgreSQL's.
-    Other,
-}
 
 /// A value as BigQuery and Spanner take it in JSON.
 #[derive(Clone, Debug, PartialEq)]

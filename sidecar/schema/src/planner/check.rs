@@ -1,36 +1,12 @@
 //! What would stop a table or surprise a person, as `check_sync` lists it.
 
-use serde::{Deserialize, Serialize};
-
 use super::Planner;
 use super::columns::cannot_hold;
+use crate::finding::{Finding, Severity};
 use crate::name::{ident, list, literal};
 use crate::plan::{ColumnPlan, ColumnState, Surplus, TablePlan, TableState};
 use crate::sync_table::SyncTable;
 use crate::target::{Alter, Rival, TargetColumn, TargetTable};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    /// Rows or columns won't arrive.
-    Error,
-    Warning,
-    Info,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub object: String,
-    pub problem: String,
-    pub fix: String,
-}
-
-impl Finding {
-    fn new(severity: Severity, object: impl ToString, problem: String, fix: String) -> Self {
-        Self { severity, object: object.to_string(), problem, fix }
-    }
-}
 
 impl Planner<'_> {
     fn at_target(&self, alters: &[Alter]) -> String {
@@ -40,7 +16,7 @@ impl Planner<'_> {
     /// What to do about a target column that can't hold the values of `column`, short of emptying it.
     pub(super) fn another_column(&self, plan: &TablePlan, column: &ColumnPlan) -> String {
         let theirs = self.view.table(&plan.target).unwrap_or_default();
-        let is_free = |name: &String| plan.holder(usize::MAX, name).is_none() && theirs.column(name).is_none();
+        let is_free = |name: &String| plan.any_holder(name).is_none() && theirs.column(name).is_none();
         let free = crate::name::versions(&column.target).find(is_free).unwrap_or_default();
         let rest = format!(", {}, {}", literal(&column.source.name), literal(&free));
         format!("Change its type at the target, or write another column: {}", self.call("map_column", plan, &rest))
@@ -49,7 +25,7 @@ impl Planner<'_> {
     /// The findings on the generated columns of a table whose stream lacks them.
     pub fn check_generated(plan: &TablePlan) -> impl Iterator<Item = Finding> {
         let drifts = |column: &&ColumnPlan| {
-            let may_drift = column.source.expression.0.as_ref().is_some_and(crate::Expression::may_drift);
+            let may_drift = column.source.expression.as_ref().is_some_and(crate::Expression::may_drift);
             may_drift
                 && !column.source.is_derived()
                 && column.state != ColumnState::Derived
@@ -68,16 +44,21 @@ impl Planner<'_> {
     pub fn check(&self, sync_table: &SyncTable, plan: &TablePlan, outstanding: &[Alter]) -> Vec<Finding> {
         let (table, target) = (&plan.shape.name, &plan.target);
         let mut found = Vec::new();
-        for refusal in self.refusals(sync_table, plan) {
-            let column = refusal.columns.first().map(|column| format!(".{}", ident(column))).unwrap_or_default();
-            found.push(Finding::new(Severity::Error, format!("{table}{column}"), refusal.problem, refusal.fix));
+        for blocker in self.blockers(sync_table, plan) {
+            let column = blocker.columns.first().map(|column| format!(".{}", ident(column))).unwrap_or_default();
+            found.push(Finding::new(
+                Severity::Error,
+                format!("{table}{column}"),
+                blocker.message,
+                blocker.fix.to_string(),
+            ));
         }
         if !outstanding.is_empty() {
             let state = if self.view.table(target).is_some() { "doesn't fit" } else { "is missing" };
             let problem = format!("target table {target} {state}, and the sidecar may not mend that");
             found.push(Finding::new(Severity::Error, table, problem, self.at_target(outstanding)));
         }
-        if plan.shape.key.is_empty() && !self.dialect.needs_key() {
+        if plan.shape.key.is_empty() && !self.dialect.capabilities().needs_key {
             let problem = "it has no key, so it gets REPLICA IDENTITY FULL, and is copied in one snapshot".into();
             found.push(Finding::new(
                 Severity::Warning,
@@ -130,7 +111,7 @@ impl Planner<'_> {
     fn check_target(&self, plan: &TablePlan, theirs: &TargetTable, found: &mut Vec<Finding>) {
         let (table, target, key) = (&plan.shape.name, &plan.target, plan.target_key());
         let is_needy = |column: &&TargetColumn| {
-            let is_written = plan.holder(usize::MAX, &column.name).is_some_and(|ours| ours.state.is_accepted());
+            let is_written = plan.any_holder(&column.name).is_some_and(|ours| ours.state.is_accepted());
             !is_written && column.not_null && !column.defaulted && !column.generated
         };
         for column in theirs.columns.iter().filter(is_needy) {
@@ -143,7 +124,7 @@ impl Planner<'_> {
                 self.at_target(&Self::alters_to_allow_null(target, column)),
             ));
         }
-        if !target.is_flat() && !key.is_empty() && !theirs.enforces(&key) {
+        if self.dialect.capabilities().has_unique_indexes && !key.is_empty() && !theirs.enforces(&key) {
             let fix = format!(
                 "Run this at the target: CREATE UNIQUE INDEX ON {target} ({});",
                 list(key.iter().map(|it| ident(it)), ", ")

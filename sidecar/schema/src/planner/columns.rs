@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::route::Options;
+use super::route::Choices;
 use super::{Draft, Planner};
 use crate::change::Change;
 use crate::name::{ident, versions};
@@ -15,7 +15,7 @@ use crate::types::{Type, oid};
 impl Draft<'_> {
     /// The index in the plan of the column that `change` is about, which [`Planner::skip_if_uncarried`] has made sure of.
     fn index(&self, change: &Change) -> usize {
-        change.column().and_then(|column| self.plan.index_of(column.number)).expect("a routed column is in the plan")
+        change.column().and_then(|column| self.plan.index_of(column.id)).expect("a routed column is in the plan")
     }
 
     fn adoptable(&self, column: &Column) -> String {
@@ -36,7 +36,7 @@ impl Planner<'_> {
     }
 
     /// Why `column` can't be written under `name`.
-    fn objection_to(&self, draft: &Draft, index: usize, name: &str, column: &Column) -> Option<String> {
+    fn why_not_writable_as(&self, draft: &Draft, index: usize, name: &str, column: &Column) -> Option<String> {
         let target = ident(name);
         match (draft.plan.holder(index, name), self.target_column(draft, name)) {
             (Some(holder), _) if holder.state == ColumnState::Retained => {
@@ -54,7 +54,7 @@ impl Planner<'_> {
 
     /// Where columns can't be rewritten, no DDL would let a sync that has adopted one of another kind go on.
     pub(super) fn can_be_made_to_hold(&self, theirs: &TargetColumn, ty: &Type) -> bool {
-        self.dialect.rewrites()
+        self.dialect.capabilities().can_rewrite
             || theirs.generated
             || self.dialect.holds_all(&theirs.ty, ty)
             || is_same_kind(&theirs.ty, &self.dialect.column_type(ty, &|_| None).0)
@@ -75,7 +75,7 @@ impl Planner<'_> {
         format!("{problem} (until you run this at the target: {})", widen.join(" "))
     }
 
-    pub(super) fn column_options(&self, draft: &Draft, change: &Change) -> Options {
+    pub(super) fn column_choices(&self, draft: &Draft, change: &Change) -> Choices {
         let index = draft.index(change);
         let planned = &draft.plan.columns[index];
         let theirs = self.target_type(draft, index);
@@ -84,60 +84,58 @@ impl Planner<'_> {
             && planned.state == ColumnState::Missing
             && self.view.table(&draft.plan.target).is_none_or(|table| table.column(&planned.target).is_none());
         let holds = |column: &Column| is_unmade || self.dialect.holds_all(&theirs, &column.ty);
-        let conflict = |conflict, column: &Column| Options {
-            conflict: Some(conflict),
-            ..Options::of([(Action::NewColumn, true), (Action::Adopt, self.can_adopt(draft, index, column))])
+        let conflict = |reason, column: &Column| {
+            Choices::of([(Action::NewColumn, true), (Action::Adopt, self.can_adopt(draft, index, column))])
+                .with_conflict(reason)
         };
         match change {
             Change::AddColumn { .. } => {
                 let column = &planned.source;
-                let objection =
-                    self.objection_to(draft, index, &draft.default_name(column), column).filter(|_| !draft.leaving);
-                objection.map_or(Options::only(Action::Add), |objection| conflict(objection, column))
+                let reason = self
+                    .why_not_writable_as(draft, index, &draft.default_name(column), column)
+                    .filter(|_| !draft.leaving);
+                reason.map_or(Choices::only(Action::Add), |reason| conflict(reason, column))
             }
-            Change::DropColumn { .. } => Options::of([(Action::Retain, true), (Action::Drop, true)]),
+            Change::DropColumn { .. } => Choices::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::RenameColumn { from, column } => {
                 let name = draft.decision.target_column.as_deref().unwrap_or(&column.name);
                 let (old_there, new_there) =
                     (self.target_column(draft, &planned.target).is_some(), self.target_column(draft, name).is_some());
-                let renames = self.dialect.rewrites()
+                let renames = self.dialect.capabilities().can_rewrite
                     && draft.plan.holder(index, name).is_none()
                     && (name == planned.target || !(old_there && new_there));
-                let is_key = draft.plan.shape.key.contains(&from.number) && !draft.leaving;
-                let mut options =
-                    Options::of([(Action::Keep, true), (Action::Rename, renames), (Action::NewColumn, !is_key)]);
-                if from.number != column.number && !is_key {
+                let is_key = draft.plan.shape.key.contains(&from.id) && !draft.leaving;
+                let mut choices =
+                    Choices::of([(Action::Keep, true), (Action::Rename, renames), (Action::NewColumn, !is_key)]);
+                if from.id != column.id && !is_key {
                     // A mere likeness must not write over the old column by default.
-                    options.actions.rotate_right(1);
+                    choices.actions.rotate_right(1);
                 } else if renames && new_there && !old_there {
-                    options.actions.swap(0, 1);
+                    choices.actions.swap(0, 1);
                 }
-                options
+                choices
             }
             Change::WidenType { column, .. } | Change::AddEnumValue { column }
-                if !holds(column)
-                    && !theirs.widens_to(&column.ty)
-                    && !draft.plan.shape.key.contains(&column.number) =>
+                if !holds(column) && !theirs.widens_to(&column.ty) && !draft.plan.shape.key.contains(&column.id) =>
             {
                 conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty), column)
             }
             // A key can't move to a new column. It may go on with the values that fit.
-            Change::WidenType { column, .. } if !holds(column) && theirs.native().is_some() => Options {
-                conflict: Some(self.outgrown(draft, &planned.target, &theirs, &column.ty)),
-                ..Options::only(Action::Widen)
-            },
-            Change::WidenType { .. } => Options::only(Action::Widen),
-            Change::ChangeType { column, .. } => Options::of([
+            Change::WidenType { column, .. } if !holds(column) && theirs.native().is_some() => {
+                Choices::only(Action::Widen).with_conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty))
+            }
+            Change::WidenType { .. } => Choices::only(Action::Widen),
+            Change::ChangeType { column, .. } => Choices::of([
                 (Action::Keep, holds(column)),
                 (Action::NewColumn, true),
-                (Action::Retype, self.dialect.rewrites()),
+                (Action::Retype, self.dialect.capabilities().can_rewrite),
                 (Action::Adopt, self.can_adopt(draft, index, column)),
             ]),
             Change::ChangeValues { column, .. } => {
-                Options::of([(Action::Keep, holds(column)), (Action::NewColumn, true)])
+                Choices::of([(Action::Keep, holds(column)), (Action::NewColumn, true)])
             }
-            Change::DropNotNull { .. } => Options::only(Action::Relax),
-            _ => Options::only(Action::Add),
+            Change::DropNotNull { .. } => Choices::only(Action::Relax),
+            _ => Choices::only(Action::Add),
         }
     }
 
@@ -155,7 +153,7 @@ impl Planner<'_> {
         let actual = self.target_column(draft, &planned.target);
         let is_new = matches!(change, Change::AddColumn { .. });
         let reread = match change {
-            Change::RenameColumn { from, .. } => from.number != column.number,
+            Change::RenameColumn { from, .. } => from.id != column.id,
             _ => true,
         };
         if !matches!(action, Action::NewColumn | Action::Adopt) {
@@ -255,9 +253,9 @@ impl Planner<'_> {
     /// The name that a person gave, or else the source's own, or its first free version if it must be `fresh`.
     pub(super) fn name_for(&self, draft: &mut Draft, index: usize, column: &Column, fresh: bool) -> String {
         if let Some(given) = &draft.decision.target_column {
-            match self.objection_to(draft, index, given, column).or_else(|| self.broken_rule(given)) {
+            match self.why_not_writable_as(draft, index, given, column).or_else(|| self.broken_rule(given)) {
                 None => return given.clone(),
-                objection => draft.objection = objection,
+                Some(reason) => draft.block_action(reason),
             }
         }
         let own = draft.default_name(column);
@@ -265,7 +263,7 @@ impl Planner<'_> {
         let is_free = |name: &String| {
             // A version must not take the name of another source column, which may want it later.
             let is_spare = *name == own || draft.plan.columns.iter().all(|other| other.source.name != *name);
-            !fresh || (is_spare && self.objection_to(draft, index, name, column).is_none())
+            !fresh || (is_spare && self.why_not_writable_as(draft, index, name, column).is_none())
         };
         names.find(is_free).unwrap_or_default()
     }
@@ -275,7 +273,7 @@ impl Planner<'_> {
         let old = draft.plan.columns[index].target.clone();
         let adopted = adopt.then(|| draft.adoptable(column));
         if let Some(rule) = draft.decision.target_column.as_ref().and_then(|given| self.broken_rule(given)) {
-            draft.objection = Some(rule);
+            draft.block_action(rule);
         }
         let stays = is_new || adopted.as_ref().is_some_and(|name| draft.plan.target.same_column(name, &old));
         // A column that never reached the target still keeps its name from the new one, as `target_ddl` may make it.
@@ -312,7 +310,9 @@ impl Planner<'_> {
         self.carry(draft, index);
         match draft.plan.columns[index].state {
             ColumnState::Unstreamed => "leaves the column out, as its values can't be computed from the stream".into(),
-            ColumnState::Missing if draft.refusal.is_some() => "leaves the column out until it is mapped".into(),
+            ColumnState::Missing if draft.mapping_blocker().is_some() => {
+                "leaves the column out until it is mapped".into()
+            }
             ColumnState::Missing if !draft.leaving => {
                 format!("writes to target column {} once that exists", ident(&name))
             }
@@ -333,7 +333,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn reject_column(&mut self, draft: &mut Draft, column: &Column) -> String {
-        if let Some(index) = draft.plan.index_of(column.number) {
+        if let Some(index) = draft.plan.index_of(column.id) {
             if draft.plan.columns[index].state.is_accepted() {
                 self.retain_column(draft, index);
                 draft.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));

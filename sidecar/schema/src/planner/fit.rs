@@ -1,25 +1,27 @@
 //! Fits a plan to the target as it stands: tables and columns that arrive there, and those that go.
 
 use super::columns::cannot_hold;
-use super::{Draft, MayAlter, Misfit, Planner};
-use crate::name::{Name, ident};
+use super::{Draft, MayAlter, Planner};
+use crate::blocker::{Blocker, BlockerKind};
+use crate::name::{Name, ident, literal};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Surplus, TablePlan, TableState};
-use crate::records::{Decision, Policy};
+use crate::records::Decision;
+use crate::settings::Policy;
 use crate::shape::Shape;
 use crate::sync_table::SyncTable;
 use crate::target::{Alter, TargetColumn, TargetTable};
 use crate::types::Type;
 
 impl Planner<'_> {
-    /// Plans for a table that a person listed. With a [`Misfit`], the plan is only fit to be shown.
-    pub fn join(&mut self, sync_table: &SyncTable, shape: &Shape) -> (TablePlan, Result<(), Misfit>) {
+    /// Plans for a table that a person listed. With a [`Blocker`], the plan is only fit to be shown.
+    pub fn join(&mut self, sync_table: &SyncTable, shape: &Shape) -> (TablePlan, Result<(), Blocker>) {
         let mut plan = TablePlan::blank(sync_table.id, shape);
         let result = self.with_draft(sync_table, &Decision::default(), &mut plan, |planner, draft| {
             (draft.plan.target, draft.plan.mapped_table) =
                 (planner.default_table(sync_table, &shape.name), sync_table.target.clone());
             for column in &shape.columns {
                 let mapping = sync_table.mapping_like(shape.oid, column);
-                draft.plan.mapped.extend(mapping.map(|name| (column.number, name.clone())));
+                draft.plan.mapped.extend(mapping.map(|name| (column.id, name.clone())));
                 let target = draft.default_name(column);
                 draft.plan.columns.push(ColumnPlan { target, ..ColumnPlan::new(column, ColumnState::Missing) });
             }
@@ -28,7 +30,7 @@ impl Planner<'_> {
             planner.take_selection(draft);
             planner.take_derivations(draft);
             planner.start_carrying(draft, false);
-            planner.check_fit(draft, draft.absent)
+            planner.check_fit(draft, draft.leaves_missing)
         });
         (plan, result)
     }
@@ -40,7 +42,7 @@ impl Planner<'_> {
     }
 
     /// Carries what has appeared at the target, and forgets retained things that have gone from it.
-    pub fn fit_to_additions(&mut self, sync_table: &SyncTable, plan: &mut TablePlan) -> Result<(), Misfit> {
+    pub fn fit_to_additions(&mut self, sync_table: &SyncTable, plan: &mut TablePlan) -> Result<(), Blocker> {
         self.with_draft(sync_table, &Decision::default(), plan, |planner, draft| {
             planner.take_mappings(draft);
             let is_kept = |name: &Name| {
@@ -58,7 +60,7 @@ impl Planner<'_> {
     }
 
     /// Stops writing what the target no longer has, or can no longer hold.
-    pub fn fit_to_losses(&mut self, sync_table: &SyncTable, plan: &mut TablePlan) -> Result<(), Misfit> {
+    pub fn fit_to_losses(&mut self, sync_table: &SyncTable, plan: &mut TablePlan) -> Result<(), Blocker> {
         if plan.state != TableState::Carried {
             return Ok(());
         }
@@ -84,7 +86,7 @@ impl Planner<'_> {
             }
             let theirs = planner.view.table(&draft.plan.target);
             // Another sync's rows are not this one's to delete, should the table come back.
-            let is_taken = theirs.as_ref().is_some_and(|theirs| theirs.objection().is_some());
+            let is_taken = theirs.as_ref().is_some_and(|theirs| theirs.why_not_writable().is_some());
             if theirs.is_none() || is_taken || !draft.has_key() {
                 let written = draft.plan.written.filter(|_| draft.plan.surplus.is_none() && !is_taken);
                 let retained = draft.plan.surplus.filter(|surplus| *surplus == Surplus::Retained);
@@ -96,39 +98,41 @@ impl Planner<'_> {
         })
     }
 
-    /// The error, if the plan has a misfit, or something `absent` that the policy doesn't allow.
-    fn check_fit(&self, draft: &Draft, absent: bool) -> Result<(), Misfit> {
-        let (source, target) = (&draft.plan.shape.name, &draft.plan.target);
-        if let Some(refusal) = draft.refusal.as_ref().filter(|_| absent && self.settings.policy == Policy::Fail) {
-            return Err(Misfit(refusal.to_string()));
+    /// Fails if a target column can't hold its values, or if the policy is `fail` and something `is_missing`.
+    fn check_fit(&self, draft: &Draft, is_missing: bool) -> Result<(), Blocker> {
+        let source = &draft.plan.shape.name;
+        let target = &draft.plan.target;
+        let must_fail = is_missing && self.settings.policy == Policy::Fail;
+        if let Some(blocker) = draft.mapping_blocker().filter(|_| must_fail) {
+            return Err(blocker.clone());
         }
         let missing =
             draft.plan.columns.iter().find(|column| matches!(column.state, ColumnState::Missing | ColumnState::Lost));
-        let problem = match (&draft.misfit, missing) {
-            (Some(misfit), _) => format!("{source} doesn't fit {target}: {misfit}"),
-            _ if !absent || self.settings.policy != Policy::Fail => return Ok(()),
-            (_, Some(column)) if self.view.table(target).is_some() => {
-                format!(
-                    "column {source}.{} is missing from {target}, and the policy is fail",
-                    ident(&column.source.name)
-                )
-            }
-            _ => format!("target table {target} is missing, and the policy is fail"),
+        let blocker = if let Some(mismatch) = draft.blocker(BlockerKind::Type) {
+            Blocker::new(BlockerKind::Type, format!("{source} doesn't fit {target}: {}", mismatch.message))
+        } else if !must_fail {
+            return Ok(());
+        } else if let Some(column) = missing.filter(|_| self.view.table(target).is_some()) {
+            let column = ident(&column.source.name);
+            Blocker::new(
+                BlockerKind::Missing,
+                format!("column {source}.{column} is missing from {target}, and the policy is fail"),
+            )
+        } else {
+            Blocker::new(BlockerKind::Missing, format!("target table {target} is missing, and the policy is fail"))
         };
         let retyped = draft.alters.iter().find_map(|alter| match alter {
-            Alter::Retype { column, .. } => draft.plan.holder(usize::MAX, column),
+            Alter::Retype { column, .. } => draft.plan.any_holder(column),
             _ => None,
         });
-        if let Some(column) = retyped {
-            return Err(Misfit(format!("{problem}. {}", self.another_column(draft.plan, column))));
-        }
-        let fix = match self.dialect.script(&draft.alters) {
-            script if script.is_empty() => {
-                format!("Run datasync.target_ddl({}) at the target.", crate::literal(&self.settings.name))
+        let script = self.dialect.script(&draft.alters);
+        Err(blocker.with_advice(match retyped {
+            Some(column) => self.another_column(draft.plan, column),
+            None if script.is_empty() => {
+                format!("Run datasync.target_ddl({}) at the target.", literal(&self.settings.name))
             }
-            script => format!("Run this at the target: {}", script.join(" ")),
-        };
-        Err(Misfit(format!("{problem}. {fix}")))
+            None => format!("Run this at the target: {}", script.join(" ")),
+        }))
     }
 
     /// The target's column of that name, if the table is carried.
@@ -159,9 +163,10 @@ impl Planner<'_> {
     pub(super) fn carry(&mut self, draft: &mut Draft, index: usize) {
         let ColumnPlan { source, target, .. } = draft.plan.columns[index].clone();
         let table = draft.plan.target.clone();
-        if let Some(refusal) = self.column_refusal(draft.plan, index).filter(|_| !source.is_unstreamed()) {
-            (draft.refusal, draft.absent) = (Some(refusal), true);
-            return draft.plan.columns[index].state = ColumnState::Missing;
+        if let Some(blocker) = self.column_blocker(draft.plan, index).filter(|_| !source.is_unstreamed()) {
+            draft.leave_out(blocker);
+            draft.plan.columns[index].state = ColumnState::Missing;
+            return;
         }
         let actual = self.target_column(draft, &target);
         if let Some(theirs) = &actual {
@@ -176,7 +181,7 @@ impl Planner<'_> {
                 let room = self.alters_to_hold(&table, &theirs, &source.ty);
                 let fits = room.as_ref().is_some_and(|alters| alters.iter().all(|alter| self.may_run(draft, alter)));
                 if !fits && room.as_ref().is_none_or(|alters| alters.iter().any(|alter| alter.table().is_some())) {
-                    draft.misfit = Some(cannot_hold(&target, &theirs.ty, &source.ty));
+                    draft.blockers.push(Blocker::new(BlockerKind::Type, cannot_hold(&target, &theirs.ty, &source.ty)));
                 }
                 match room {
                     Some(alters) => self.require_alters(draft, alters),
@@ -187,10 +192,10 @@ impl Planner<'_> {
                             column: target,
                             ty,
                         }]));
-                        draft.unmet = true;
+                        draft.awaits_ddl = true;
                     }
                 }
-                if !source.refuses_null() && !draft.plan.shape.key.contains(&source.number) {
+                if !source.refuses_null() && !draft.plan.shape.key.contains(&source.id) {
                     self.require_alters(draft, Self::alters_to_allow_null(&table, &theirs));
                 }
                 ColumnState::Synced
@@ -243,12 +248,12 @@ impl Planner<'_> {
 
     /// Starts to carry a missing table, if the target has it or may get it. To `adopt` it is to replace its rows.
     pub(super) fn start_carrying(&mut self, draft: &mut Draft, adopt: bool) {
-        let mut key = draft.plan.shape.key.iter().filter_map(|&number| draft.plan.index_of(number));
-        let refusal =
-            self.table_refusal(draft.plan).or_else(|| key.find_map(|index| self.column_refusal(draft.plan, index)));
-        draft.plan.displaced = self.objection_to_move(draft.plan, &draft.plan.target).is_some();
-        if refusal.is_some() {
-            (draft.refusal, draft.absent) = (refusal, true);
+        let mut key = draft.plan.shape.key.iter().filter_map(|&column_id| draft.plan.index_of(column_id));
+        let blocker =
+            self.table_blocker(draft.plan).or_else(|| key.find_map(|index| self.column_blocker(draft.plan, index)));
+        draft.plan.displaced = self.why_not_table_name(draft.plan, &draft.plan.target).is_some();
+        if let Some(blocker) = blocker {
+            draft.leave_out(blocker);
             return draft.leave_missing();
         }
         let Some(theirs) = self.view.table(&draft.plan.target).or_else(|| self.create_table(draft)) else {
@@ -259,7 +264,9 @@ impl Planner<'_> {
         let key: Vec<&str> = key.iter().map(String::as_str).collect();
         let has_key = key.iter().all(|name| theirs.column(name).is_some());
         draft.plan.state = TableState::Carried;
-        let is_filled = |name: &&str| theirs.name.is_flat() || theirs.column(name).is_some_and(|c| c.not_null);
+        let is_filled = |name: &&str| {
+            !self.dialect.capabilities().has_unique_indexes || theirs.column(name).is_some_and(|c| c.not_null)
+        };
         let keyed = has_key && theirs.enforces(&key) && key.iter().all(is_filled);
         let empties = adopt && !key.is_empty() && !keyed;
         if empties {
@@ -277,10 +284,10 @@ impl Planner<'_> {
             }
         }
         if !draft.has_key() {
-            draft.unmet |= adopt;
+            draft.awaits_ddl |= adopt;
             return draft.leave_missing();
         }
-        let has_rows = theirs.has_rows.0 && !empties;
+        let has_rows = theirs.has_rows && !empties;
         // A table that comes back has missed the source's deletes.
         let is_back = theirs.oid.is_some() && theirs.oid == draft.plan.written;
         let is_ours = adopt || is_back;
@@ -297,7 +304,7 @@ impl Planner<'_> {
         for (index, column) in draft.plan.columns.iter().enumerate() {
             if !column.state.is_accepted()
                 || column.source.is_unstreamed()
-                || self.column_refusal(draft.plan, index).is_some()
+                || self.column_blocker(draft.plan, index).is_some()
             {
                 continue;
             }

@@ -4,6 +4,7 @@
 //! table on from there.
 
 use super::{Draft, Planner};
+use crate::ids::ColumnId;
 use crate::name::{Name, ident};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan, TableState};
 use crate::records::Decision;
@@ -14,7 +15,7 @@ use crate::target::TargetColumn;
 impl Draft<'_> {
     /// The name that a column has at the target unless something is in the way.
     pub(super) fn default_name(&self, column: &Column) -> String {
-        self.plan.mapped.get(&column.number).unwrap_or(&column.name).clone()
+        self.plan.mapped.get(&column.id).unwrap_or(&column.name).clone()
     }
 }
 
@@ -34,17 +35,17 @@ impl Planner<'_> {
             return;
         }
         if let Some(name) =
-            new_table(draft.sync_table, draft.plan).filter(|name| self.objection_to_move(draft.plan, name).is_none())
+            new_table(draft.sync_table, draft.plan).filter(|name| self.why_not_table_name(draft.plan, name).is_none())
         {
             draft.plan.mapped_table = Some(name.clone());
             if *name != draft.plan.target {
                 self.move_table(draft, name);
             }
         }
-        for (number, name) in new_columns(draft.sync_table, draft.plan) {
-            let Some(index) = draft.plan.index_of(number) else { continue };
-            if self.objection_to_name(draft.plan, index, name).is_none() {
-                draft.plan.mapped.insert(number, name.to_owned());
+        for (column_id, name) in new_columns(draft.sync_table, draft.plan) {
+            let Some(index) = draft.plan.index_of(column_id) else { continue };
+            if self.why_not_column_name(draft.plan, index, name).is_none() {
+                draft.plan.mapped.insert(column_id, name.to_owned());
                 self.rename_in_plan(draft, index, name);
             }
         }
@@ -60,7 +61,7 @@ impl Planner<'_> {
             theirs.generated || room.is_some_and(|alters| alters.iter().all(|alter| self.may_run(draft, alter)))
         };
         if draft.plan.state == TableState::Carried && self.target_column(draft, &column.target).is_none_or(fits) {
-            let is_key = draft.plan.shape.key.contains(&column.source.number);
+            let is_key = draft.plan.shape.key.contains(&column.source.id);
             self.carry(draft, index);
             if !is_key {
                 self.open_seam(draft, index, false);
@@ -87,10 +88,11 @@ impl Planner<'_> {
             return;
         }
         if !column.state.is_accepted() || draft.plan.state != TableState::Carried {
-            return draft.plan.columns[index].target = name.to_owned();
+            draft.plan.columns[index].target = name.to_owned();
+            return;
         }
         let moved = ColumnPlan { target: name.to_owned(), ..ColumnPlan::new(&column.source, ColumnState::Missing) };
-        let is_key = draft.plan.shape.key.contains(&column.source.number);
+        let is_key = draft.plan.shape.key.contains(&column.source.id);
         // A column that was missing only for its name holds no data of ours under it.
         let index = if !is_key && column.state == ColumnState::Synced && self.retain_column(draft, index) {
             draft.plan.columns.push(moved);
@@ -103,14 +105,14 @@ impl Planner<'_> {
     }
 
     /// Why the table can't move to the target table `name`.
-    pub(super) fn objection_to_move(&self, plan: &TablePlan, name: &Name) -> Option<String> {
+    pub(super) fn why_not_table_name(&self, plan: &TablePlan, name: &Name) -> Option<String> {
         let is_other = self.view.claim(name).is_some_and(|claim| claim.live && claim.table_id != plan.id);
         let is_taken = is_other || self.view.claim_above(name).is_some();
         self.broken_table_rule(name).or(is_taken.then(|| "another table is written there".to_owned()))
     }
 
     /// Why the column at `index` can't move to the target column `name`.
-    pub(super) fn objection_to_name(&self, plan: &TablePlan, index: usize, name: &str) -> Option<String> {
+    pub(super) fn why_not_column_name(&self, plan: &TablePlan, index: usize, name: &str) -> Option<String> {
         let column = &plan.columns[index];
         if let Some(rule) = self.broken_rule(name) {
             return Some(rule);
@@ -124,7 +126,7 @@ impl Planner<'_> {
         let is_renamed = table.column(name).is_some() && table.column(&column.target).is_none();
         match table.column(name) {
             _ if plan.target.same_column(&column.target, name) => None,
-            _ if plan.shape.key.contains(&column.source.number) && !is_renamed => Some(
+            _ if plan.shape.key.contains(&column.source.id) && !is_renamed => Some(
                 "the target's rows are found by that column; rename it there first, or give the table another target"
                     .to_owned(),
             ),
@@ -143,11 +145,11 @@ pub(super) fn new_table<'m>(sync_table: &'m SyncTable, plan: &TablePlan) -> Opti
     sync_table.target.as_ref().filter(|name| plan.mapped_table.as_ref() != Some(name))
 }
 
-/// The same for its columns, by number.
-pub(super) fn new_columns<'m>(sync_table: &'m SyncTable, plan: &TablePlan) -> Vec<(i16, &'m str)> {
+/// The same for its columns, by id.
+pub(super) fn new_columns<'m>(sync_table: &'m SyncTable, plan: &TablePlan) -> Vec<(ColumnId, &'m str)> {
     let rules = sync_table.columns.iter().filter(|rule| rule.column.relid == plan.shape.oid);
     rules
-        .filter(|rule| plan.mapped.get(&rule.column.number) != Some(&rule.target))
-        .map(|rule| (rule.column.number, rule.target.as_str()))
+        .filter(|rule| plan.mapped.get(&rule.column.id) != Some(&rule.target))
+        .map(|rule| (rule.column.id, rule.target.as_str()))
         .collect()
 }

@@ -7,12 +7,12 @@
 //! The planner goes on past a change that must wait as if its first action had been taken, so that later changes can
 //! be judged too. Its output is to be carried out only if no verdict [blocks](Route::blocks).
 
+mod blockers;
 mod check;
 mod columns;
 mod derivation;
 mod fit;
 mod mapping;
-mod refusal;
 mod route;
 mod selection;
 mod tables;
@@ -21,15 +21,17 @@ mod warnings;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::check::{Finding, Severity};
-pub use self::refusal::Refusal;
 use self::view::Overlay;
 pub use self::view::{Claim, TargetView};
 pub use self::warnings::{Warnings, warnings};
+use crate::blocker::{Blocker, BlockerKind};
 use crate::dialect::Dialect;
+use crate::ids::ColumnId;
+use crate::ids::TableId;
 use crate::name::Name;
 use crate::plan::{ColumnState, JobKind, NewJob, Scope, Seam, TablePlan, TableState};
-use crate::records::{Action, Decision, Settings};
+use crate::records::{Action, Decision};
+use crate::settings::Settings;
 use crate::sync_table::SyncTable;
 use crate::target::Alter;
 
@@ -77,7 +79,7 @@ impl Route {
 }
 
 /// What becomes of one change.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Verdict {
     pub route: Route,
     pub fit: Fit,
@@ -91,36 +93,29 @@ pub struct Verdict {
     pub effect: String,
     /// The effect, what stands in the way, and the DDL, as sentences.
     pub detail: String,
-    /// Why the approved action isn't possible.
-    pub objection: Option<String>,
-    /// Why no action is possible yet, and what to do about it.
-    pub hindrance: Option<(String, String)>,
+    /// Why the approved action isn't possible, or why none is yet.
+    pub blocker: Option<Blocker>,
     /// Whether a person must alter the target before it can be applied.
-    pub unmet: bool,
+    pub awaits_ddl: bool,
     /// Its indexes in the planner's alterations.
-    #[serde(skip)]
     pub alters: std::ops::Range<usize>,
 }
 
-/// The target can't take a table as it stands.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Misfit(pub String);
-
+/// Works out one plan. It gathers what the plan does to the target and which jobs it needs, table by table.
 pub struct Planner<'a> {
     settings: &'a Settings,
     dialect: Box<dyn Dialect>,
     view: Overlay<'a>,
     pub may_alter: MayAlter,
     /// The number of the plan that is being made.
-    number: i64,
+    plan_number: i64,
     /// What to do to the target, in order.
     pub alters: Vec<Alter>,
     pub jobs: Vec<NewJob>,
     /// Tables whose earlier jobs and rows have lost their purpose.
-    pub ended: Vec<i32>,
+    pub ended: Vec<TableId>,
     /// Tables whose TRUNCATE is mirrored where it stands in the stream.
-    pub cleared: Vec<i32>,
+    pub cleared: Vec<TableId>,
 }
 
 /// One change, or one round of fitting, in the making.
@@ -136,22 +131,53 @@ struct Draft<'d> {
     /// The DDL that it takes, whoever runs it.
     alters: Vec<Alter>,
     /// Some of that DDL must run first, and the sidecar may not run it.
-    unmet: bool,
+    awaits_ddl: bool,
     /// A new column or table is left out, as the sidecar may not make it.
-    absent: bool,
+    leaves_missing: bool,
+    /// It has queued a job that reads rows again.
     backfills: bool,
-    /// A column that can't hold its values.
-    misfit: Option<String>,
-    /// What keeps the table or column out until a person maps it.
-    refusal: Option<Refusal>,
-    objection: Option<String>,
+    /// What it has found to be in the way, in that order.
+    blockers: Vec<Blocker>,
+}
+
+impl Draft<'_> {
+    /// The latest blocker of a kind.
+    fn blocker(&self, kind: BlockerKind) -> Option<&Blocker> {
+        self.blockers.iter().rfind(|blocker| blocker.kind == kind)
+    }
+
+    /// The latest blocker that keeps the table or a column out until a person maps it.
+    fn mapping_blocker(&self) -> Option<&Blocker> {
+        self.blockers.iter().rfind(|blocker| blocker.kind.needs_mapping())
+    }
+
+    /// Notes that the table or a column stays out until a person has done what `blocker` says.
+    fn leave_out(&mut self, blocker: Blocker) {
+        self.blockers.push(blocker);
+        self.leaves_missing = true;
+    }
+
+    /// Notes why the action that was asked for isn't possible.
+    fn block_action(&mut self, reason: String) {
+        self.blockers.push(Blocker::new(BlockerKind::Action, reason));
+    }
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(settings: &'a Settings, view: &'a dyn TargetView, may_alter: MayAlter, number: i64) -> Self {
+    pub fn new(settings: &'a Settings, view: &'a dyn TargetView, may_alter: MayAlter, plan_number: i64) -> Self {
         let dialect = settings.dialect();
-        let (alters, jobs, ended, cleared) = Default::default();
-        Self { settings, dialect, view: Overlay::new(view), may_alter, number, alters, jobs, ended, cleared }
+
+        Self {
+            settings,
+            dialect,
+            view: Overlay::new(view),
+            may_alter,
+            plan_number,
+            alters: Vec::new(),
+            jobs: Vec::new(),
+            ended: Vec::new(),
+            cleared: Vec::new(),
+        }
     }
 
     /// A target table, as it is once the alterations so far are made.
@@ -168,27 +194,26 @@ impl<'a> Planner<'a> {
         work: impl FnOnce(&mut Self, &mut Draft) -> T,
     ) -> T {
         let claimed: Vec<Name> = plan.claims().map(|(name, _)| name.clone()).collect();
-        let obstructed = decision.obstacle.is_some() && self.may_alter == MayAlter::PerSettings;
+        let has_failed = decision.last_error.is_some() && self.may_alter == MayAlter::PerSettings;
         let mut draft = Draft {
             sync_table,
             decision,
             plan,
-            may_alter: if obstructed { MayAlter::Nothing } else { self.may_alter },
+            may_alter: if has_failed { MayAlter::Nothing } else { self.may_alter },
             leaving: false,
             becomes_key: false,
             alters: Vec::new(),
-            unmet: false,
-            absent: false,
+            awaits_ddl: false,
+            leaves_missing: false,
             backfills: false,
-            misfit: None,
-            refusal: None,
-            objection: None,
+            blockers: Vec::new(),
         };
         let result = work(self, &mut draft);
         self.view.reclaim(claimed, plan);
         result
     }
 
+    /// Adds an alteration for the sidecar to run, unless it is of a type and has been added already.
     fn add_alter(&mut self, draft: &mut Draft, alter: Alter) {
         if !self.view.has_done(&alter) {
             self.view.apply(&alter);
@@ -213,7 +238,7 @@ impl<'a> Planner<'a> {
         if allowed {
             alters.into_iter().for_each(|alter| self.add_alter(draft, alter));
         } else {
-            draft.absent = true;
+            draft.leaves_missing = true;
             draft.alters.extend(alters);
         }
         allowed
@@ -232,23 +257,24 @@ impl<'a> Planner<'a> {
             } else if !self.view.has_done(&alter) {
                 self.view.apply(&alter);
                 draft.alters.push(alter);
-                draft.unmet = true;
+                draft.awaits_ddl = true;
             }
         }
     }
 
+    /// Adds a job for the draft's table.
     fn queue(&mut self, draft: &mut Draft, kind: JobKind, scope: Scope) {
         draft.backfills = true;
         self.jobs.push(NewJob { table_id: draft.plan.id, kind, scope });
     }
 
     /// Queues a backfill of one column, in one job with the table's other columns.
-    fn backfill(&mut self, draft: &mut Draft, number: i16) {
+    fn backfill(&mut self, draft: &mut Draft, column_id: ColumnId) {
         let mut jobs = self.jobs.iter_mut().filter(|job| job.table_id == draft.plan.id);
         match jobs.find_map(|job| job.scope.columns.as_mut()) {
-            Some(columns) if columns.contains(&number) => {}
-            Some(columns) => columns.push(number),
-            None => self.queue(draft, JobKind::Backfill, Scope { columns: Some(vec![number]), ..Scope::default() }),
+            Some(columns) if columns.contains(&column_id) => {}
+            Some(columns) => columns.push(column_id),
+            None => self.queue(draft, JobKind::Backfill, Scope { columns: Some(vec![column_id]), ..Scope::default() }),
         }
         draft.backfills = true;
     }
@@ -260,10 +286,10 @@ impl<'a> Planner<'a> {
         }
         let wanted = draft.decision.backfill.unwrap_or(comes_with || self.settings.auto_backfill);
         let column = &mut draft.plan.columns[index];
-        column.seam = Some(Seam { since: self.number, handled: wanted || draft.decision.backfill.is_some() });
+        column.seam = Some(Seam { since: self.plan_number, handled: wanted || draft.decision.backfill.is_some() });
         if wanted {
-            let number = column.source.number;
-            self.backfill(draft, number);
+            let column_id = column.source.id;
+            self.backfill(draft, column_id);
         }
     }
 

@@ -1,18 +1,21 @@
 //! The routing table: what becomes of a change, given its class, its fit, the policy and any decision.
 
 use super::{Draft, Fit, Planner, Route, Verdict};
+use crate::blocker::{Blocker, BlockerKind};
 use crate::change::{Change, Class};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan, TableState};
-use crate::records::{Action, ChangeRow, NewColumns, OnTruncate, Policy, Status};
+use crate::records::{Action, ChangeRow, Status};
+use crate::settings::{NewColumns, OnTruncate, Policy};
 use crate::sync_table::SyncTable;
 
 /// The actions that a change allows, the default first.
-pub(super) struct Options {
+pub(super) struct Choices {
     pub actions: Vec<Action>,
-    pub conflict: Option<String>,
+    /// Why the usual action isn't among them.
+    pub conflict: Option<Blocker>,
 }
 
-impl Options {
+impl Choices {
     pub fn of(actions: impl IntoIterator<Item = (Action, bool)>) -> Self {
         Self {
             actions: actions.into_iter().filter(|(_, possible)| *possible).map(|(action, _)| action).collect(),
@@ -23,17 +26,22 @@ impl Options {
     pub fn only(action: Action) -> Self {
         Self::of([(action, true)])
     }
+
+    pub fn with_conflict(self, reason: String) -> Self {
+        Self { conflict: Some(Blocker::new(BlockerKind::Conflict, reason)), ..self }
+    }
 }
 
 impl Verdict {
-    /// Holds the change up, whatever is decided, for a `reason` that `fix` removes.
-    fn hinder(&mut self, status: Status, (reason, fix): (String, String)) {
+    /// Holds the change up, whatever is decided, until `blocker` is removed.
+    fn hold_up(&mut self, status: Status, blocker: Blocker) {
         if self.possible.is_empty() {
-            (self.possible, self.action) = (vec![Action::Keep], Some(Action::Keep));
+            self.possible = vec![Action::Keep];
+            self.action = Some(Action::Keep);
         }
         self.route = if status == Status::Pending { Route::Wait } else { Route::Reopen };
-        self.detail = format!("{} But it can't be approved yet, as {reason}. {fix}", self.detail);
-        (self.objection, self.hindrance) = (Some(reason.clone()), Some((reason, fix)));
+        self.detail = format!("{} But it can't be approved yet, as {blocker}", self.detail);
+        self.blocker = Some(blocker);
     }
 
     fn ignored(effect: &str) -> Self {
@@ -46,9 +54,8 @@ impl Verdict {
             may_reject: false,
             effect: effect.into(),
             detail: format!("Nothing happens at the target, as {effect}."),
-            objection: None,
-            hindrance: None,
-            unmet: false,
+            blocker: None,
+            awaits_ddl: false,
             alters: 0..0,
         }
     }
@@ -68,13 +75,15 @@ impl Planner<'_> {
             self.with_draft(sync_table, &row.decision, plan, |planner, draft| {
                 draft.leaving = next.is_some() && row.body.new_lineage().is_none();
                 draft.becomes_key =
-                    next.zip(row.body.column()).is_some_and(|(next, column)| next.key.contains(&column.number));
+                    next.zip(row.body.column()).is_some_and(|(next, column)| next.key.contains(&column.id));
                 let is_dropped = row.decision.status == Status::Rejected && row.body.column().is_none();
                 let dependents = planner.dependents(draft, &row.body).filter(|_| !is_dropped);
                 planner.recompute(draft, &row.body);
                 let mut verdict =
                     planner.skip_if_uncarried(draft, row).map_or_else(|| planner.route(draft, row), Verdict::ignored);
-                dependents.into_iter().for_each(|reason| verdict.hinder(row.decision.status, reason));
+                if let Some(blocker) = dependents {
+                    verdict.hold_up(row.decision.status, blocker);
+                }
                 (row.id, verdict)
             })
         };
@@ -97,7 +106,7 @@ impl Planner<'_> {
             draft.plan.update_shape(Some(shape));
             return Some("the table isn't there yet");
         }
-        let index = draft.plan.index_of(row.body.column()?.number);
+        let index = draft.plan.index_of(row.body.column()?.id);
         let state = index.map(|index| draft.plan.columns[index].state);
         match (&row.body, index) {
             (Change::AddColumn { .. }, _) if row.held => {
@@ -106,13 +115,10 @@ impl Planner<'_> {
             (Change::AddColumn { column, .. }, _) => {
                 let is_asked = draft.becomes_key || draft.sync_table.selection.includes(draft.plan.shape.oid, column);
                 let ignored = self.new_columns(draft.sync_table) == NewColumns::Ignore && !is_asked;
-                draft
-                    .plan
-                    .columns
-                    .retain(|other| other.source.number != column.number || other.state == ColumnState::Retained);
+                draft.plan.columns.retain(|other| other.source.id != column.id || other.state == ColumnState::Retained);
                 draft.plan.columns.push(ColumnPlan::new(column, ColumnState::Excluded));
                 draft.plan.mapped.extend(
-                    draft.sync_table.mapping_of(draft.plan.shape.oid, column).map(|name| (column.number, name.clone())),
+                    draft.sync_table.mapping_of(draft.plan.shape.oid, column).map(|name| (column.id, name.clone())),
                 );
                 let is_barred = self.note_exclusion(draft, column);
                 is_barred.then_some("the column is excluded or denied").or(ignored.then_some("new columns are ignored"))
@@ -132,11 +138,12 @@ impl Planner<'_> {
         }
     }
 
+    /// Chooses the change's action, takes it, and gives the verdict.
     fn route(&mut self, draft: &mut Draft, row: &ChangeRow) -> Verdict {
         let (change, status, first_alter) = (&row.body, row.decision.status, self.alters.len());
-        let Options { actions: possible, conflict } = match change.column() {
-            Some(_) => self.column_options(draft, change),
-            None => self.table_options(draft, change),
+        let Choices { actions: possible, conflict } = match change.column() {
+            Some(_) => self.column_choices(draft, change),
+            None => self.table_choices(draft, change),
         };
         let automatic = match (change, draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate)) {
             (Change::Truncate { .. }, OnTruncate::Ignore) => Some(Action::Retain),
@@ -145,10 +152,10 @@ impl Planner<'_> {
         };
         let asked = row.decision.action.filter(|_| status == Status::Approved).or(automatic);
         if let Some(action) = asked.filter(|action| !possible.contains(action)) {
-            let reason = conflict.as_ref().map(|conflict| format!(": {conflict}")).unwrap_or_default();
-            draft.objection = Some(format!("action {action} is not possible{reason}"));
+            let reason = conflict.as_ref().map(|conflict| format!(": {}", conflict.message)).unwrap_or_default();
+            draft.block_action(format!("action {action} is not possible{reason}"));
         }
-        let action = asked.filter(|_| draft.objection.is_none()).unwrap_or(possible[0]);
+        let action = asked.filter(|_| draft.blocker(BlockerKind::Action).is_none()).unwrap_or(possible[0]);
         let withheld = status == Status::Pending
             && matches!(change, Change::AddColumn { .. })
             && (row.held || self.new_columns(draft.sync_table) == NewColumns::RequireApproval);
@@ -169,19 +176,22 @@ impl Planner<'_> {
             Status::Pending if change.class() == Class::Breaking || conflict.is_some() => Route::Wait,
             Status::Pending => match self.settings.policy {
                 Policy::Approve => Route::Wait,
-                Policy::Fail if draft.unmet || draft.absent => Route::Fail,
-                Policy::Widen if draft.unmet => Route::Wait,
+                Policy::Fail if draft.awaits_ddl || draft.leaves_missing => Route::Fail,
+                Policy::Widen if draft.awaits_ddl => Route::Wait,
                 Policy::Widen | Policy::Fail => Route::Apply,
             },
-            _ if draft.objection.is_some() => Route::Reopen,
-            _ if draft.unmet => Route::AwaitTarget,
+            _ if draft.blocker(BlockerKind::Action).is_some() => Route::Reopen,
+            _ if draft.awaits_ddl => Route::AwaitTarget,
             _ => Route::Apply,
         };
-        let fit = match () {
-            () if conflict.is_some() => Fit::Conflict,
-            () if !self.view.base.is_described() => Fit::Unknown,
-            () if draft.alters.is_empty() => Fit::Fits,
-            () => Fit::NeedsDdl,
+        let fit = if conflict.is_some() {
+            Fit::Conflict
+        } else if !self.view.base.is_described() {
+            Fit::Unknown
+        } else if draft.alters.is_empty() {
+            Fit::Fits
+        } else {
+            Fit::NeedsDdl
         };
         let effect =
             if draft.backfills && change.column().is_some() { format!("{effect}, with a backfill") } else { effect };
@@ -192,33 +202,39 @@ impl Planner<'_> {
             destructive: possible.iter().copied().filter(|action| action.destroys()).collect(),
             possible,
             may_reject: may_reject(change) && !draft.becomes_key,
-            detail: self.detail(draft, status, action, conflict.as_deref(), &effect),
+            detail: self.detail(draft, status, action, conflict.as_ref(), &effect),
             effect,
-            objection: draft.objection.take(),
-            hindrance: None,
-            unmet: draft.unmet,
+            blocker: draft.blocker(BlockerKind::Action).cloned(),
+            awaits_ddl: draft.awaits_ddl,
             alters: first_alter..self.alters.len(),
         }
     }
 
     /// Shows what approving would do, and leaves the column out.
     fn withhold(&mut self, draft: &mut Draft, change: &Change, action: Action) -> String {
-        let mut trial = Planner::new(self.settings, self.view.base, self.may_alter, self.number);
+        let mut trial = Planner::new(self.settings, self.view.base, self.may_alter, self.plan_number);
         let mut plan = draft.plan.clone();
         let (effect, alters) = trial.with_draft(draft.sync_table, draft.decision, &mut plan, |trial, t| {
             (trial.perform_on_column(t, change, action), std::mem::take(&mut t.alters))
         });
-        if let Some(index) = change.column().and_then(|column| draft.plan.index_of(column.number)) {
+        if let Some(index) = change.column().and_then(|column| draft.plan.index_of(column.id)) {
             draft.plan.columns[index].state = ColumnState::Withheld;
         }
         (draft.alters, draft.backfills) = (alters, true);
         effect
     }
 
-    fn detail(&self, draft: &Draft, status: Status, action: Action, conflict: Option<&str>, effect: &str) -> String {
+    fn detail(
+        &self,
+        draft: &Draft,
+        status: Status,
+        action: Action,
+        conflict: Option<&Blocker>,
+        effect: &str,
+    ) -> String {
         let mut sentences = Vec::new();
-        sentences.extend(conflict.map(|conflict| format!("Conflict: {conflict}.")));
-        sentences.extend(draft.decision.obstacle.as_ref().map(|obstacle| format!("The last try failed: {obstacle}.")));
+        sentences.extend(conflict.map(|conflict| format!("Conflict: {conflict}")));
+        sentences.extend(draft.decision.last_error.as_ref().map(|error| format!("The last try failed: {error}.")));
         sentences.push(match status {
             Status::Rejected => format!("As it is rejected, the sync {effect}."),
             _ if draft.leaving => {
@@ -226,13 +242,15 @@ impl Planner<'_> {
             }
             _ => format!("With action {action}, the sync {effect}."),
         });
-        sentences.extend(draft.misfit.as_ref().map(|misfit| format!("But {misfit}.")));
-        sentences.extend(draft.refusal.as_ref().map(|refusal| format!("But {refusal}")));
+        sentences.extend(draft.blocker(BlockerKind::Type).map(|blocker| format!("But {blocker}")));
+        sentences.extend(draft.mapping_blocker().map(|blocker| format!("But {blocker}")));
         if !draft.alters.is_empty() {
-            let lead = match () {
-                () if draft.unmet => "The sync can't go on until you run this at the target:",
-                () if draft.absent => "It is missing until you run this at the target:",
-                () => "The sidecar runs this at the target:",
+            let lead = if draft.awaits_ddl {
+                "The sync can't go on until you run this at the target:"
+            } else if draft.leaves_missing {
+                "It is missing until you run this at the target:"
+            } else {
+                "The sidecar runs this at the target:"
             };
             sentences.push(format!("{lead} {}", self.dialect.script(&draft.alters).join(" ")));
         }

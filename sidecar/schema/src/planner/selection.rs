@@ -4,13 +4,14 @@
 //! that reason goes.
 
 use super::{Draft, Planner};
+use crate::ids::ColumnId;
 use crate::plan::{ColumnState, TablePlan, TableState};
-use crate::records::NewColumns;
+use crate::settings::NewColumns;
 use crate::shape::Column;
 
 impl TablePlan {
-    pub(super) fn bars(&self, number: i16) -> bool {
-        self.unlisted.contains(&number) || self.denied.contains_key(&number)
+    pub(super) fn bars(&self, column_id: ColumnId) -> bool {
+        self.unlisted.contains(&column_id) || self.denied.contains_key(&column_id)
     }
 }
 
@@ -24,9 +25,9 @@ impl Planner<'_> {
         let pattern = self.settings.denial(&shape.name, &column.name);
         let is_barred = is_unlisted || pattern.is_some();
         // Otherwise, lifting the bar would carry a column that nobody has approved.
-        if self.new_columns(draft.sync_table) == NewColumns::Include || draft.plan.shape.key.contains(&column.number) {
-            draft.plan.unlisted.extend(is_unlisted.then_some(column.number));
-            draft.plan.denied.extend(pattern.map(|pattern| (column.number, pattern.clone())));
+        if self.new_columns(draft.sync_table) == NewColumns::Include || draft.plan.shape.key.contains(&column.id) {
+            draft.plan.unlisted.extend(is_unlisted.then_some(column.id));
+            draft.plan.denied.extend(pattern.map(|pattern| (column.id, pattern.clone())));
         }
         is_barred
     }
@@ -40,14 +41,15 @@ impl Planner<'_> {
         let present = draft.plan.columns.iter().filter(|column| column.state != ColumnState::Retained);
         let present: Vec<Column> = present.map(|column| column.source.clone()).collect();
         for column in present.iter().filter(|column| !column.is_derived()) {
-            let (number, relid) = (column.number, draft.plan.shape.oid);
-            let Some(index) = draft.plan.index_of(number) else { continue };
+            let (column_id, relid) = (column.id, draft.plan.shape.oid);
+            let Some(index) = draft.plan.index_of(column_id) else { continue };
             let (was_barred, is_out) =
-                (draft.plan.bars(number), draft.plan.columns[index].state == ColumnState::Excluded);
+                (draft.plan.bars(column_id), draft.plan.columns[index].state == ColumnState::Excluded);
             let still =
-                draft.plan.denied.remove(&number).filter(|pattern| self.settings.deny_columns.contains(pattern));
+                draft.plan.denied.remove(&column_id).filter(|pattern| self.settings.deny_columns.contains(pattern));
             let pattern = still.or_else(|| self.settings.denial(&draft.plan.shape.name, &column.name).cloned());
-            let is_unlisted = draft.plan.unlisted.remove(&number) && !is_new || is_new && selection.bars(relid, column);
+            let is_unlisted =
+                draft.plan.unlisted.remove(&column_id) && !is_new || is_new && selection.bars(relid, column);
             if pattern.is_none() && !is_unlisted {
                 if is_out && (was_barred || (is_new && selection.includes(relid, column))) {
                     self.resume_writing(draft, index);
@@ -55,8 +57,8 @@ impl Planner<'_> {
             } else if was_barred || !is_out {
                 // A withheld column that is barred counts as rejected.
                 if draft.plan.columns[index].state != ColumnState::Withheld {
-                    draft.plan.unlisted.extend(is_unlisted.then_some(number));
-                    draft.plan.denied.extend(pattern.map(|pattern| (number, pattern)));
+                    draft.plan.unlisted.extend(is_unlisted.then_some(column_id));
+                    draft.plan.denied.extend(pattern.map(|pattern| (column_id, pattern)));
                 }
                 self.keep_out(draft, index, column);
             }
@@ -64,7 +66,7 @@ impl Planner<'_> {
     }
 
     fn keep_out(&mut self, draft: &mut Draft, index: usize, column: &Column) {
-        if draft.plan.shape.key.contains(&column.number) && draft.plan.state == TableState::Carried {
+        if draft.plan.shape.key.contains(&column.id) && draft.plan.state == TableState::Carried {
             self.end_lineage(draft);
             draft.leave_missing();
         }
@@ -79,7 +81,7 @@ impl Planner<'_> {
     fn resume_writing(&mut self, draft: &mut Draft, index: usize) {
         let mut column = draft.plan.columns.remove(index);
         let own = draft.plan.columns.iter().rposition(|was| {
-            was.source.number == column.source.number
+            was.source.id == column.source.id
                 && was.source.ty.is(&column.source.ty)
                 && was.state == ColumnState::Retained
         });

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use super::route::Options;
+use super::route::Choices;
 use super::{Claim, Draft, Planner};
+use crate::blocker::{Blocker, BlockerKind};
 use crate::change::Change;
+use crate::ids::ColumnId;
 use crate::name::{Name, ident, list, mentions, versions};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Seam, Surplus, TableState};
-use crate::records::{Action, NewColumns};
+use crate::records::Action;
+use crate::settings::NewColumns;
 use crate::shape::{Column, Leaf, Shape};
 use crate::target::{Alter, TargetTable};
 
 impl Planner<'_> {
     /// Why a new lineage of `shape` can't go to the target table `name`.
-    fn objection_to_table(&self, draft: &Draft, name: &Name, shape: &Shape) -> Option<String> {
+    fn why_not_new_table(&self, draft: &Draft, name: &Name, shape: &Shape) -> Option<String> {
         if let Some(above) = self.view.claim_above(name) {
             return Some(format!("target table {name} is a partition of {above}"));
         }
@@ -25,7 +28,7 @@ impl Planner<'_> {
             _ => {}
         }
         let theirs = self.view.table(name)?;
-        if let Some(reason) = theirs.objection() {
+        if let Some(reason) = theirs.why_not_writable() {
             return Some(format!("target table {name} is in use, as {reason}"));
         }
         shape.columns.iter().find_map(|column| match theirs.column(&self.next_name(draft, shape, column)) {
@@ -60,12 +63,12 @@ impl Planner<'_> {
                     let theirs = theirs.column(&self.next_name(draft, shape, column));
                     theirs.is_none_or(|theirs| self.can_be_made_to_hold(theirs, &column.ty))
                 };
-                theirs.objection().is_none()
-                    && self.dialect.objection_to_key(&theirs, &key).is_none()
+                theirs.why_not_writable().is_none()
+                    && self.dialect.why_not_key(&theirs, &key).is_none()
                     && shape.columns.iter().filter(is_carried).all(can_hold)
-                    && (!name.is_flat() || theirs.unique.iter().all(keeps))
+                    && (self.dialect.capabilities().has_unique_indexes || theirs.unique.iter().all(keeps))
             };
-            self.objection_to_move(draft.plan, name).is_none() && self.view.table(name).is_none_or(suits)
+            self.why_not_table_name(draft.plan, name).is_none() && self.view.table(name).is_none_or(suits)
         };
         if let Some(given) = draft.decision.target_table.as_ref().or(draft.sync_table.target.as_ref()) {
             return is_free(given).then(|| given.clone());
@@ -75,10 +78,10 @@ impl Planner<'_> {
         own.or(Some(draft.plan.target.clone()).filter(is_free))
     }
 
-    /// The mapping of a column of a new lineage, which follows it by number, or by name into a replacement.
+    /// The mapping of a column of a new lineage, which follows it by id, or by name into a replacement.
     fn next_mapping(&self, draft: &Draft, shape: &Shape, column: &Column) -> Option<String> {
         let was = predecessor(&draft.plan.columns, column, shape.oid != draft.plan.shape.oid);
-        let inherited = || draft.plan.mapped.get(&was?.source.number);
+        let inherited = || draft.plan.mapped.get(&was?.source.id);
         draft.sync_table.mapping_of(shape.oid, column).or_else(inherited).cloned()
     }
 
@@ -86,14 +89,14 @@ impl Planner<'_> {
         self.next_mapping(draft, shape, column).unwrap_or_else(|| column.name.clone())
     }
 
-    pub(super) fn table_options(&self, draft: &Draft, change: &Change) -> Options {
+    pub(super) fn table_choices(&self, draft: &Draft, change: &Change) -> Choices {
         let afresh =
-            |shape| Options::of([(Action::NewTable, true), (Action::Adopt, self.adoptable(draft, shape).is_some())]);
+            |shape| Choices::of([(Action::NewTable, true), (Action::Adopt, self.adoptable(draft, shape).is_some())]);
         match change {
             Change::AddTable { shape } => {
-                match self.objection_to_table(draft, &self.default_table(draft.sync_table, &shape.name), shape) {
-                    None => Options::only(Action::Add),
-                    conflict => Options { conflict, ..afresh(shape) },
+                match self.why_not_new_table(draft, &self.default_table(draft.sync_table, &shape.name), shape) {
+                    None => Choices::only(Action::Add),
+                    Some(reason) => afresh(shape).with_conflict(reason),
                 }
             }
             Change::ChangeKey { shape, .. } | Change::ReplaceTable { shape } => afresh(shape),
@@ -101,22 +104,22 @@ impl Planner<'_> {
                 let to = draft.decision.target_table.as_ref().unwrap_or(to);
                 let (old_there, new_there) =
                     (self.view.table(&draft.plan.target).is_some(), self.view.table(to).is_some());
-                let renames = self.dialect.rewrites()
+                let renames = self.dialect.capabilities().can_rewrite
                     && (*to == draft.plan.target || (self.view.claim(to).is_none() && !(old_there && new_there)));
-                let mut options = Options::of([(Action::Keep, true), (Action::Rename, renames)]);
+                let mut choices = Choices::of([(Action::Keep, true), (Action::Rename, renames)]);
                 if renames && new_there && !old_there {
-                    options.actions.swap(0, 1);
+                    choices.actions.swap(0, 1);
                 }
-                options
+                choices
             }
-            Change::DropTable => Options::of([(Action::Retain, true), (Action::Drop, true)]),
+            Change::DropTable => Choices::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::Truncate { leaves, .. } => {
                 // Without their bounds, these rows can't be told from those that were retained earlier.
                 let leaves = emptied(draft, leaves);
                 let is_bounded = leaves.is_empty() || self.bounds(draft, leaves).is_some();
-                Options::of([(Action::Retain, true), (Action::Mirror, is_bounded || draft.plan.surplus.is_none())])
+                Choices::of([(Action::Retain, true), (Action::Mirror, is_bounded || draft.plan.surplus.is_none())])
             }
-            _ => Options::only(Action::Add),
+            _ => Choices::only(Action::Add),
         }
     }
 
@@ -174,7 +177,7 @@ impl Planner<'_> {
                 format!("copies those rows to target table {table}")
             }
             _ => {
-                draft.plan.gap = carried.then_some(Seam { since: self.number, handled: true });
+                draft.plan.gap = carried.then_some(Seam { since: self.plan_number, handled: true });
                 format!("leaves those rows out of target table {table} until a backfill")
             }
         }
@@ -188,7 +191,7 @@ impl Planner<'_> {
             (draft.plan.surplus, draft.plan.gap) = (None, None);
             return;
         }
-        let names = draft.plan.shape.columns.iter().map(|column| (column.number, column.name.clone())).collect();
+        let names = draft.plan.shape.columns.iter().map(|column| (column.id, column.name.clone())).collect();
         let filter = self.bounds(draft, leaves);
         self.queue(draft, JobKind::Resync, Scope { filter, names, prune: true, prune_only: true, ..Scope::default() });
     }
@@ -197,13 +200,13 @@ impl Planner<'_> {
     /// source, or at the target if they have none. Otherwise a prune has to look at all rows.
     fn bounds(&self, draft: &Draft, leaves: &[Leaf]) -> Option<String> {
         let bounds: Option<Vec<_>> =
-            leaves.iter().map(|leaf| Some(format!("({})", leaf.constraint.0.as_ref()?))).collect();
+            leaves.iter().map(|leaf| Some(format!("({})", leaf.constraint.as_ref()?))).collect();
         let (bounds, shape) = (list(bounds?, " OR "), &draft.plan.shape);
         // That of a hash partition names the table above it, which only the source has, and only until it is dropped.
         let is_hashed = bounds.contains("satisfies_hash_partition");
         let is_usable = if shape.key.is_empty() {
             let is_alike = |column: &Column| {
-                let planned = draft.plan.column(column.number).filter(|it| it.state == ColumnState::Synced);
+                let planned = draft.plan.column(column.id).filter(|it| it.state == ColumnState::Synced);
                 let theirs = planned.and_then(|it| self.target_column(draft, &it.target));
                 column.ty.is_builtin() && column.collation == 0 && theirs.is_some_and(|it| it.ty.oid == column.ty.oid)
             };
@@ -228,19 +231,19 @@ impl Planner<'_> {
         }
 
         let mapped =
-            shape.columns.iter().filter_map(|column| Some((column.number, self.next_mapping(draft, shape, column)?)));
+            shape.columns.iter().filter_map(|column| Some((column.id, self.next_mapping(draft, shape, column)?)));
         (draft.plan.mapped, draft.plan.mapped_table) = (mapped.collect(), draft.sync_table.target.clone());
         let derived = Self::inherited_derivations(draft.plan, shape);
-        draft.plan.derived.retain(|number, _| derived.iter().any(|column| column.source.number == *number));
+        draft.plan.derived.retain(|column_id, _| derived.iter().any(|column| column.source.id == *column_id));
         let before = std::mem::take(&mut draft.plan.columns);
         let (unlisted, denied) = (std::mem::take(&mut draft.plan.unlisted), std::mem::take(&mut draft.plan.denied));
         draft.plan.shape = shape.clone();
         for column in &shape.columns {
             let mut next = self.inherit(draft, &before, shape, column, replaces);
-            match predecessor(&before, column, replaces).map(|was| was.source.number) {
+            match predecessor(&before, column, replaces).map(|was| was.source.id) {
                 Some(was) => {
-                    draft.plan.unlisted.extend(unlisted.contains(&was).then_some(column.number));
-                    draft.plan.denied.extend(denied.get(&was).map(|pattern| (column.number, pattern.clone())));
+                    draft.plan.unlisted.extend(unlisted.contains(&was).then_some(column.id));
+                    draft.plan.denied.extend(denied.get(&was).map(|pattern| (column.id, pattern.clone())));
                 }
                 None if self.note_exclusion(draft, column) => next.state = ColumnState::Excluded,
                 None => {}
@@ -248,14 +251,17 @@ impl Planner<'_> {
             draft.plan.columns.push(next);
         }
         draft.plan.columns.extend(derived);
-        let key: Vec<i16> = shape.key.iter().copied().filter(|&number| !draft.plan.bars(number)).collect();
+        let key: Vec<ColumnId> = shape.key.iter().copied().filter(|&column_id| !draft.plan.bars(column_id)).collect();
         let mut exposed = String::new();
-        for column in draft.plan.columns.iter_mut().filter(|column| key.contains(&column.source.number)) {
+        for column in draft.plan.columns.iter_mut().filter(|column| key.contains(&column.source.id)) {
             // Rows can't be told apart without their key.
             let name = ident(&column.source.name);
             match std::mem::replace(&mut column.state, ColumnState::Missing) {
                 ColumnState::Withheld => {
-                    draft.objection = Some(format!("column {name} is in the key and is withheld; approve it first"))
+                    draft.blockers.push(Blocker::new(
+                        BlockerKind::Action,
+                        format!("column {name} is in the key and is withheld; approve it first"),
+                    ));
                 }
                 ColumnState::Excluded => {
                     exposed += &format!(", with column {name}, which was left out and is in the key")
@@ -291,10 +297,12 @@ impl Planner<'_> {
         self.take_derivations(draft);
         self.start_carrying(draft, adopted.is_some());
 
-        let effect = match () {
-            () if adopted.is_some() => format!("makes the rows of target table {name} match the source"),
-            () if retires && had_rows => format!("keeps target table {old} as it is and copies the table to {name}"),
-            () => format!("copies the table to {name}"),
+        let effect = if adopted.is_some() {
+            format!("makes the rows of target table {name} match the source")
+        } else if retires && had_rows {
+            format!("keeps target table {old} as it is and copies the table to {name}")
+        } else {
+            format!("copies the table to {name}")
         };
         effect + &exposed
     }
@@ -311,7 +319,7 @@ impl Planner<'_> {
         let was = predecessor(before, column, replaces);
         let state = match (was.map(|was| was.state), self.new_columns(draft.sync_table)) {
             (Some(state @ (ColumnState::Excluded | ColumnState::Withheld)), _) => state,
-            _ if shape.key.contains(&column.number) => ColumnState::Missing,
+            _ if shape.key.contains(&column.id) => ColumnState::Missing,
             (None, NewColumns::Ignore) if replaces => ColumnState::Excluded,
             (None, NewColumns::RequireApproval) if replaces => ColumnState::Withheld,
             _ => ColumnState::Missing,
@@ -321,11 +329,11 @@ impl Planner<'_> {
 
     fn fresh_name(&self, draft: &mut Draft, shape: &Shape, action: Action) -> Name {
         if let Some(given) = &draft.decision.target_table {
-            let has_rows = self.view.table(given).is_some_and(|theirs| theirs.has_rows.0 && action == Action::NewTable);
-            let objection = has_rows.then(|| format!("target table {given} has rows"));
-            match self.objection_to_table(draft, given, shape).or(objection).or(self.broken_table_rule(given)) {
+            let has_rows = self.view.table(given).is_some_and(|theirs| theirs.has_rows && action == Action::NewTable);
+            let reason = has_rows.then(|| format!("target table {given} has rows"));
+            match self.why_not_new_table(draft, given, shape).or(reason).or(self.broken_table_rule(given)) {
                 None => return given.clone(),
-                objection => draft.objection = objection,
+                Some(reason) => draft.block_action(reason),
             }
         }
         let base = &self.default_table(draft.sync_table, &shape.name);
@@ -343,10 +351,10 @@ impl Planner<'_> {
             // A table left by an earlier try may have another key, which the new rows could break.
             self.view
                 .table(name)
-                .is_none_or(|theirs| !theirs.has_rows.0 && (theirs.unique.is_empty() || theirs.enforces(&key)))
+                .is_none_or(|theirs| !theirs.has_rows && (theirs.unique.is_empty() || theirs.enforces(&key)))
         };
         let is_free = |name: &Name| {
-            self.view.claim(name).is_none() && has_key(name) && self.objection_to_table(draft, name, shape).is_none()
+            self.view.claim(name).is_none() && has_key(name) && self.why_not_new_table(draft, name, shape).is_none()
         };
         versions(&base.name).map(|name| Name::new(base.schema.clone(), name)).find(is_free).unwrap_or_default()
     }
@@ -369,6 +377,6 @@ fn emptied<'a>(draft: &'a Draft, leaves: &'a [Leaf]) -> &'a [Leaf] {
 
 /// What `column` was in the plan before: the same column, or the one of its name in the table that it `replaces`.
 fn predecessor<'p>(before: &'p [ColumnPlan], column: &Column, replaces: bool) -> Option<&'p ColumnPlan> {
-    let is_same = |was: &Column| if replaces { was.name == column.name } else { was.number == column.number };
+    let is_same = |was: &Column| if replaces { was.name == column.name } else { was.id == column.id };
     before.iter().find(|was| was.state != ColumnState::Retained && is_same(&was.source))
 }

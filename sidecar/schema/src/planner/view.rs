@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::ids::TableId;
 use crate::name::Name;
 use crate::plan::TablePlan;
 use crate::target::{Alter, TargetColumn, TargetTable};
@@ -11,7 +12,7 @@ use crate::types::Type;
 /// A sync's hold on a target table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub struct Claim {
-    pub table_id: i32,
+    pub table_id: TableId,
     /// The sync writes to it; otherwise it is retained.
     pub live: bool,
 }
@@ -116,7 +117,7 @@ impl<'a> Overlay<'a> {
             Alter::AddColumn { column, ty, .. } => table.columns.push(TargetColumn::plain(column, ty.clone())),
             Alter::DropColumn { column, .. } => table.columns.retain(|theirs| !name.same_column(&theirs.name, column)),
             Alter::RenameTable { to, .. } => table.name = to.clone(),
-            Alter::Empty { .. } => table.has_rows.0 = false,
+            Alter::Empty { .. } => table.has_rows = false,
             _ => {}
         }
         self.tables.insert(name.clone(), None);

@@ -1,10 +1,11 @@
 //! All that makes source and target differ, as `datasync.status` says it.
 
 use super::columns::cannot_hold;
-use super::{MayAlter, Planner, Refusal, Severity, TargetView};
+use super::{MayAlter, Planner, TargetView};
+use crate::finding::Severity;
 use crate::name::{ident, literal};
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
-use crate::records::Settings;
+use crate::settings::Settings;
 use crate::sync_table::SyncTable;
 use crate::target::Rival;
 
@@ -33,25 +34,23 @@ pub fn warnings<'p>(
     let sync = literal(&settings.name);
     let judge = Planner::new(settings, view, MayAlter::Nothing, 0);
     for (sync_table, plan) in plans.filter(|(_, plan)| plan.is_accepted()) {
-        let refusals = judge.refusals(sync_table, plan);
-        let is_refused = |name| refusals.iter().any(|refusal| refusal.columns.first() == Some(name));
-        warnings.extend(refusals.iter().map(ToString::to_string));
-        if let Some(refusal) = refusals.iter().find_map(Refusal::statement) {
-            advise(refusal.clone());
+        let blockers = judge.blockers(sync_table, plan);
+        let is_blocked = |name| blockers.iter().any(|blocker| blocker.columns.first() == Some(name));
+        warnings.extend(blockers.iter().map(ToString::to_string));
+        if let Some(call) = blockers.iter().find_map(|blocker| blocker.fix.call.as_ref()) {
+            advise(call.to_string());
         }
         let (table, target) = (&plan.shape.name, &plan.target);
-        let call = |function: &str, rest: &str| {
-            format!("SELECT datasync.{function}({sync}, {}{rest});", literal(&table.to_string()))
-        };
+        let call = |function, rest: &str| judge.call(function, plan, rest).to_string();
         let theirs = view.table(target);
-        let mut missing = plan.state == TableState::Missing && refusals.is_empty();
+        let mut missing = plan.state == TableState::Missing && blockers.is_empty();
         if missing {
             warnings.push(format!("{table} is missing at the target."));
         }
         for column in plan.columns.iter().filter(|_| plan.state == TableState::Carried) {
             let name = || format!("{table}.{}", ident(&column.source.name));
             match (column.state, theirs.as_ref().and_then(|theirs| theirs.column(&column.target))) {
-                (ColumnState::Missing, _) if is_refused(&column.source.name) => {}
+                (ColumnState::Missing, _) if is_blocked(&column.source.name) => {}
                 (ColumnState::Missing | ColumnState::Lost, theirs) => {
                     missing = true;
                     warnings.push(match theirs {
@@ -84,7 +83,9 @@ pub fn warnings<'p>(
             let mended = planner.fit_to_additions(sync_table, &mut plan.clone());
             let script = planner.dialect.script(&planner.alters);
             let fix = (!script.is_empty()).then(|| format!("Run this at the target: {}", script.join(" ")));
-            if let (Some(last), Some(fix)) = (warnings.last_mut(), mended.err().map(|misfit| misfit.0).or(fix)) {
+            if let (Some(last), Some(fix)) =
+                (warnings.last_mut(), mended.err().map(|blocker| blocker.to_string()).or(fix))
+            {
                 *last = format!("{last} {fix}");
             }
         }

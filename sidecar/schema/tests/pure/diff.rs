@@ -1,9 +1,9 @@
 //! The net changes between shapes.
 
-use datasync_schema::{Aside, Change, Class, Column, Facts, Name, Shape, Type, Using, diff, oid};
+use datasync_schema::{Change, Class, Column, Facts, Name, Shape, Type, Using, diff, oid};
 
 use crate::fixtures::{
-    array, bigint, brief, column, composite, domain, edited, integer, leaf, net, numeric, plant, shade, smallint,
+    array, bigint, brief, column, composite, domain, edited, id, integer, leaf, net, numeric, plant, shade, smallint,
     varchar,
 };
 
@@ -81,11 +81,8 @@ fn a_new_column_is_classed_as_it_was_when_it_was_added() {
 
 #[test]
 fn a_default_that_is_dropped_again_has_still_filled_the_rows() {
-    let added = |defaulted| {
-        edited(&plant(), |shape| {
-            shape.columns.push(Column { defaulted: Aside(defaulted), ..column(4, "pots", integer()) })
-        })
-    };
+    let added =
+        |defaulted| edited(&plant(), |shape| shape.columns.push(Column { defaulted, ..column(4, "pots", integer()) }));
     assert!(matches!(net(&[plant(), added(true), added(false)])[..], [Change::AddColumn { filled: true, .. }]));
     assert!(matches!(net(&[plant(), added(false), added(true)])[..], [Change::AddColumn { filled: false, .. }]));
 }
@@ -109,7 +106,7 @@ fn a_label_that_is_renamed_and_renamed_back_may_have_reached_rows() {
 
 #[test]
 fn the_key_changes_with_its_columns_or_their_values() {
-    let keyed = |key: &[i16]| edited(&plant(), |shape| shape.key = key.to_vec());
+    let keyed = |key: &[i16]| edited(&plant(), |shape| shape.key = key.iter().copied().map(id).collect());
     let with_id = |ty| edited(&plant(), |shape| shape.columns[0].ty = ty);
     assert_eq!(brief(&net(&[keyed(&[1, 2]), keyed(&[2, 1])])), [""; 0]);
     assert_eq!(brief(&net(&[keyed(&[1]), keyed(&[])])), ["change_key"]);

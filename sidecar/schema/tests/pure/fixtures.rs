@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datasync_schema::{
-    Action, Alter, Aside, Change, ChangeRow, Claim, Column, Decision, Facts, Field, Form, Label, Leaf, MayAlter, Name,
-    NewJob, Planner, Settings, Shape, Status, SyncTable, TablePlan, TargetColumn, TargetTable, TargetView, Type,
-    Verdict, diff, oid,
+    Action, Alter, Change, ChangeRow, Claim, Column, ColumnId, Decision, Facts, Field, Form, Label, Leaf, MayAlter,
+    Name, NewJob, Planner, Settings, Shape, Status, SyncTable, TableId, TablePlan, TargetColumn, TargetTable,
+    TargetView, Type, Verdict, diff, oid,
 };
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
@@ -59,29 +59,40 @@ pub fn array(element: Type) -> Type {
     Type { oid: element.oid + 100_000, sql, bare, form: Form::Array(Box::new(element.clone())), ..element }
 }
 
-pub fn column(number: i16, name: &str, ty: Type) -> Column {
+pub fn id(attnum: i16) -> ColumnId {
+    ColumnId::Attnum(attnum)
+}
+
+pub fn column(attnum: i16, name: &str, ty: Type) -> Column {
     Column {
-        number,
+        id: attnum.into(),
         name: name.into(),
         ty,
         collation: 0,
         not_null: false,
         generated: false,
-        defaulted: Aside(false),
-        expression: Aside(None),
+        defaulted: false,
+        expression: None,
     }
 }
 
 pub fn leaf(oid: u32) -> Leaf {
-    let constraint = Aside(Some(format!("id = {oid}")));
+    let constraint = Some(format!("id = {oid}"));
     Leaf { oid, name: Name::new("public", format!("plant_{oid}")), streams: true, default: false, constraint }
 }
 
 /// `plant (id integer PRIMARY KEY, name text, height integer)`.
 pub fn plant() -> Shape {
-    let id = Column { not_null: true, ..column(1, "id", integer()) };
-    let columns = vec![id, column(2, "name", Type::text()), column(3, "height", integer())];
-    Shape { oid: 16_400, name: Name::new("public", "plant"), columns, key: vec![1], chosen: false, ..Shape::default() }
+    let key = Column { not_null: true, ..column(1, "id", integer()) };
+    let columns = vec![key, column(2, "name", Type::text()), column(3, "height", integer())];
+    Shape {
+        oid: 16_400,
+        name: Name::new("public", "plant"),
+        columns,
+        key: vec![id(1)],
+        chosen: false,
+        ..Shape::default()
+    }
 }
 
 pub fn edited(shape: &Shape, edit: impl FnOnce(&mut Shape)) -> Shape {
@@ -156,8 +167,8 @@ impl Model {
         });
         let mut model = Self {
             settings: serde_json::from_value(settings).expect("the settings are whole"),
-            sync_table: SyncTable { id: 1, sync_id: 1, followed: true, ..SyncTable::default() },
-            plan: TablePlan::blank(1, shape),
+            sync_table: SyncTable { id: TableId(1), sync_id: 1, followed: true, ..SyncTable::default() },
+            plan: TablePlan::blank(TableId(1), shape),
             tables: Vec::new(),
         };
         let mut planner = Planner::new(&model.settings, &model, MayAlter::Everything, 1);

@@ -11,7 +11,7 @@ use datasync_schema::{
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::fixtures::{Model, approved, bigint, column, integer, net, numeric, plant, seeded, smallint, varchar};
+use crate::fixtures::{Model, approved, bigint, column, id, integer, net, numeric, plant, seeded, smallint, varchar};
 use crate::streamed::relation;
 
 /// Few names, so that they collide with each other and with the versions that the planner makes up.
@@ -52,7 +52,7 @@ impl fmt::Debug for History {
         for shapes in &self.0 {
             write!(f, "\nBEGIN")?;
             for shape in &shapes[1..] {
-                let columns = shape.columns.iter().map(|c| format!("{} {} {}", c.number, c.name, c.ty.sql));
+                let columns = shape.columns.iter().map(|c| format!("{:?} {} {}", c.id, c.name, c.ty.sql));
                 write!(f, "\n  {}, key {}", list(columns, ", "), shape.key_text())?;
             }
         }
@@ -77,7 +77,7 @@ fn history() -> impl Strategy<Value = History> {
 }
 
 fn run(shape: &mut Shape, statement: Statement, number: i16) {
-    let is_key = |at: &Index| shape.key.contains(&at.get(&shape.columns).number);
+    let is_key = |at: &Index| shape.key.contains(&at.get(&shape.columns).id);
     match statement {
         Statement::Add(name, ..) | Statement::Rename(_, name) if shape.column_named(name).is_some() => {}
         Statement::Drop(at) | Statement::Relax(at) if is_key(&at) => {}
@@ -89,7 +89,7 @@ fn run(shape: &mut Shape, statement: Statement, number: i16) {
         Statement::Rekey(at) => {
             let column = at.get_mut(&mut shape.columns);
             column.not_null = true;
-            shape.key = vec![column.number];
+            shape.key = vec![column.id];
         }
     }
 }
@@ -120,7 +120,7 @@ fn assert_carried(model: &Model) {
     assert_eq!(model.plan.state, TableState::Carried);
     let table = model.table(&model.plan.target).expect("the target table exists");
     for source in &model.plan.shape.columns {
-        let planned = model.plan.column(source.number).expect("every column is planned");
+        let planned = model.plan.column(source.id).expect("every column is planned");
         assert_eq!(planned.state, ColumnState::Synced, "{}", source.name);
         let theirs = table.column(&planned.target).expect("a synced column exists");
         assert!(Postgres.holds(&theirs.ty, &source.ty).is_some(), "{} in {}", source.ty.sql, theirs.ty.sql);
@@ -140,9 +140,9 @@ proptest! {
             let (before, after) = ends(shapes);
             prop_assert!(before.has_key_of(after));
             for was in &before.columns {
-                prop_assert_eq!(after.column(was.number).map(|column| &column.name), Some(&was.name));
+                prop_assert_eq!(after.column(was.id).map(|column| &column.name), Some(&was.name));
                 for shape in shapes {
-                    let ty = &shape.column(was.number).expect("a dropped column never returns").ty;
+                    let ty = &shape.column(was.id).expect("a dropped column never returns").ty;
                     prop_assert!(Postgres.holds(ty, &was.ty).is_some());
                 }
             }
@@ -170,7 +170,7 @@ proptest! {
             let types: Vec<_> = actual.columns.iter().map(|column| column.ty.clone()).collect();
             let explained = relation(actual).explain(known, live, &types);
             prop_assert!(relation(actual).columns_in(&explained).is_some());
-            let numbers: BTreeSet<_> = explained.columns.iter().map(|column| column.number).collect();
+            let numbers: BTreeSet<_> = explained.columns.iter().map(|column| column.id).collect();
             prop_assert_eq!(numbers.len(), explained.columns.len());
         }
     }
@@ -232,7 +232,7 @@ proptest! {
             }
             let outcome = model.judge(MayAlter::PerSettings, ends(shapes).1, &changes);
             if outcome.verdicts.iter().any(|verdict| verdict.route.blocks()) {
-                prop_assert!(ends(shapes).1.key[0] > 3, "only a withheld key may stop the stream");
+                prop_assert!(ends(shapes).1.key[0] > id(3), "only a withheld key may stop the stream");
                 break;
             }
             model.carry_out(outcome);
@@ -243,7 +243,7 @@ proptest! {
             model.alter(&alters);
             model.plan = plan;
             for column in model.plan.columns.iter().filter(|column| column.state.is_accepted()) {
-                prop_assert!(plant().column(column.source.number).is_some(), "{} is carried", column.source.name);
+                prop_assert!(plant().column(column.source.id).is_some(), "{} is carried", column.source.name);
             }
         }
     }

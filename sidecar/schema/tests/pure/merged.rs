@@ -2,7 +2,7 @@
 
 use datasync_schema::Shape;
 
-use crate::fixtures::{bigint, column, edited, integer, leaf, plant, shade};
+use crate::fixtures::{bigint, column, edited, id, integer, leaf, plant, shade};
 
 fn base() -> Shape {
     edited(&plant(), |shape| {
@@ -16,10 +16,10 @@ const EDITS: [fn(&mut Shape); 9] = [
     |shape| shape.columns[1].ty = shade(&[(1, "pink"), (2, "red")]),
     |shape| shape.columns[1].name = "hue".into(),
     |shape| shape.columns[0].ty = bigint(),
-    |shape| shape.columns.retain(|column| column.number != 3),
+    |shape| shape.columns.retain(|column| column.id != id(3)),
     |shape| shape.columns.push(column(4, "pots", integer())),
     |shape| shape.name.schema = "attic".into(),
-    |shape| shape.key = vec![1, 2],
+    |shape| shape.key = vec![id(1), id(2)],
     |shape| shape.leaves.iter_mut().for_each(|leaves| leaves.retain(|leaf| leaf.oid != 1)),
     |shape| shape.leaves.iter_mut().for_each(|leaves| leaves.push(leaf(3))),
 ];

@@ -5,7 +5,7 @@ use datasync_schema::{
     Surplus, TargetColumn, Type,
 };
 
-use crate::fixtures::{Model, approved, bigint, column, edited, integer, leaf, plant, smallint};
+use crate::fixtures::{Model, approved, bigint, column, edited, id, integer, leaf, plant, smallint};
 
 fn with_pots() -> Shape {
     edited(&plant(), |shape| shape.columns.push(column(4, "pots", integer())))
@@ -63,7 +63,7 @@ fn an_impossible_action_is_reopened_and_never_replaced() {
 
 #[test]
 fn after_an_obstacle_the_target_is_left_alone() {
-    let decision = Decision { obstacle: Some("a view depends on it".into()), ..Decision::default() };
+    let decision = Decision { last_error: Some("a view depends on it".into()), ..Decision::default() };
     let outcome = Model::new(&plant(), "widen", true).consider(&with_height(bigint()), &decision);
     assert_eq!((outcome.verdicts[0].route, outcome.alters), (Route::Wait, Vec::new()));
     assert!(outcome.verdicts[0].detail.contains("a view depends on it"));
@@ -90,14 +90,17 @@ fn a_new_columns_name_passes_over_those_that_are_taken() {
     model.tables[0].columns.push(TargetColumn::plain("height_v3", integer()));
     let outcome =
         model.consider(&edited(&before, |shape| shape.columns[2].ty = Type::text()), &approved(Action::NewColumn));
-    assert_eq!(outcome.plan.column(3).map(|column| &*column.target), Some("height_v4"));
+    assert_eq!(outcome.plan.column(id(3)).map(|column| &*column.target), Some("height_v4"));
 }
 
 #[test]
 fn the_columns_of_one_transaction_share_a_backfill() {
     let after = edited(&plant(), |shape| shape.columns[1..].iter_mut().for_each(|column| column.ty = smallint()));
     let outcome = Model::new(&plant(), "approve", true).consider(&after, &approved(Action::Keep));
-    assert_eq!(outcome.jobs.iter().map(|job| job.scope.columns.clone()).collect::<Vec<_>>(), [Some(vec![2, 3])]);
+    assert_eq!(
+        outcome.jobs.iter().map(|job| job.scope.columns.clone()).collect::<Vec<_>>(),
+        [Some(vec![id(2), id(3)])]
+    );
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn a_rename_at_the_target_needs_no_evolve_schema() {
 fn mirroring_a_partition_of_unknown_bounds_never_takes_retained_rows() {
     let shape = edited(&plant(), |shape| shape.leaves = Some(vec![leaf(1)]));
     let mut unbounded = leaf(2);
-    unbounded.constraint.0 = None;
+    unbounded.constraint = None;
     let change = Change::Truncate { leaves: vec![unbounded], removed: true };
     let mut model = Model::new(&shape, "approve", true);
     model.plan.surplus = Some(Surplus::Retained);

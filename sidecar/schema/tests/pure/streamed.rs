@@ -2,7 +2,7 @@
 
 use datasync_schema::{Facts, Shape, Streamed, StreamedColumn, Type, diff};
 
-use crate::fixtures::{bigint, brief, column, edited, integer, leaf, plant, shade, varchar};
+use crate::fixtures::{bigint, brief, column, edited, id, integer, leaf, plant, shade, varchar};
 
 /// The Relation message of a table of this shape.
 pub fn relation(shape: &Shape) -> Streamed<'_> {
@@ -11,13 +11,13 @@ pub fn relation(shape: &Shape) -> Streamed<'_> {
         name: &column.name,
         type_oid: column.ty.oid,
         typmod: column.ty.typmod,
-        identity: full || shape.key.contains(&column.number),
+        identity: full || shape.key.contains(&column.id),
     });
     Streamed { columns: columns.collect(), full }
 }
 
 fn numbers(streamed: &Streamed, shape: &Shape) -> Option<Vec<i16>> {
-    streamed.columns_in(shape).map(|columns| columns.iter().map(|column| column.number).collect())
+    streamed.columns_in(shape).map(|columns| columns.iter().map(|column| column.id.into()).collect())
 }
 
 /// What the sidecar makes of `actual`, knowing only `plant`.
@@ -41,7 +41,7 @@ fn any_difference_in_names_types_or_key_is_noticed() {
         |shape| shape.columns.truncate(2),
         |shape| shape.columns.push(column(4, "pots", integer())),
         |shape| shape.columns.swap(0, 2),
-        |shape| shape.key = vec![2],
+        |shape| shape.key = vec![id(2)],
     ];
     for (index, edit) in edits.into_iter().enumerate() {
         assert_eq!(numbers(&relation(&edited(&plant(), edit)), &plant()), None, "edit {index}");
@@ -66,10 +66,11 @@ fn a_partition_may_order_its_columns_its_own_way() {
 #[test]
 fn the_live_catalog_tells_a_rename_from_a_likeness() {
     let renamed = edited(&plant(), |shape| shape.columns[2].name = "cm".into());
-    let number = |live: Option<&Shape>| relation(&renamed).explain(&plant(), live, &[integer()]).columns[2].number;
+    let number =
+        |live: Option<&Shape>| i16::from(relation(&renamed).explain(&plant(), live, &[integer()]).columns[2].id);
     assert_eq!(number(Some(&renamed)), 3);
     assert_eq!(number(Some(&edited(&renamed, |shape| shape.columns.push(column(4, "pots", integer()))))), 3);
-    assert_eq!(number(Some(&edited(&renamed, |shape| shape.columns[2].number = 4))), 4);
+    assert_eq!(number(Some(&edited(&renamed, |shape| shape.columns[2].id = id(4)))), 4);
     assert!(number(None) < 0);
 }
 
@@ -77,7 +78,7 @@ fn the_live_catalog_tells_a_rename_from_a_likeness() {
 fn the_stream_alone_shows_columns_types_and_keys() {
     assert_eq!(found(&edited(&plant(), |shape| shape.columns.truncate(2)), None), ["drop_column height"]);
     assert_eq!(found(&edited(&plant(), |shape| shape.columns[2].ty = bigint()), None), ["widen_type height"]);
-    assert_eq!(found(&edited(&plant(), |shape| shape.key = vec![2]), None), ["change_key"]);
+    assert_eq!(found(&edited(&plant(), |shape| shape.key = vec![id(2)]), None), ["change_key"]);
 }
 
 #[test]

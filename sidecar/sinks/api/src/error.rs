@@ -1,11 +1,11 @@
-//! A sink's errors, sorted by what happens next.
+//! A sink's errors.
 
 use datasync_schema::Name;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub next: Next,
+    pub kind: ErrorKind,
     /// It has no value of any row, so anyone may see it.
     pub message: String,
     pub quote: Option<Box<Quote>>,
@@ -25,25 +25,26 @@ impl std::fmt::Debug for Quote {
     }
 }
 
+/// What went wrong at a sink. The engine decides from this alone what happens kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Time may mend it.
-    Retry,
+pub enum ErrorKind {
+    /// The target can't be reached or is busy, or another sidecar has claimed it. Time may mend that.
+    Unavailable,
     /// The target isn't as it was described.
-    Describe,
-    /// Either the target changed under the statement, or a row causes it. If it comes again and again, a person must mend it.
+    Altered,
+    /// Either the target changed under the statement, or a row causes the error. Only trying again tells which.
     Doubtful,
     /// The target refuses the alteration at this index in the list, and none of the others was lost.
-    Replan(usize),
+    AlterRefused(usize),
     /// The commit was too large for the target, though it was within the sink's capacity.
-    Smaller,
-    /// A person must mend it.
-    Fail,
+    TooLarge,
+    /// The target refuses the statement, and will until a person has mended the cause.
+    Refused,
 }
 
 impl Error {
-    pub fn new(next: Next, message: impl Into<String>) -> Self {
-        Self { next, message: message.into(), quote: None }
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), quote: None }
     }
 
     /// Keeps the error's full `text` beside its message, if that has had to leave something out.

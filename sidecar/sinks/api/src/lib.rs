@@ -11,11 +11,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{Alter, Name, Row, SinkKind, Target};
-pub use datasync_schema::{Layout, LayoutColumn};
+use datasync_schema::{Alter, Dialect, Lsn, Name, Row, SinkKind, Target};
+pub use datasync_schema::{Layout, LayoutColumn, Op};
 
 pub use compare::{Difference, KeyRange, Tally};
-pub use error::{Error, Next, Quote, without_values};
+pub use error::{Error, ErrorKind, Quote, without_values};
 pub use limits::{Capacity, Limits, Weight};
 pub use net::{Effect, net};
 
@@ -23,7 +23,7 @@ pub use net::{Effect, net};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     /// Every transaction that committed before this position is in the sink.
-    pub lsn: u64,
+    pub lsn: Lsn,
     /// The rows that are in it too of the transaction that committed at `lsn`, if that didn't fit one commit.
     pub ordinal: i64,
     pub plan: i64,
@@ -38,43 +38,6 @@ impl std::ops::Deref for Durable {
 
     fn deref(&self) -> &Checkpoint {
         &self.0
-    }
-}
-
-/// One change to a row, with its cells in the order of a [`Layout`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Op {
-    /// Replaces a row of the same key, if there is one.
-    Insert(Row),
-    /// `old` comes if the key changed or there is none. A missing row is inserted if `new` is whole.
-    Update {
-        old: Option<Row>,
-        new: Row,
-    },
-    Delete(Row),
-    Clear,
-}
-
-impl Op {
-    /// A copy that doesn't keep the stream's buffers alive.
-    #[must_use]
-    pub fn detached(&self) -> Self {
-        match self {
-            Self::Insert(new) => Self::Insert(new.detached()),
-            Self::Update { old, new } => Self::Update { old: old.as_ref().map(Row::detached), new: new.detached() },
-            Self::Delete(old) => Self::Delete(old.detached()),
-            Self::Clear => Self::Clear,
-        }
-    }
-
-    /// About how much memory it takes.
-    pub fn size(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Insert(row) | Self::Delete(row) => row.size(),
-                Self::Update { old, new } => old.as_ref().map_or(0, Row::size) + new.size(),
-                Self::Clear => 0,
-            }
     }
 }
 
@@ -100,15 +63,24 @@ pub struct Load<'a> {
     pub inserts: bool,
     /// Whether it is expected to lack them all.
     pub fresh: bool,
-    /// For a keyless table: deletes the other rows that meet this condition on the source's columns.
-    pub prune: Option<&'a str>,
+    pub prune: Prune<'a>,
+}
+
+/// Which of a keyless table's other rows a [`Load`] deletes. A table with a key is pruned by [`Op::Delete`] instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prune<'a> {
+    Nothing,
+    All,
+    /// Those that meet a condition, in PostgreSQL's SQL, on the source's names for the columns.
+    Matching(&'a str),
 }
 
 /// The rows of each block, for blocks in the text format.
 pub fn rows_of(blocks: &dyn Blocks, layout: &Layout) -> impl Iterator<Item = Result<Vec<Row>, Error>> + Send + use<> {
     let width = layout.columns.len();
     blocks.read().map(move |block| {
-        let block = block.map_err(|error| Error::new(Next::Retry, format!("could not read the spool: {error}")))?;
+        let block =
+            block.map_err(|error| Error::new(ErrorKind::Unavailable, format!("could not read the spool: {error}")))?;
         Ok(block.split_inclusive(|&byte| byte == b'\n').map(|line| copy::parse_text(line, width)).collect())
     })
 }
@@ -134,13 +106,19 @@ pub struct Access<'a> {
 }
 
 /// A target. [`write`](Self::write) and [`load`](Self::load) add to one transaction, which `commit` ends; the other
-/// methods are called between transactions. No row that it is given has [problems](Layout::problems).
+/// methods are called between transactions. No row that it is given has a value that the target
+/// can't hold: the [`Transform`](datasync_schema::Transform) has seen to that.
 ///
 /// `write` and `commit_async` may return before the target is done, provided that if it then fails, every later call does.
 #[async_trait]
 pub trait Sink: Send {
     /// What it turned out to be.
     fn kind(&self) -> SinkKind;
+
+    /// Its dialect, for questions that don't depend on its address.
+    fn dialect(&self) -> Box<dyn Dialect> {
+        self.kind().dialect("")
+    }
 
     fn limits(&self) -> Limits;
 
@@ -203,7 +181,7 @@ pub trait Sink: Send {
 
     /// Holds all the rows of a keyless table against the target, and lists the `most` first that differ.
     async fn compare_keyless(&mut self, _load: Load<'_>, _most: usize) -> Result<Tally, Error> {
-        Err(Error::new(Next::Fail, "this sink has no keyless tables"))
+        Err(Error::new(ErrorKind::Refused, "this sink has no keyless tables"))
     }
 
     /// Ends the transaction, and returns only once it and the checkpoint are stored for good.

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use datasync_schema::{Alter, Dialect, Name};
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use futures_util::{StreamExt, stream};
 
 use crate::BigQuery;
@@ -76,7 +76,7 @@ impl BigQuery {
         let error = self.api.could_not(format!("alter target table {table}"))(failure);
         // DDL quotes no row.
         let message = error.quote.map_or(error.message, |quote| quote.text);
-        Error::new(if is_refusal { Next::Replan(*index) } else { error.next }, message)
+        Error::new(if is_refusal { ErrorKind::AlterRefused(*index) } else { error.kind }, message)
     }
 
     async fn add(&self, alters: &[IndexedAlter]) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use datasync_schema::address::Dataset;
 use datasync_schema::dialect::bigquery::BigQuery as Dialect;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use gcp_bigquery_client::Client;
 use gcp_bigquery_client::auth::Authenticator;
 use gcp_bigquery_client::client_builder::ClientBuilder;
@@ -98,7 +98,7 @@ impl Api {
             }
         };
         let unusable = |error: &dyn std::error::Error| {
-            Error::new(Next::Fail, format!("could not make a BigQuery client: {}", with_causes(error)))
+            Error::new(ErrorKind::Refused, format!("could not make a BigQuery client: {}", with_causes(error)))
         };
         let http = http.build().map_err(|error| unusable(&error))?;
         let mut builder = ClientBuilder::new();

@@ -5,8 +5,9 @@
 //! often it is sent. Of a claim and a transaction that overlap, BigQuery aborts one or makes it wait. When we can't
 //! tell whether a transaction committed, the session ends, and the next one's claim reads what is true.
 
+use datasync_schema::Lsn;
 use datasync_schema::dialect::bigquery::OWN;
-use datasync_sink::{Checkpoint, Error, Next};
+use datasync_sink::{Checkpoint, Error, ErrorKind};
 
 use crate::BigQuery;
 use crate::error::FENCED;
@@ -54,7 +55,7 @@ impl Claim {
             "UPDATE {} SET serial = {serial}, lsn = {}, ordinal = {ordinal}, plan = {plan}, staging = {}, \
              step = {step}, altered = {} WHERE epoch = {} AND serial = {};\nIF @@row_count != 1 THEN {}",
             self.table,
-            lsn.cast_signed(),
+            lsn.0.cast_signed(),
             literal(staging),
             literal(altered),
             self.epoch,
@@ -80,7 +81,7 @@ fn parse(records: &[Record]) -> Option<(i64, State)> {
     let [record] = records else { return None };
     let text = |index: usize| record.get(index)?.clone();
     let number = |index| text(index)?.parse::<i64>().ok();
-    let checkpoint = Checkpoint { lsn: number(2)?.cast_unsigned(), ordinal: number(3)?, plan: number(4)? };
+    let checkpoint = Checkpoint { lsn: Lsn(number(2)?.cast_unsigned()), ordinal: number(3)?, plan: number(4)? };
     let unfinished = Some((text(5)?, number(6)?)).filter(|(staging, _)| !staging.is_empty());
     Some((number(0)?, State { serial: number(1)?, checkpoint, unfinished, altered: text(7)? }))
 }
@@ -124,10 +125,13 @@ impl BigQuery {
              SELECT epoch, serial, lsn, ordinal, plan, staging, step, altered FROM {table};"
         );
         let records = self.api.query(&claim, &[]).await.map_err(self.api.could_not("claim the target's checkpoint"))?;
-        let edited = || Error::new(Next::Fail, format!("table {name} has been edited; restore its one row"));
+        let edited = || Error::new(ErrorKind::Refused, format!("table {name} has been edited; restore its one row"));
         let (holder, state) = parse(&records).ok_or_else(edited)?;
         if holder != epoch {
-            return Err(Error::new(Next::Retry, "another sidecar has claimed the target with a later epoch"));
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "another sidecar has claimed the target with a later epoch",
+            ));
         }
         self.claim = Claim { id, epoch, table, state };
         Ok(())

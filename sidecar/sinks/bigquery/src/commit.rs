@@ -8,7 +8,7 @@
 use std::path::Path;
 
 use datasync_schema::Row;
-use datasync_sink::{Changes, Checkpoint, Effect, Error, Layout, Load, Next, net};
+use datasync_sink::{Changes, Checkpoint, Effect, Error, ErrorKind, Layout, Load, net};
 use serde_json::Value;
 
 use crate::BigQuery;
@@ -49,7 +49,7 @@ fn check_collation(layout: &Layout, table: &Table) -> Result<(), Error> {
          give the sync a table whose key has none",
         table.name()
     );
-    Err(Error::new(Next::Fail, message))
+    Err(Error::new(ErrorKind::Refused, message))
 }
 
 fn partial_keys(layout: &Layout, effects: &[Effect]) -> Vec<(Row, Row)> {
@@ -133,7 +133,7 @@ impl BigQuery {
         let records = records.map_err(self.api.could_not(format_args!("write to target table {}", table.name())))?;
         self.claim.state = next;
         let count = records.first().and_then(|record| record.first()?.as_ref()?.parse().ok());
-        count.ok_or_else(|| Error::new(Next::Retry, "BigQuery gave no count of the rows that it wrote"))
+        count.ok_or_else(|| Error::new(ErrorKind::Unavailable, "BigQuery gave no count of the rows that it wrote"))
     }
 
     /// Runs `work` while the rows are in the staging table `name`.
@@ -188,7 +188,7 @@ impl BigQuery {
         let records = records.map_err(self.api.could_not("read the staged rows of an unfinished commit"))?;
         let steps = records.iter().map(|record| serde_json::from_str(record.first()?.as_ref()?).ok());
         let steps = steps.collect::<Option<Vec<Step>>>().filter(|steps| steps.iter().any(|step| step.number == first));
-        let mut steps = steps.ok_or_else(|| Error::new(Next::Fail, format!("table {name} has been edited")))?;
+        let mut steps = steps.ok_or_else(|| Error::new(ErrorKind::Refused, format!("table {name} has been edited")))?;
         steps.retain(|step| step.number >= first);
         steps.sort_by_key(|step| step.number);
         let tables = self.api.tables(steps.iter().map(|step| step.table.clone()).collect()).await?;
@@ -203,7 +203,7 @@ impl BigQuery {
                          undo that or drop the table, and start the sync",
                         step.table, column.name
                     );
-                    return Err(Error::new(Next::Fail, message));
+                    return Err(Error::new(ErrorKind::Refused, message));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Holds the source's rows against a table. They are staged, and one query gives those that differ.
 
 use datasync_schema::Row;
-use datasync_sink::{Difference, Error, Layout, Next};
+use datasync_sink::{Difference, Error, ErrorKind, Layout};
 
 use crate::BigQuery;
 use crate::error::spool;
@@ -44,6 +44,6 @@ impl BigQuery {
             })
         };
         let differences = records.iter().map(difference).collect::<Option<_>>();
-        differences.ok_or_else(|| Error::new(Next::Retry, "BigQuery gave an unreadable comparison"))
+        differences.ok_or_else(|| Error::new(ErrorKind::Unavailable, "BigQuery gave an unreadable comparison"))
     }
 }

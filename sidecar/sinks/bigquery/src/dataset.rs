@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datasync_schema::{Name, Target};
-use datasync_sink::{Error, Layout, Next};
+use datasync_sink::{Error, ErrorKind, Layout};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gcp_bigquery_client::model::dataset::Dataset;
 use gcp_bigquery_client::table::ListOptions;
@@ -39,7 +39,7 @@ impl Api {
                          or grant the sidecar's account roles/bigquery.user on project {project}",
                         failure.message.trim_end_matches('.')
                     );
-                    Error::new(Next::Retry, message)
+                    Error::new(ErrorKind::Unavailable, message)
                 })?;
                 get().await.map_err(reading())?
             }
@@ -48,7 +48,7 @@ impl Api {
             && !actual.eq_ignore_ascii_case(wanted)
         {
             let message = format!("dataset {dataset} is in {actual}, and the sink's address says location={wanted}");
-            return Err(Error::new(Next::Fail, message));
+            return Err(Error::new(ErrorKind::Refused, message));
         }
         self.location = found.location;
         Ok(())
@@ -94,7 +94,7 @@ impl Api {
         let tables = self.tables(layouts.iter().map(|layout| layout.table.name.name.clone()).collect()).await?;
         let check = |(layout, table): (&&Layout, Option<Table>)| {
             let name = &layout.table.name;
-            let changed = || Error::new(Next::Describe, format!("target table {name} has been altered or dropped"));
+            let changed = || Error::new(ErrorKind::Altered, format!("target table {name} has been altered or dropped"));
             let table = table.ok_or_else(changed)?;
             let is_same = |column: &datasync_schema::TargetColumn| {
                 table.shape.column(&column.name).is_some_and(|now| now.ty == column.ty)

@@ -1,9 +1,9 @@
-//! BigQuery's errors, sorted by what happens next.
+//! BigQuery's errors, sorted by what happens kind.
 
 use std::fmt::Display;
 
 use datasync_schema::address::Dataset;
-use datasync_sink::{Error, Next, without_values};
+use datasync_sink::{Error, ErrorKind, without_values};
 use gcp_bigquery_client::error::BQError;
 use gcp_bigquery_client::model::error_proto::ErrorProto;
 
@@ -65,29 +65,30 @@ impl Failure {
 
     /// `doing` completes "could not".
     pub fn explained(self, doing: impl Display, Dataset { project, dataset, .. }: &Dataset) -> Error {
-        let (next, advice) = match self.cause {
-            Cause::Passing | Cause::Lasting => (Next::Retry, String::new()),
-            Cause::Unauthenticated => {
-                (Next::Retry, ". Check the sync's secret, or the sidecar's application default credentials".into())
-            }
+        let (kind, advice) = match self.cause {
+            Cause::Passing | Cause::Lasting => (ErrorKind::Unavailable, String::new()),
+            Cause::Unauthenticated => (
+                ErrorKind::Unavailable,
+                ". Check the sync's secret, or the sidecar's application default credentials".into(),
+            ),
             Cause::Denied => (
-                Next::Retry,
+                ErrorKind::Unavailable,
                 format!(
                     ". Grant the sidecar's account roles/bigquery.jobUser on project {project} \
                      and roles/bigquery.dataEditor on dataset {dataset}"
                 ),
             ),
-            Cause::Quota => (Next::Retry, ". Raise the quota, or the sync's flush_interval".into()),
+            Cause::Quota => (ErrorKind::Unavailable, ". Raise the quota, or the sync's flush_interval".into()),
             Cause::NotFound => (
-                Next::Describe,
+                ErrorKind::Altered,
                 format!(". Check that project {project} and dataset {dataset} exist; target_ddl gives the tables"),
             ),
-            Cause::TooLarge => (Next::Smaller, String::new()),
-            Cause::Duplicate | Cause::Invalid => (Next::Fail, String::new()),
+            Cause::TooLarge => (ErrorKind::TooLarge, String::new()),
+            Cause::Duplicate | Cause::Invalid => (ErrorKind::Refused, String::new()),
         };
         let full = |message: &str| format!("could not {doing}: {}{advice}", message.trim_end_matches('.'));
         let shown = if self.cause == Cause::Invalid { without_values(&self.message) } else { self.message.clone() };
-        Error::new(next, full(&shown)).quoting(None, full(&self.message))
+        Error::new(kind, full(&shown)).quoting(None, full(&self.message))
     }
 }
 
@@ -143,7 +144,7 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
 }
 
 pub fn spool(error: std::io::Error) -> Error {
-    Error::new(Next::Retry, Failure::from(error).message)
+    Error::new(ErrorKind::Unavailable, Failure::from(error).message)
 }
 
 #[cfg(test)]

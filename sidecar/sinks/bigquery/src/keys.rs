@@ -2,7 +2,7 @@
 
 use datasync_schema::dialect::bigquery::quote;
 use datasync_schema::{Row, list};
-use datasync_sink::{Error, Layout, Next};
+use datasync_sink::{Error, ErrorKind, Layout};
 
 use crate::api::Api;
 use crate::merge::Merge;
@@ -24,7 +24,7 @@ pub struct Partial<'a> {
 }
 
 fn unreadable(table: &str) -> Error {
-    Error::new(Next::Retry, format!("BigQuery gave an unreadable key of {table}"))
+    Error::new(ErrorKind::Unavailable, format!("BigQuery gave an unreadable key of {table}"))
 }
 
 impl Api {

@@ -27,7 +27,7 @@ use async_trait::async_trait;
 use datasync_schema::address::Address;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
 use datasync_sink::{
-    Access, Capacity, Changes, Checkpoint, Difference, Error, Layout, Limits, Load, Next, Op, Sink, Weight,
+    Access, Capacity, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Weight,
     WriterRecord,
 };
 
@@ -48,7 +48,7 @@ struct BigQuery {
 /// Contacts nothing yet.
 pub async fn connect(access: Access<'_>) -> Result<Box<dyn Sink>, Error> {
     let Some(Ok(Address::BigQuery(dataset))) = Address::parse(access.address) else {
-        return Err(Error::new(Next::Fail, "the sink's address is not of the form bigquery://project/dataset"));
+        return Err(Error::new(ErrorKind::Refused, "the sink's address is not of the form bigquery://project/dataset"));
     };
     let (api, spool_dir) = (Api::new(dataset, access.secret).await?, access.spool_dir.to_owned());
     Ok(Box::new(BigQuery { api, open: Open::new(&spool_dir), spool_dir, claim: Claim::default() }))

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use datasync_schema::native::Native;
 use datasync_schema::{Cell, Row};
-use datasync_sink::{Effect, Error, Layout, Load, Next, rows_of};
+use datasync_sink::{Effect, Error, ErrorKind, Layout, Load, rows_of};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,7 @@ impl<'a> Builder<'a> {
     fn encode<'c>(&self, index: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
         self.layout.encode(index, given).map_err(|reason| {
             let (table, column) = (&self.step.table, &self.layout.target(index).name);
-            Error::new(Next::Fail, format!("a value doesn't fit target column {table}.{column}: {reason}"))
+            Error::new(ErrorKind::Refused, format!("a value doesn't fit target column {table}.{column}: {reason}"))
         })
     }
 

@@ -1,7 +1,7 @@
 //! The table whose one row records which sync writes each table of the dataset.
 
 use datasync_schema::dialect::bigquery::OWN;
-use datasync_sink::{Error, Next, WriterRecord};
+use datasync_sink::{Error, ErrorKind, WriterRecord};
 use serde_json::json;
 
 use crate::BigQuery;
@@ -28,7 +28,7 @@ impl BigQuery {
             _ => None,
         };
         let (version, text) =
-            record.ok_or_else(|| Error::new(Next::Fail, format!("table {name} has been edited; drop it")))?;
+            record.ok_or_else(|| Error::new(ErrorKind::Refused, format!("table {name} has been edited; drop it")))?;
         Ok(WriterRecord { version, text, slots: Vec::new() })
     }
 

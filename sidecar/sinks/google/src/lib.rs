@@ -1,6 +1,6 @@
 //! What Google's sinks share: their credentials.
 
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use google_cloud_auth::credentials::{AccessTokenCredentials, Builder, service_account};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
@@ -9,7 +9,7 @@ const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// may ask the metadata server. A sink with an emulator must not call this.
 pub fn credentials(key: Option<&str>) -> Result<AccessTokenCredentials, Error> {
     // Keys are rotated while the sidecar waits, so no failure is final. The errors of parsing could quote the key.
-    let unusable = |problem: String| Error::new(Next::Retry, problem);
+    let unusable = |problem: String| Error::new(ErrorKind::Unavailable, problem);
     let Some(key) = key else {
         return Builder::default().with_scopes([SCOPE]).build_access_token_credentials().map_err(|error| {
             unusable(format!(

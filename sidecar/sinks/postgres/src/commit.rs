@@ -3,8 +3,8 @@
 
 use datasync_sink::{Checkpoint, Error};
 
-use crate::backend::{Backend, Transaction};
-use crate::script::{Script, Setback};
+use crate::backend::Backend;
+use crate::script::{Script, ScriptError};
 use crate::sets::Batch;
 
 impl Backend {
@@ -15,16 +15,16 @@ impl Backend {
         checkpoint: Checkpoint,
         durably: bool,
     ) -> Result<(), Error> {
-        // With no savepoint, an objection undoes the whole transaction.
-        if !self.in_transaction() {
-            let guards = self.guards_of(&batch.changes).await?;
+        // With no savepoint, a constraint's error undoes the whole transaction.
+        if !self.target.in_transaction() {
+            let guards = self.guards.for_batch(&self.target, &batch.changes).await?;
             let mut script = Script::commit(self, checkpoint, durably);
             for (guard, sets) in guards.iter().zip(&batch.sets) {
                 script.write(guard, sets);
             }
             match script.run().await {
-                Err(Setback::Objection(_)) => {}
-                outcome => return outcome.map(|_| self.stored = checkpoint.lsn).map_err(Error::from),
+                Err(ScriptError::Constraint(_)) => {}
+                outcome => return outcome.map(|_| self.checkpoint.note_commit(checkpoint)).map_err(Error::from),
             }
         }
         self.write_batch(batch).await?;
@@ -32,14 +32,15 @@ impl Backend {
     }
 
     pub(crate) async fn commit(&mut self, checkpoint: Checkpoint, durably: bool) -> Result<(), Error> {
-        if let Err(setback) = Script::commit(self, checkpoint, durably).run().await {
+        if let Err(error) = Script::commit(self, checkpoint, durably).run().await {
             // Its locks mustn't hold up the sidecar that has taken over. If the connection is lost, they are gone.
-            if self.in_transaction() {
-                self.roll_back().await.ok();
+            if self.target.in_transaction() {
+                self.target.roll_back().await.ok();
             }
-            return Err(setback.into());
+            return Err(error.into());
         }
-        (self.stored, self.transaction) = (checkpoint.lsn, Transaction::None);
+        self.checkpoint.note_commit(checkpoint);
+        self.target.note_commit();
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
-//! Sorts the target's errors by what happens next.
+//! Sorts the target's errors by what happens kind.
 
 use std::fmt::Display;
 
 use datasync_schema::Name;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use tokio_postgres::error::SqlState;
 
 /// What was being done, as the start of a message.
@@ -42,16 +42,16 @@ pub fn writing(table: &Name) -> AtTable<'_> {
 }
 
 pub fn failed(message: String) -> Error {
-    Error::new(Next::Fail, message)
+    Error::new(ErrorKind::Refused, message)
 }
 
 /// Passwords are rotated and databases created while the sidecar waits, so no failure to log in is final.
 pub fn unreachable_target(error: datasync_connect::Error) -> Error {
-    let next = if error.is_pooled() { Next::Fail } else { Next::Retry };
-    Error::new(next, format!("could not connect to the target: {error}"))
+    let kind = if error.is_pooled() { ErrorKind::Refused } else { ErrorKind::Unavailable };
+    Error::new(kind, format!("could not connect to the target: {error}"))
 }
 
-pub fn next(code: Option<&SqlState>) -> Next {
+pub fn kind(code: Option<&SqlState>) -> ErrorKind {
     match code {
         // DDL causes these: a prepared statement whose result type has changed is "not supported". So can a value, or a
         // trigger, and an extension's errors are mostly "internal".
@@ -60,15 +60,15 @@ pub fn next(code: Option<&SqlState>) -> Next {
             | &SqlState::UNDEFINED_COLUMN
             | &SqlState::FEATURE_NOT_SUPPORTED
             | &SqlState::INTERNAL_ERROR,
-        ) => Next::Doubtful,
-        code if datasync_connect::may_pass(code) => Next::Retry,
-        _ => Next::Fail,
+        ) => ErrorKind::Doubtful,
+        code if datasync_connect::may_pass(code) => ErrorKind::Unavailable,
+        _ => ErrorKind::Refused,
     }
 }
 
 pub fn during(doing: impl Doing, error: &datasync_connect::Error) -> Error {
     let shown = error.without_values().unwrap_or_else(|| error.to_string());
-    Error::new(next(error.code()), format!("{doing}: {shown}")).quoting(doing.table(), format!("{doing}: {error}"))
+    Error::new(kind(error.code()), format!("{doing}: {shown}")).quoting(doing.table(), format!("{doing}: {error}"))
 }
 
 pub trait Context<T> {

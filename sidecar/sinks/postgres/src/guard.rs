@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use datasync_schema::{Name, TargetTable, list};
-use datasync_sink::{Changes, Error, Next};
+use datasync_sink::{Changes, Error, ErrorKind};
 use foldhash::HashMap;
 use tokio_postgres::types::Type;
 
-use crate::backend::Backend;
 use crate::error::{Context, failed, writing};
+use crate::target::Target;
 
 const TRIGGERS: &str = "
     SELECT FROM pg_trigger
@@ -27,19 +27,19 @@ pub struct Guards {
     made: u64,
 }
 
-impl Backend {
-    pub(crate) async fn guard(&mut self, table: &Arc<TargetTable>) -> Result<Arc<Guard>, Error> {
-        if let Some(guard) = self.guards.by_table.get(&table.name).filter(|known| Arc::ptr_eq(&known.table, table)) {
+impl Guards {
+    /// The table's guard, which is prepared at its first use.
+    pub async fn get(&mut self, target: &Target, table: &Arc<TargetTable>) -> Result<Arc<Guard>, Error> {
+        if let Some(guard) = self.by_table.get(&table.name).filter(|known| Arc::ptr_eq(&known.table, table)) {
             return Ok(guard.clone());
         }
         let (quoted, doing) = (table.name.to_string(), writing(&table.name));
-        self.guards.made += 1;
-        let name = format!("guard{}", self.guards.made);
-        let former = self.guards.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
+        self.made += 1;
+        let name = format!("guard{}", self.made);
+        let former = self.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
         let prepare = format!("{former} PREPARE {name} AS SELECT * FROM ONLY {quoted} WHERE false");
         let execute = format!("EXECUTE {name}");
-        let (prepared, statement) =
-            futures_util::join!(self.target.batch_execute(&prepare), self.target.prepare(&execute));
+        let (prepared, statement) = futures_util::join!(target.batch_execute(&prepare), target.prepare(&execute));
         let statement = prepared.and(statement).context(doing)?;
 
         let found =
@@ -47,10 +47,10 @@ impl Backend {
         let described =
             table.columns.iter().map(|column| (column.name.as_str(), column.ty.base().oid, column.ty.base().typmod));
         if !found.eq(described) {
-            return Err(Error::new(Next::Describe, format!("target table {quoted} has been altered")));
+            return Err(Error::new(ErrorKind::Altered, format!("target table {quoted} has been altered")));
         }
-        if let Some(remedy) = self.replica.remedy()
-            && self.target.query_typed_opt(TRIGGERS, &[(&quoted, Type::TEXT)]).await.context(doing)?.is_some()
+        if let Some(remedy) = target.replica().remedy()
+            && target.query_typed_opt(TRIGGERS, &[(&quoted, Type::TEXT)]).await.context(doing)?.is_some()
         {
             return Err(failed(format!(
                 "target table {quoted} has foreign keys or triggers, which the sink's role may not skip. \
@@ -58,24 +58,25 @@ impl Backend {
             )));
         }
         let guard = Arc::new(Guard { table: table.clone(), name });
-        self.guards.by_table.insert(table.name.clone(), guard.clone());
+        self.by_table.insert(table.name.clone(), guard.clone());
         Ok(guard)
     }
 
-    pub(crate) async fn guards_of(&mut self, batch: &[Changes]) -> Result<Vec<Arc<Guard>>, Error> {
+    pub async fn for_batch(&mut self, target: &Target, batch: &[Changes]) -> Result<Vec<Arc<Guard>>, Error> {
         let mut guards = Vec::new();
         for changes in batch {
-            guards.push(self.guard(&changes.layout.table).await?);
+            guards.push(self.get(target, &changes.layout.table).await?);
         }
         Ok(guards)
     }
 
-    pub(crate) async fn drop_guards(&mut self) -> Result<(), Error> {
-        if self.guards.by_table.is_empty() {
+    /// Deallocates them all, before the sink alters tables itself.
+    pub async fn clear(&mut self, target: &Target) -> Result<(), Error> {
+        if self.by_table.is_empty() {
             return Ok(());
         }
-        let statements = list(self.guards.by_table.drain().map(|(_, guard)| deallocate(&guard)), "");
-        self.target.batch_execute(&statements).await.context("could not alter the target")
+        let statements = list(self.by_table.drain().map(|(_, guard)| deallocate(&guard)), "");
+        target.batch_execute(&statements).await.context("could not alter the target")
     }
 }
 

@@ -7,7 +7,7 @@
 mod arrays;
 mod backend;
 mod binary;
-mod bookkeeping;
+mod checkpoint;
 mod commit;
 mod compare;
 mod error;
@@ -20,6 +20,7 @@ mod schema;
 mod script;
 mod sets;
 mod sql;
+mod target;
 mod write;
 mod writers;
 
@@ -54,7 +55,7 @@ impl PostgresSink {
     pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
         let backend = Backend::connect(access).await?;
         let mut limits = Limits { durable_interval: Duration::from_secs(1), ..Limits::default() };
-        limits.batch_bytes *= if backend.round_trip > FAR { 2 } else { 1 };
+        limits.batch_bytes *= if backend.target.round_trip() > FAR { 2 } else { 1 };
         // Two full batches, each of which may end a little past its size.
         let room = limits.batch_bytes / 3 * 7;
         Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend, room), held: None, limits })
@@ -96,39 +97,38 @@ impl Sink for PostgresSink {
     }
 
     async fn fence(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error> {
-        let mut backend = self.backend().await?;
-        backend.claim = (sync.to_owned(), epoch);
-        backend.claim_checkpoint().await
+        let backend = &mut *self.backend().await?;
+        backend.checkpoint.claim(&backend.target, sync, epoch).await
     }
 
     async fn interrupt(&mut self, sync: &str) -> Result<(), Error> {
-        self.backend().await?.interrupt(sync).await
+        checkpoint::interrupt(&self.backend().await?.target, sync).await
     }
 
     async fn writers(&mut self) -> Result<WriterRecord, Error> {
-        self.backend().await?.read_writers().await
+        writers::read_writers(&self.backend().await?.target).await
     }
 
     async fn replace_writers(&mut self, version: i64, text: &str) -> Result<bool, Error> {
-        self.backend().await?.replace_writers(version, text).await
+        writers::replace_writers(&self.backend().await?.target, version, text).await
     }
 
     async fn emptied_tables(&mut self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
-        self.backend().await?.empty_unlogged(tables).await
+        schema::empty_unlogged(&self.backend().await?.target, tables).await
     }
 
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error> {
-        self.backend().await?.describe_families(names).await
+        schema::describe_families(&self.backend().await?.target, names).await
     }
 
     async fn has_rows(&mut self, table: &Name) -> Result<bool, Error> {
-        self.backend().await?.probe(table).await
+        schema::has_rows(&self.backend().await?.target, table).await
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
-        let mut backend = self.backend().await?;
-        backend.drop_guards().await?;
-        backend.alter_once(plan, alters).await
+        let backend = &mut *self.backend().await?;
+        backend.guards.clear(&backend.target).await?;
+        schema::alter_once(&backend.target, &backend.checkpoint, plan, alters).await
     }
 
     async fn write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error> {
@@ -156,7 +156,7 @@ impl Sink for PostgresSink {
         let mut backend = self.backend().await?;
         let result = backend.load_rows(&load).await;
         if result.is_err() {
-            backend.roll_back().await?;
+            backend.target.roll_back().await?;
         }
         result
     }
@@ -165,12 +165,12 @@ impl Sink for PostgresSink {
         let query = sql::Table::new(layout).scan(after, limit);
         let (backend, table) = (self.backend().await?, &layout.table.name);
         let rows = async { backend.target.query_typed(&query, &[]).await.context(error::reading(table)) };
-        let rows = backend.read(table, rows).await?;
+        let rows = backend.target.read(table, rows).await?;
         Ok(rows.iter().map(|row| Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())
     }
 
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
-        self.backend().await?.compare_rows(layout, rows).await
+        compare::compare_rows(&self.backend().await?.target, layout, rows).await
     }
 
     async fn read_range(
@@ -183,11 +183,11 @@ impl Sink for PostgresSink {
         if !range.after.into_iter().chain(range.through).flatten().all(|text| backend.target.holds(text)) {
             return Ok(false);
         }
-        backend.copy_range(layout, range, visit).await.map(|()| true)
+        compare::copy_range(&backend.target, layout, range, visit).await.map(|()| true)
     }
 
     async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
-        self.backend().await?.tally_rows(&load, most).await
+        compare::tally_rows(&self.backend().await?.target, &load, most).await
     }
 
     async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {

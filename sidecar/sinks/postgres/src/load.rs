@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::{Form, Type, ident, list};
-use datasync_sink::{Error, Layout, Load, Next};
+use datasync_sink::{Error, ErrorKind, Layout, Load, Prune};
 use futures_util::SinkExt;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
 use crate::error::{AtTable, Context, writing};
+use crate::schema;
 use crate::sets::COPY_BLOCK;
 use crate::sql::{Input, Pairing, Table};
 
@@ -56,16 +57,16 @@ impl Backend {
     pub(crate) async fn load_rows(&mut self, load: &Load<'_>) -> Result<u64, Error> {
         let table = Table::new(load.layout);
         let doing = writing(&load.layout.table.name);
-        let guard = format!("EXECUTE {}", self.guard(&load.layout.table).await?.name);
-        let begin = self.next_attempt().join("; ");
+        let guard = format!("EXECUTE {}", self.guards.get(&self.target, &load.layout.table).await?.name);
+        let begin = self.target.next_attempt().join("; ");
         self.target.batch_execute(&format!("{begin}; {guard}")).await.context(doing)?;
 
         let keyless = load.layout.key.is_empty();
-        let is_empty = keyless && load.inserts && !self.probe(&load.layout.table.name).await?;
+        let is_empty = keyless && load.inserts && !schema::has_rows(&self.target, &load.layout.table.name).await?;
         if let Some(copy) =
             table.copy(load.format).filter(|_| is_empty || (load.fresh && !keyless && table.refuses_duplicates()))
         {
-            match self.copy(&copy, load).await? {
+            match copy_rows(&self.target, &copy, load).await? {
                 // A key WITHOUT OVERLAPS refuses a duplicate as it does an overlap.
                 Err(error)
                     if matches!(error.code(), Some(&SqlState::UNIQUE_VIOLATION | &SqlState::EXCLUSION_VIOLATION)) =>
@@ -76,7 +77,7 @@ impl Backend {
             }
         }
 
-        self.stage(&table, load, doing).await?;
+        stage(&self.target, &table, load, doing).await?;
         let mut differing = 0;
         for statement in if keyless { reconcile(&table, load) } else { merge(&table, load) } {
             let counted = self.target.query_typed_opt(&statement, &[]).await.context(doing)?;
@@ -84,32 +85,33 @@ impl Backend {
         }
         Ok(differing)
     }
+}
 
-    /// Copies the rows into `pg_temp.staged`, which lasts as long as the transaction.
-    pub(crate) async fn stage(&self, table: &Table<'_>, load: &Load<'_>, doing: AtTable<'_>) -> Result<(), Error> {
-        let column = |index| {
-            format!(
-                "c{index} {}",
-                table.way_through(index).unwrap_or_else(|| load.layout.target(index).ty.base().sql.clone())
-            )
-        };
-        let create =
-            format!("CREATE TEMP TABLE staged ({}) ON COMMIT DROP", list(load.layout.indexes().map(column), ", "));
-        self.target.batch_execute(&create).await.context(doing)?;
-        self.copy(&format!("COPY pg_temp.staged FROM STDIN {}", load.format.option()), load).await?.context(doing)?;
-        Ok(())
-    }
+/// Copies the rows into `pg_temp.staged`, which lasts as long as the transaction.
+pub async fn stage(target: &Client, table: &Table<'_>, load: &Load<'_>, doing: AtTable<'_>) -> Result<(), Error> {
+    let column = |index| {
+        format!(
+            "c{index} {}",
+            table.way_through(index).unwrap_or_else(|| load.layout.target(index).ty.base().sql.clone())
+        )
+    };
+    let create = format!("CREATE TEMP TABLE staged ({}) ON COMMIT DROP", list(load.layout.indexes().map(column), ", "));
+    target.batch_execute(&create).await.context(doing)?;
+    copy_rows(target, &format!("COPY pg_temp.staged FROM STDIN {}", load.format.option()), load)
+        .await?
+        .context(doing)?;
+    Ok(())
+}
 
-    /// The outer error is the spool's, and the inner one the server's.
-    async fn copy(&self, sql: &str, load: &Load<'_>) -> Result<Result<u64, tokio_postgres::Error>, Error> {
-        let frame = |bytes| (load.format == Format::Binary).then_some(Bytes::from_static(bytes));
-        let mut unreadable = None;
-        let rows = load.blocks.read().map_while(|block| block.map_err(|error| unreadable = Some(error)).ok());
-        let copied =
-            copy_in(&self.target, sql, frame(BINARY_HEADER).into_iter().chain(rows).chain(frame(BINARY_TRAILER))).await;
-        unreadable
-            .map_or(Ok(copied), |error| Err(Error::new(Next::Retry, format!("could not read the spool: {error}"))))
-    }
+/// The outer error is the spool's, and the inner one the server's.
+async fn copy_rows(target: &Client, sql: &str, load: &Load<'_>) -> Result<Result<u64, tokio_postgres::Error>, Error> {
+    let frame = |bytes| (load.format == Format::Binary).then_some(Bytes::from_static(bytes));
+    let mut unreadable = None;
+    let rows = load.blocks.read().map_while(|block| block.map_err(|error| unreadable = Some(error)).ok());
+    let copied = copy_in(target, sql, frame(BINARY_HEADER).into_iter().chain(rows).chain(frame(BINARY_TRAILER))).await;
+    unreadable.map_or(Ok(copied), |error| {
+        Err(Error::new(ErrorKind::Unavailable, format!("could not read the spool: {error}")))
+    })
 }
 
 /// It streams, where a pipeline would hold all the rows in memory.
@@ -155,7 +157,11 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
     let as_source = layout.indexes().map(|index| {
         format!("t.{} AS {}", ident(&layout.target(index).name), ident(&layout.columns[index].source_name))
     });
-    let prunable = format!("(SELECT {} FROM (SELECT {}) t)", load.prune.unwrap_or("false"), list(as_source, ", "));
+    let prunable = match load.prune {
+        Prune::Nothing => "false".to_owned(),
+        Prune::All => "true".to_owned(),
+        Prune::Matching(condition) => format!("(SELECT {condition} FROM (SELECT {}) t)", list(as_source, ", ")),
+    };
     let pairs = format!(
         "CREATE TEMP TABLE paired ON COMMIT DROP AS WITH \
          ours AS (SELECT ctid AS row, whole, text, row_number() OVER (PARTITION BY whole) AS nth \

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -25,9 +25,9 @@ pub struct Queue<T> {
 
 async fn outcome(piece: Option<&mut Piece>) -> Result<(), Error> {
     let Some(piece) = piece else { return Ok(()) };
-    piece
-        .await
-        .unwrap_or_else(|error| Err(Error::new(Next::Retry, format!("a write to the target has stopped: {error}"))))
+    piece.await.unwrap_or_else(|error| {
+        Err(Error::new(ErrorKind::Unavailable, format!("a write to the target has stopped: {error}")))
+    })
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -90,12 +90,12 @@ mod tests {
         for n in 0..5 {
             queue.push(None, async move |mut done| {
                 done.push(n);
-                if n == 2 { Err(Error::new(Next::Fail, "refused")) } else { Ok(()) }
+                if n == 2 { Err(Error::new(ErrorKind::Refused, "refused")) } else { Ok(()) }
             });
         }
         for _ in 0..2 {
             assert_eq!(queue.finish().await.unwrap_err().message, "refused");
-            queue.push(None, async |mut done| done.pop().map(drop).ok_or(Error::new(Next::Fail, "empty")));
+            queue.push(None, async |mut done| done.pop().map(drop).ok_or(Error::new(ErrorKind::Refused, "empty")));
         }
         assert!(queue.finish().await.is_err() && queue.make_room(1).await.is_err());
         assert_eq!(*queue.shared.lock().await, [0, 1, 2]);

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::Postgres;
-use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, Target, TargetTable};
-use datasync_sink::{Error, Next};
+use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, TargetTable};
+use datasync_sink::{Error, ErrorKind};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use crate::backend::{Backend, USUAL_PATH};
-use crate::bookkeeping;
+use crate::checkpoint::CheckpointRow;
 use crate::error::{self, Context};
 use crate::replica::Replica;
+use crate::target::{Target, USUAL_PATH};
 
 const TABLES: &str = "
     SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -30,132 +30,133 @@ const TYPES: &str = "
 /// enough for the server to cancel an autovacuum.
 const LOCK_TIMEOUTS: [&str; 4] = ["100ms", "200ms", "200ms", "1200ms"];
 
-impl Backend {
-    pub(crate) async fn describe_families(&self, names: &[&Name]) -> Result<Target, Error> {
-        const DOING: &str = "could not describe the target";
-        let families: HashSet<_> = names.iter().map(|name| name.family()).collect();
-        let schemas: HashSet<&str> = families.iter().map(|family| family.schema.as_str()).collect();
-        let schemas: Vec<&str> = schemas.into_iter().filter(|schema| self.target.holds(schema)).collect();
-        let in_schemas = [(&schemas as _, Type::TEXT_ARRAY)];
-        let (tables, types) = futures_util::try_join!(
-            self.target.query_typed(TABLES, &in_schemas),
-            self.target.query_typed_one(TYPES, &[])
-        )
-        .context(DOING)?;
-        let is_wanted = |row: &&tokio_postgres::Row| {
-            families.contains(&Name::new(row.get::<_, &str>(1), row.get::<_, &str>(2)).family())
-        };
-        let tables = describe::oid_array(tables.iter().filter(is_wanted).map(|row| row.get(0)));
-        let types: Vec<u32> = types.get(0);
-        let type_list = describe::oid_array(types.iter().copied());
-        let remedy = self.replica.remedy();
-        let is_replica = remedy.is_none();
-        let (described, found) = (
-            [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)],
-            [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)],
-        );
-        let (json, findings, money_digits) = futures_util::try_join!(
-            self.target.query_typed_one(describe::QUERY, &described),
-            self.target.query_typed_one(include_str!("findings.sql"), &found),
-            self.target.query_typed_one(MONEY_DIGITS, &[])
-        )
-        .context(DOING)?;
-        let money_digits = money_digits.get::<_, i32>(0) as u8;
+pub async fn describe_families(target: &Target, names: &[&Name]) -> Result<datasync_schema::Target, Error> {
+    const DOING: &str = "could not describe the target";
+    let families: HashSet<_> = names.iter().map(|name| name.family()).collect();
+    let schemas: HashSet<&str> = families.iter().map(|family| family.schema.as_str()).collect();
+    let schemas: Vec<&str> = schemas.into_iter().filter(|schema| target.holds(schema)).collect();
+    let in_schemas = [(&schemas as _, Type::TEXT_ARRAY)];
+    let (tables, types) =
+        futures_util::try_join!(target.query_typed(TABLES, &in_schemas), target.query_typed_one(TYPES, &[]))
+            .context(DOING)?;
+    let is_wanted = |row: &&tokio_postgres::Row| {
+        families.contains(&Name::new(row.get::<_, &str>(1), row.get::<_, &str>(2)).family())
+    };
+    let tables = describe::oid_array(tables.iter().filter(is_wanted).map(|row| row.get(0)));
+    let types: Vec<u32> = types.get(0);
+    let type_list = describe::oid_array(types.iter().copied());
+    let remedy = target.replica().remedy();
+    let is_replica = remedy.is_none();
+    let (described, found) = (
+        [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)],
+        [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)],
+    );
+    let (json, findings, money_digits) = futures_util::try_join!(
+        target.query_typed_one(describe::QUERY, &described),
+        target.query_typed_one(include_str!("findings.sql"), &found),
+        target.query_typed_one(MONEY_DIGITS, &[])
+    )
+    .context(DOING)?;
+    let money_digits = money_digits.get::<_, i32>(0) as u8;
 
-        let mut findings: HashMap<u32, Vec<Finding>> = serde_json::from_str(findings.get(0)).unwrap_or_default();
-        let read = |description: Description| {
-            let table = |table: &describe::Table| {
-                let findings = findings.remove(&table.oid).unwrap_or_default();
-                let whole = |table: TargetTable| {
-                    let money_digits = table.columns.iter().any(|column| column.ty.has_money()).then_some(money_digits);
-                    TargetTable { findings, charset: self.target.charset().cloned(), money_digits, ..table }
-                };
-                description.target(table).map(|table| (table.name.clone(), Arc::new(whole(table))))
+    let mut findings: HashMap<u32, Vec<Finding>> = serde_json::from_str(findings.get(0)).unwrap_or_default();
+    let read = |description: Description| {
+        let table = |table: &describe::Table| {
+            let findings = findings.remove(&table.oid).unwrap_or_default();
+            let whole = |table: TargetTable| {
+                let money_digits = table.columns.iter().any(|column| column.ty.has_money()).then_some(money_digits);
+                TargetTable { findings, charset: target.charset().cloned(), money_digits, ..table }
             };
-            let types = types.iter().filter_map(|&oid| description.ty(oid, -1).ok());
-            let types = types.flat_map(|ty| {
-                ty.name_in_extension().into_iter().chain([ty.bare.clone()]).map(move |name| (name, ty.clone()))
-            });
-            let types = types.collect();
-            Ok(Target { tables: description.tables.iter().map(table).collect::<Result<_, _>>()?, types })
+            description.target(table).map(|table| (table.name.clone(), Arc::new(whole(table))))
         };
-        Description::parse(json.get(0))
-            .and_then(read)
-            .map_err(|error| Error::new(Next::Retry, format!("{DOING}: {error}")))
-    }
+        let types = types.iter().filter_map(|&oid| description.ty(oid, -1).ok());
+        let types = types.flat_map(|ty| {
+            ty.name_in_extension().into_iter().chain([ty.bare.clone()]).map(move |name| (name, ty.clone()))
+        });
+        let types = types.collect();
+        Ok(datasync_schema::Target { tables: description.tables.iter().map(table).collect::<Result<_, _>>()?, types })
+    };
+    Description::parse(json.get(0))
+        .and_then(read)
+        .map_err(|error| Error::new(ErrorKind::Unavailable, format!("{DOING}: {error}")))
+}
 
-    /// Whether a table has rows. One that the sink's role may not read is judged by its size.
-    pub(crate) async fn probe(&self, table: &Name) -> Result<bool, Error> {
-        const SIZE: &str = "
+/// Whether a table has rows. One that the sink's role may not read is judged by its size.
+pub async fn has_rows(target: &Target, table: &Name) -> Result<bool, Error> {
+    const SIZE: &str = "
             SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE (nspname, relname) = ($1, $2) AND (relkind = 'p' OR pg_relation_size(c.oid) > 0)";
-        let found = match self.target.simple_query(&format!("{USUAL_PATH}; SELECT FROM {table} LIMIT 1")).await {
-            Ok(answers) => Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1)))),
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !self.in_transaction() => {
-                let names = [(&table.schema as _, Type::NAME), (&table.name as _, Type::NAME)];
-                self.target.query_typed_opt(SIZE, &names).await.map(|row| row.is_some())
-            }
-            Err(error) => Err(error),
-        };
-        found.context(error::reading(table))
-    }
+    let found = match target.simple_query(&format!("{USUAL_PATH}; SELECT FROM {table} LIMIT 1")).await {
+        Ok(answers) => Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1)))),
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !target.in_transaction() => {
+            let names = [(&table.schema as _, Type::NAME), (&table.name as _, Type::NAME)];
+            target.query_typed_opt(SIZE, &names).await.map(|row| row.is_some())
+        }
+        Err(error) => Err(error),
+    };
+    found.context(error::reading(table))
+}
 
-    /// Those of `tables` that are unlogged and empty, or have such a partition.
-    pub(crate) async fn empty_unlogged(&self, tables: &[&Name]) -> Result<Vec<Name>, Error> {
-        const UNLOGGED: &str = "
+/// Those of `tables` that are unlogged and empty, or have such a partition.
+pub async fn empty_unlogged(target: &Target, tables: &[&Name]) -> Result<Vec<Name>, Error> {
+    const UNLOGGED: &str = "
             SELECT c.oid, nspname::text, a.relname::text
             FROM pg_class c, LATERAL (SELECT c.oid UNION SELECT relid FROM pg_partition_ancestors(c.oid)) up (oid)
                  JOIN pg_class a USING (oid) JOIN pg_namespace n ON n.oid = a.relnamespace
             WHERE c.relpersistence = 'u' AND c.relkind = 'r'";
-        let mut empty = Vec::new();
-        for row in self.target.query_typed(UNLOGGED, &[]).await.context("could not describe the target")? {
-            let (oid, name): (u32, _) = (row.get(0), Name::new(row.get::<_, &str>(1), row.get::<_, &str>(2)));
-            if tables.contains(&&name) && !empty.contains(&name) {
-                let sql = format!("SELECT WHERE pg_relation_size({oid}::oid) = 0");
-                let found = self.target.query_typed_opt(&sql, &[]).await.context(error::reading(&name))?;
-                empty.extend(found.map(|_| name));
-            }
+    let mut empty = Vec::new();
+    for row in target.query_typed(UNLOGGED, &[]).await.context("could not describe the target")? {
+        let (oid, name): (u32, _) = (row.get(0), Name::new(row.get::<_, &str>(1), row.get::<_, &str>(2)));
+        if tables.contains(&&name) && !empty.contains(&name) {
+            let sql = format!("SELECT WHERE pg_relation_size({oid}::oid) = 0");
+            let found = target.query_typed_opt(&sql, &[]).await.context(error::reading(&name))?;
+            empty.extend(found.map(|_| name));
         }
-        Ok(empty)
     }
+    Ok(empty)
+}
 
-    /// Runs all of `alters` or none, in one transaction with a mark that says that the plan's are done.
-    pub(crate) async fn alter_once(&self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
-        let mut result = Ok(());
-        for timeout in LOCK_TIMEOUTS {
-            result = self.try_alter(plan, alters, timeout).await;
-            let end = if result.is_ok() { "COMMIT" } else { "ROLLBACK" };
-            self.target.batch_execute(end).await.context("could not alter the target")?;
-            match &result {
-                Err(error) if error.next == Next::Retry => tokio::time::sleep(Duration::from_millis(200)).await,
-                _ => break,
-            }
+/// Runs all of `alters` or none, in one transaction with a mark that says that the plan's are done.
+pub async fn alter_once(target: &Target, row: &CheckpointRow, plan: i64, alters: &[Alter]) -> Result<(), Error> {
+    let mut result = Ok(());
+    for timeout in LOCK_TIMEOUTS {
+        result = try_alter(target, row, plan, alters, timeout).await;
+        let end = if result.is_ok() { "COMMIT" } else { "ROLLBACK" };
+        target.batch_execute(end).await.context("could not alter the target")?;
+        match &result {
+            Err(error) if error.kind == ErrorKind::Unavailable => tokio::time::sleep(Duration::from_millis(200)).await,
+            _ => break,
         }
-        result
     }
+    result
+}
 
-    async fn try_alter(&self, plan: i64, alters: &[Alter], timeout: &str) -> Result<(), Error> {
-        // The target's own event triggers should see this DDL, as they would a person's.
-        let role =
-            if matches!(self.replica, Replica::ByChoice) { "SET LOCAL session_replication_role = origin" } else { "" };
-        let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {USUAL_PATH}; {role}");
-        self.target.batch_execute(&begin).await.context("could not alter the target")?;
-        let (sync, epoch) = &self.claim;
-        let marked = self
-            .target
-            .query_typed_opt(bookkeeping::MARK_ALTERED, &[(sync, Type::TEXT), (epoch, Type::INT8), (&plan, Type::INT8)])
-            .await;
-        if marked.context("could not alter the target")?.ok_or_else(bookkeeping::fenced)?.get::<_, i64>(0) == plan {
-            return Ok(());
-        }
-        for (index, alter) in alters.iter().enumerate() {
-            for statement in Postgres.ddl(alter) {
-                let Err(error) = self.target.batch_execute(&statement).await else { continue };
-                let next = if datasync_connect::may_pass(error.code()) { Next::Retry } else { Next::Replan(index) };
-                let doing = format!("the target refused {}", statement.trim_end_matches(';'));
-                return Err(Error { next, ..error::during(&*doing, &error.into()) });
-            }
-        }
-        Ok(())
+async fn try_alter(
+    target: &Target,
+    row: &CheckpointRow,
+    plan: i64,
+    alters: &[Alter],
+    timeout: &str,
+) -> Result<(), Error> {
+    // The target's own event triggers should see this DDL, as they would a person's.
+    let role =
+        if matches!(target.replica(), Replica::ByChoice) { "SET LOCAL session_replication_role = origin" } else { "" };
+    let begin = format!("BEGIN; SET LOCAL lock_timeout = '{timeout}'; {USUAL_PATH}; {role}");
+    target.batch_execute(&begin).await.context("could not alter the target")?;
+    if row.mark_altered(target, plan).await? == plan {
+        return Ok(());
     }
+    for (index, alter) in alters.iter().enumerate() {
+        for statement in Postgres.ddl(alter) {
+            let Err(error) = target.batch_execute(&statement).await else { continue };
+            let kind = if datasync_connect::may_pass(error.code()) {
+                ErrorKind::Unavailable
+            } else {
+                ErrorKind::AlterRefused(index)
+            };
+            let doing = format!("the target refused {}", statement.trim_end_matches(';'));
+            return Err(Error { kind, ..error::during(&*doing, &error.into()) });
+        }
+    }
+    Ok(())
 }

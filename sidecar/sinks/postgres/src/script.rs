@@ -5,8 +5,8 @@ use datasync_schema::Name;
 use datasync_sink::{Checkpoint, Error};
 use tokio_postgres::error::SqlState;
 
-use crate::backend::{Backend, Transaction};
-use crate::bookkeeping::{self, ADVANCE};
+use crate::backend::Backend;
+use crate::checkpoint::{self, ADVANCE};
 use crate::error::{during, writing};
 use crate::guard::Guard;
 use crate::sets::{FEW, Insert, Sets, Statement};
@@ -25,15 +25,16 @@ pub struct Script<'a> {
     steps: Vec<Step<'a>>,
 }
 
-pub enum Setback {
+/// Why a script failed.
+pub enum ScriptError {
     /// The rows' values caused it, so writing them in another way may help.
-    Objection(Error),
+    Constraint(Error),
     Other(Error),
 }
 
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
-        let (Setback::Objection(error) | Setback::Other(error)) = setback;
+impl From<ScriptError> for Error {
+    fn from(error: ScriptError) -> Self {
+        let (ScriptError::Constraint(error) | ScriptError::Other(error)) = error;
         error
     }
 }
@@ -41,7 +42,7 @@ impl From<Setback> for Error {
 impl<'a> Script<'a> {
     /// One that begins an attempt.
     pub fn attempt(backend: &'a mut Backend) -> Self {
-        let begin = backend.next_attempt();
+        let begin = backend.target.next_attempt();
         let mut script = Self::sequel(backend);
         for sql in begin {
             script.pipeline.execute_once(sql, &[]);
@@ -57,7 +58,7 @@ impl<'a> Script<'a> {
 
     /// One that commits, with any open transaction. The checkpoint comes first, as it makes the transaction's settings.
     pub fn commit(backend: &'a mut Backend, checkpoint: Checkpoint, durably: bool) -> Self {
-        let (mut pipeline, values) = (Pipeline::default(), backend.advance(checkpoint, durably));
+        let (mut pipeline, values) = (Pipeline::default(), backend.checkpoint.advance(checkpoint, durably));
         backend.prepared.execute(&mut pipeline, ADVANCE, &values);
         Self { backend, pipeline, steps: vec![Step::Advance] }
     }
@@ -93,9 +94,9 @@ impl<'a> Script<'a> {
         self.steps.push(Step::Write(table));
     }
 
-    pub async fn run(self) -> Result<Answers, Setback> {
+    pub async fn run(self) -> Result<Answers, ScriptError> {
         let Self { backend, mut pipeline, steps } = self;
-        if matches!(steps.first(), Some(Step::Advance)) && backend.in_transaction() {
+        if matches!(steps.first(), Some(Step::Advance)) && backend.target.in_transaction() {
             pipeline.execute_once("COMMIT", &[]);
         }
         let Failure { step, error } = match backend.target.run(pipeline).await {
@@ -103,18 +104,18 @@ impl<'a> Script<'a> {
             Err(failure) => failure,
         };
         backend.prepared.forget();
-        if backend.in_transaction() {
-            backend.transaction = Transaction::Refused;
-        }
+        backend.target.note_failure();
         let code = error.code().map_or("", SqlState::code);
         Err(match steps.get(step) {
             Some(Step::Write(table)) if code.starts_with("22") || code.starts_with("23") => {
-                Setback::Objection(during(writing(table), &error))
+                ScriptError::Constraint(during(writing(table), &error))
             }
-            Some(Step::Write(table)) => Setback::Other(during(writing(table), &error)),
-            Some(Step::Begin) => Setback::Other(during("could not begin at the target", &error)),
-            Some(Step::Advance) if code == SqlState::DIVISION_BY_ZERO.code() => Setback::Other(bookkeeping::fenced()),
-            Some(Step::Advance) | None => Setback::Other(during(COMMITTING, &error)),
+            Some(Step::Write(table)) => ScriptError::Other(during(writing(table), &error)),
+            Some(Step::Begin) => ScriptError::Other(during("could not begin at the target", &error)),
+            Some(Step::Advance) if code == SqlState::DIVISION_BY_ZERO.code() => {
+                ScriptError::Other(checkpoint::fenced())
+            }
+            Some(Step::Advance) | None => ScriptError::Other(during(COMMITTING, &error)),
         })
     }
 }

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use crate::backend::Backend;
 use crate::error::{Context, writing};
 use crate::guard::Guard;
-use crate::script::{Script, Setback};
+use crate::script::{Script, ScriptError};
 use crate::sets::{self, Batch, Sets};
 use crate::sql::Table;
 
@@ -24,12 +24,12 @@ struct Part<'a> {
 impl Backend {
     /// Gives for each table the keys of the updates that found no row and aren't whole.
     pub(crate) async fn write_batch(&mut self, Batch { changes, sets }: &Batch) -> Result<Vec<Vec<Row>>, Error> {
-        let guards = self.guards_of(changes).await?;
+        let guards = self.guards.for_batch(&self.target, changes).await?;
         let parts = changes.iter().zip(&guards).zip(sets);
         let parts: Vec<_> =
             parts.map(|((changes, guard), sets)| Part { layout: &changes.layout, guard, sets }).collect();
         match self.attempt(&parts).await {
-            Err(Setback::Objection(_)) => {}
+            Err(ScriptError::Constraint(_)) => {}
             outcome => return Ok(outcome?),
         }
         let mut misses = Vec::new();
@@ -43,7 +43,7 @@ impl Backend {
         let (mut rest, mut misses) = (vec![&ops[..]], Vec::new());
         while let Some(ops) = rest.pop() {
             match self.attempt(&[Part { layout, guard, sets: &Sets::of(layout, ops, true) }]).await {
-                Err(Setback::Objection(_)) if ops.len() > 1 => {
+                Err(ScriptError::Constraint(_)) if ops.len() > 1 => {
                     let (first, second) = ops.split_at(ops.len() / 2);
                     rest.extend([second, first]);
                 }
@@ -54,7 +54,7 @@ impl Backend {
     }
 
     /// One round trip, and a second to insert the whole rows of any updates that found none.
-    async fn attempt(&mut self, parts: &[Part<'_>]) -> Result<Vec<Vec<Row>>, Setback> {
+    async fn attempt(&mut self, parts: &[Part<'_>]) -> Result<Vec<Vec<Row>>, ScriptError> {
         let mut script = Script::attempt(self);
         let firsts: Vec<usize> = parts.iter().map(|part| script.write(part.guard, part.sets)).collect();
         let answers = script.run().await?;
@@ -63,7 +63,8 @@ impl Backend {
         for (Part { layout, sets, .. }, first) in parts.iter().zip(firsts) {
             let (table, mut unmatched) = (&layout.table.name, Vec::new());
             for (step, statement) in (first..).zip(&sets.statements) {
-                let found = answers.value(step, &Type::INT4_ARRAY).context(writing(table)).map_err(Setback::Other)?;
+                let found =
+                    answers.value(step, &Type::INT4_ARRAY).context(writing(table)).map_err(ScriptError::Other)?;
                 unmatched.extend(statement.unmatched(found));
             }
             let (whole, partial): (Vec<&Row>, Vec<&Row>) = unmatched.into_iter().partition(|row| row.is_whole());

@@ -3,8 +3,8 @@
 use datasync_sink::{Error, WriterRecord};
 use tokio_postgres::types::Type;
 
-use crate::backend::Backend;
 use crate::error::Context;
+use crate::target::Target;
 
 const SURVEY: &str = "
     SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE (nspname, relname) = ('datasync', 'writers')),
@@ -36,28 +36,23 @@ const REPLACE: &str = "
     WITH replaced AS (UPDATE datasync.writers SET version = $1 + 1, body = $2::json WHERE version = $1 RETURNING 1)
     SELECT pg_notify('datasync', '') FROM replaced";
 
-impl Backend {
-    pub(crate) async fn read_writers(&self) -> Result<WriterRecord, Error> {
-        const DOING: &str = "could not read table datasync.writers at the target";
-        let survey = self.target.query_typed_one(SURVEY, &[]).await.context(DOING)?;
-        let mut record = WriterRecord { slots: survey.get(1), ..WriterRecord::default() };
-        if survey.get(0) {
-            let row = self
-                .target
-                .query_typed_one("SELECT version, body::text FROM datasync.writers", &[])
-                .await
-                .context(DOING)?;
-            (record.version, record.text) = (row.get(0), row.get(1));
-        }
-        Ok(record)
+pub async fn read_writers(target: &Target) -> Result<WriterRecord, Error> {
+    const DOING: &str = "could not read table datasync.writers at the target";
+    let survey = target.query_typed_one(SURVEY, &[]).await.context(DOING)?;
+    let mut record = WriterRecord { slots: survey.get(1), ..WriterRecord::default() };
+    if survey.get(0) {
+        let row =
+            target.query_typed_one("SELECT version, body::text FROM datasync.writers", &[]).await.context(DOING)?;
+        (record.version, record.text) = (row.get(0), row.get(1));
     }
+    Ok(record)
+}
 
-    pub(crate) async fn replace_writers(&self, version: i64, text: &str) -> Result<bool, Error> {
-        if version == 0 {
-            let doing = "could not create table datasync.writers at the target, for which the sink's role needs CREATE on schema datasync";
-            self.target.batch_execute(CREATE).await.context(doing)?;
-        }
-        let replaced = self.target.query_typed_opt(REPLACE, &[(&version, Type::INT8), (&text, Type::TEXT)]).await;
-        Ok(replaced.context("could not update table datasync.writers at the target")?.is_some())
+pub async fn replace_writers(target: &Target, version: i64, text: &str) -> Result<bool, Error> {
+    if version == 0 {
+        let doing = "could not create table datasync.writers at the target, for which the sink's role needs CREATE on schema datasync";
+        target.batch_execute(CREATE).await.context(doing)?;
     }
+    let replaced = target.query_typed_opt(REPLACE, &[(&version, Type::INT8), (&text, Type::TEXT)]).await;
+    Ok(replaced.context("could not update table datasync.writers at the target")?.is_some())
 }

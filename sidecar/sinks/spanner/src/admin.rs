@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use datasync_schema::address::Database;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use google_cloud_auth::credentials::{CacheableResource, Credentials};
 use google_cloud_gax::error::rpc::Code;
 use reqwest::RequestBuilder;
@@ -32,14 +32,14 @@ pub struct Admin {
 }
 
 /// Spanner's answer that it won't, as opposed to no answer.
-pub struct Refusal {
+pub struct DdlError {
     pub code: Code,
     pub message: String,
     /// The statement that failed, unless the batch was refused before any of it ran.
     pub index: Option<usize>,
 }
 
-impl Refusal {
+impl DdlError {
     fn from_status(status: &Value, index: Option<usize>) -> Self {
         // In an HTTP error, Google's `code` is HTTP's and `status` names the real one.
         let named = status["status"].as_str().and_then(|name| Code::try_from(name).ok());
@@ -66,40 +66,42 @@ impl Admin {
     }
 
     /// Runs `statements` as the operation `id`, unless that has been started before, and waits for its end.
-    pub async fn run(&self, id: &str, statements: &[String]) -> Result<Result<(), Refusal>, Error> {
+    pub async fn run(&self, id: &str, statements: &[String]) -> Result<Result<(), DdlError>, Error> {
         let poll = || self.call(self.http.get(format!("{}/operations/{id}", self.url)));
         let body = json!({"statements": statements, "operationId": id});
         // Asking first matters: Spanner may find fault with statements that have run before it notices the id.
         let mut answer = poll().await?;
-        if answer.as_ref().is_err_and(|refusal| refusal.code == Code::NotFound) {
+        if answer.as_ref().is_err_and(|ddl_error| ddl_error.code == Code::NotFound) {
             if statements.is_empty() {
                 return Ok(Ok(()));
             }
             answer = match self.call(self.http.patch(format!("{}/ddl", self.url)).json(&body)).await? {
-                Err(refusal) if refusal.code == Code::AlreadyExists => poll().await?.map_err(|_| refusal),
+                Err(ddl_error) if ddl_error.code == Code::AlreadyExists => poll().await?.map_err(|_| ddl_error),
                 answer => answer,
             };
-        } else if let Err(Refusal { code, message, .. }) = answer {
-            return Err(Error { next: Next::Retry, ..sorted(DOING, code, &message) });
+        } else if let Err(DdlError { code, message, .. }) = answer {
+            return Err(Error { kind: ErrorKind::Unavailable, ..sorted(DOING, code, &message) });
         }
         let mut operation = match answer {
             Ok(operation) => operation,
-            Err(refusal) => return Ok(Err(refusal)),
+            Err(ddl_error) => return Ok(Err(ddl_error)),
         };
         let mut pause = SPACING;
         while operation["done"] != true {
             sleep(pause).await;
             pause = (pause * 3 / 2).min(LONGEST_PAUSE);
             // A poll that fails says nothing of the operation.
-            let unknown =
-                |refusal: Refusal| Error { next: Next::Retry, ..sorted(DOING, refusal.code, &refusal.message) };
+            let unknown = |ddl_error: DdlError| Error {
+                kind: ErrorKind::Unavailable,
+                ..sorted(DOING, ddl_error.code, &ddl_error.message)
+            };
             operation = poll().await?.map_err(unknown)?;
         }
         let succeeded = operation["metadata"]["commitTimestamps"].as_array().map_or(0, Vec::len);
-        Ok(operation.get("error").map_or(Ok(()), |status| Err(Refusal::from_status(status, Some(succeeded)))))
+        Ok(operation.get("error").map_or(Ok(()), |status| Err(DdlError::from_status(status, Some(succeeded)))))
     }
 
-    async fn call(&self, mut request: RequestBuilder) -> Result<Result<Value, Refusal>, Error> {
+    async fn call(&self, mut request: RequestBuilder) -> Result<Result<Value, DdlError>, Error> {
         if self.is_rationed {
             let _turn = TURN.lock().await;
             sleep(SPACING).await;
@@ -112,11 +114,12 @@ impl Admin {
         let response = request.send().await.map_err(|error| unanswered(DOING, &error))?;
         let status = response.status();
         let body = response.json::<Value>().await;
-        let body = body.map_err(|_| Error::new(Next::Retry, format!("{DOING}: it answered {status} without JSON")))?;
+        let body = body
+            .map_err(|_| Error::new(ErrorKind::Unavailable, format!("{DOING}: it answered {status} without JSON")))?;
         Ok(if status.is_success() {
             Ok(body)
         } else {
-            Err(Refusal::from_status(body.get("error").unwrap_or(&body), None))
+            Err(DdlError::from_status(body.get("error").unwrap_or(&body), None))
         })
     }
 }

@@ -5,10 +5,10 @@
 //! done, and before any of its rows is written, so nothing destructive is repeated over them.
 
 use datasync_schema::{Alter, Dialect, TargetColumn};
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 
 use crate::SpannerSink;
-use crate::admin::Refusal;
+use crate::admin::DdlError;
 use crate::checkpoint::Mark;
 use crate::error::sorted;
 
@@ -23,7 +23,7 @@ impl SpannerSink {
         let altered = match &outcome {
             Ok(()) => plan,
             // The next plan takes the same number, and needs an operation of its own.
-            Err(Error { next: Next::Replan(_), .. }) => self.mark.altered,
+            Err(Error { kind: ErrorKind::AlterRefused(_), .. }) => self.mark.altered,
             Err(_) => return outcome,
         };
         self.advance(DOING, Mark { altered, operation: String::new(), ..self.mark.clone() }, None).await?;
@@ -39,17 +39,17 @@ impl SpannerSink {
             let operation =
                 if is_resumed { self.mark.operation.clone() } else { format!("{prefix}{}", self.mark.serial) };
             self.advance(DOING, Mark { operation, ..self.mark.clone() }, None).await?;
-            if let Err(refusal) = self.admin.run(&self.mark.operation, &statements).await? {
-                let at = culprit(&refusal, &statements).filter(|_| !is_resumed || refusal.index.is_none());
+            if let Err(ddl_error) = self.admin.run(&self.mark.operation, &statements).await? {
+                let at = culprit(&ddl_error, &statements).filter(|_| !is_resumed || ddl_error.index.is_none());
                 let doing = at.map_or(DOING.to_owned(), |at| format!("the target refused {}", statements[at]));
-                let error = sorted(doing, refusal.code, &refusal.message);
-                if let (Some(at), Next::Fail | Next::Smaller) = (at, error.next) {
-                    return Err(Error { next: Next::Replan(indexes[at]), ..error });
-                } else if refusal.index.is_some() {
+                let error = sorted(doing, ddl_error.code, &ddl_error.message);
+                if let (Some(at), ErrorKind::Refused | ErrorKind::TooLarge) = (at, error.kind) {
+                    return Err(Error { kind: ErrorKind::AlterRefused(indexes[at]), ..error });
+                } else if ddl_error.index.is_some() {
                     // It has ended, so the next try starts one for what is left, and learns which statement fails.
                     self.advance(DOING, Mark { operation: String::new(), ..self.mark.clone() }, None).await?;
                 }
-                return Err(Error { next: Next::Retry, ..error });
+                return Err(Error { kind: ErrorKind::Unavailable, ..error });
             }
             self.look().await?;
         }
@@ -62,8 +62,8 @@ impl SpannerSink {
         let mut emptied: Vec<_> = emptied.collect();
         emptied.sort_by_key(|(_, table)| table.rank);
         for (index, table) in emptied.into_iter().rev() {
-            self.empty(&[table]).await.map_err(|error| match error.next {
-                Next::Fail | Next::Smaller => Error { next: Next::Replan(index), ..error },
+            self.empty(&[table]).await.map_err(|error| match error.kind {
+                ErrorKind::Refused | ErrorKind::TooLarge => Error { kind: ErrorKind::AlterRefused(index), ..error },
                 _ => error,
             })?;
         }
@@ -102,7 +102,7 @@ impl SpannerSink {
                 if found.is_none_or(|found| found.ty.native() != ty.native()) {
                     let found = found.map_or("missing", |found| &found.ty.sql);
                     let message = format!("target column {table}.{name} is {found}, where {} was to be added", ty.sql);
-                    return Err(Error::new(Next::Replan(index), message));
+                    return Err(Error::new(ErrorKind::AlterRefused(index), message));
                 }
             }
         }
@@ -111,12 +111,12 @@ impl SpannerSink {
 }
 
 /// The statement that was refused. Where Spanner checked the batch as a whole, it is the one whose names it mentions.
-fn culprit(refusal: &Refusal, statements: &[String]) -> Option<usize> {
-    let words: Vec<&str> = refusal.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+fn culprit(ddl_error: &DdlError, statements: &[String]) -> Option<usize> {
+    let words: Vec<&str> = ddl_error.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
     let mentions = |statement: &str| {
         let names = statement.split(['`', '"']).skip(1).step_by(2).take(2);
         names.filter(|name| words.iter().any(|word| word.eq_ignore_ascii_case(name))).count()
     };
     let likeliest = || (0..statements.len()).rev().max_by_key(|&at| mentions(&statements[at]));
-    refusal.index.filter(|&at| at < statements.len()).or_else(likeliest)
+    ddl_error.index.filter(|&at| at < statements.len()).or_else(likeliest)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datasync_schema::dialect::spanner::Spanner;
 use datasync_schema::{Name, TargetColumn, TargetTable};
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use google_cloud_spanner::value::Value;
 
 use crate::SpannerSink;
@@ -85,7 +85,7 @@ pub async fn dialect(client: &Client) -> Result<Spanner, Error> {
     match rows.first().and_then(|row| row.first()?.as_str()) {
         Some("POSTGRESQL") => Ok(Spanner::Postgres),
         Some("GOOGLE_STANDARD_SQL") | None => Ok(Spanner::GoogleSql),
-        Some(other) => Err(Error::new(Next::Fail, format!("the target's dialect, {other}, is unknown"))),
+        Some(other) => Err(Error::new(ErrorKind::Refused, format!("the target's dialect, {other}, is unknown"))),
     }
 }
 
@@ -103,7 +103,7 @@ impl SpannerSink {
 
     /// A refusal needs no person if one of `tables` is no longer as it was described.
     pub(crate) async fn reconsider(&mut self, error: Error, tables: &[Arc<Table>]) -> Error {
-        if error.next != Next::Fail {
+        if error.kind != ErrorKind::Refused {
             return error;
         } else if let Err(error) = self.look().await {
             return error;

@@ -1,14 +1,14 @@
 //! `datasync_checkpoint`, and the transactions that it guards.
 //!
-//! Every transaction reads the sync's row and writes it with the next serial number. Transactions are serializable, so
+//! Every transaction reads the sync's row and writes it with the kind serial number. Transactions are serializable, so
 //! one that finds the row as this sink left it follows the last directly. One that finds its own number has committed
 //! before, though the answer was lost. Any other row is that of a later claim, after which nothing of ours commits,
 //! not even a commit that was already on its way.
 
 use async_trait::async_trait;
 use datasync_schema::dialect::spanner::{CHECKPOINTS, Spanner, WRITERS};
-use datasync_schema::{Name, list};
-use datasync_sink::{Checkpoint, Error, Next};
+use datasync_schema::{Lsn, Name, list};
+use datasync_sink::{Checkpoint, Error, ErrorKind};
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
 use google_cloud_spanner::value::Value;
@@ -47,18 +47,19 @@ impl Mark {
         let text = |at: usize| row[at].as_str().unwrap_or_default();
         let mut numbers = [0_i64; NUMBERS.len()];
         for (at, number) in numbers.iter_mut().enumerate() {
-            let damaged = |_| Error::new(Next::Fail, format!("the sync's row in {CHECKPOINTS} has no {}", NUMBERS[at]));
+            let damaged =
+                |_| Error::new(ErrorKind::Refused, format!("the sync's row in {CHECKPOINTS} has no {}", NUMBERS[at]));
             *number = text(TEXTS.len() + at).parse().map_err(damaged)?;
         }
         let [epoch, serial, lsn, ordinal, plan, altered] = numbers;
-        let checkpoint = Checkpoint { lsn: lsn.cast_unsigned(), ordinal, plan };
+        let checkpoint = Checkpoint { lsn: Lsn(lsn.cast_unsigned()), ordinal, plan };
         Ok(Some(Self { sync: text(0).into(), operation: text(1).into(), epoch, serial, checkpoint, altered }))
     }
 
     fn mutation(&self) -> Mutation {
         let Checkpoint { lsn, ordinal, plan } = self.checkpoint;
         let texts = [&self.sync, &self.operation].map(Value::from);
-        let numbers = [self.epoch, self.serial, lsn.cast_signed(), ordinal, plan, self.altered].map(Value::from);
+        let numbers = [self.epoch, self.serial, lsn.0.cast_signed(), ordinal, plan, self.altered].map(Value::from);
         let cells = TEXTS.into_iter().zip(texts).chain(NUMBERS.into_iter().zip(numbers));
         let row = Mutation::new_insert_or_update_builder(CHECKPOINTS);
         cells.fold(row, |row, (name, value)| row.set(name).to(value)).build()
@@ -66,7 +67,7 @@ impl Mark {
 }
 
 fn fenced() -> Trouble {
-    Error::new(Next::Retry, "another sidecar has claimed the target with a later epoch").into()
+    Error::new(ErrorKind::Unavailable, "another sidecar has claimed the target with a later epoch").into()
 }
 
 struct Claim {
@@ -117,7 +118,11 @@ impl Body for Advance {
             Some(found) if found == self.from => {}
             Some(found) if found == self.to => return Ok(None),
             Some(found) if found.epoch > self.from.epoch => return Err(fenced()),
-            _ => return Err(Error::new(Next::Retry, format!("the sync's row in {CHECKPOINTS} was changed")).into()),
+            _ => {
+                return Err(
+                    Error::new(ErrorKind::Unavailable, format!("the sync's row in {CHECKPOINTS} was changed")).into()
+                );
+            }
         }
         let (mutations, count) = match &self.work {
             Some(work) => work.prepare(transaction).await?,
@@ -153,9 +158,10 @@ impl SpannerSink {
         let create: Vec<String> = missing.map(|(_, create)| create).collect();
         if !create.is_empty() {
             let created = self.admin.run(&format!("{sync}_{epoch}"), &create).await;
-            let refused = |refusal: crate::admin::Refusal| sorted("the target refused", refusal.code, &refusal.message);
-            created.and_then(|created| created.map_err(refused)).map_err(|Error { next, message, .. }| {
-                Error::new(next, format!("{message}. The sync needs this at the target: {};", create.join("; ")))
+            let refused =
+                |ddl_error: crate::admin::DdlError| sorted("the target refused", ddl_error.code, &ddl_error.message);
+            created.and_then(|created| created.map_err(refused)).map_err(|Error { kind, message, .. }| {
+                Error::new(kind, format!("{message}. The sync needs this at the target: {};", create.join("; ")))
             })?;
         }
         let claim = Claim { sync: sync.to_owned(), epoch };

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use google_cloud_spanner::key::KeySet;
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
@@ -39,8 +39,9 @@ impl SpannerSink {
         let sql = format!("SELECT COUNT(*) FROM (SELECT 1 AS one FROM {name} LIMIT {most}) AS some_rows");
         let counted = self.client.query(&format!("could not read target table {}", table.name()), &sql).await;
         // It may have been dropped since it was described.
-        let rows = counted
-            .map_err(|error| if error.next == Next::Fail { Error { next: Next::Describe, ..error } } else { error })?;
+        let rows = counted.map_err(|error| {
+            if error.kind == ErrorKind::Refused { Error { kind: ErrorKind::Altered, ..error } } else { error }
+        })?;
         Ok(rows.first().and_then(|row| row.first()?.as_str()?.parse().ok()).unwrap_or(most))
     }
 
@@ -64,7 +65,7 @@ impl SpannerSink {
                     Ok(Some(deleted)) if rows.is_none_or(|rows| deleted < rows) => break,
                     Ok(_) => {}
                     // A cascade brings the index entries of other tables.
-                    Err(error) if error.next == Next::Smaller && rows != Some(1) => {
+                    Err(error) if error.kind == ErrorKind::TooLarge && rows != Some(1) => {
                         rows = Some(rows.map_or(usual, |rows| rows / 2));
                     }
                     Err(error) => return Err(self.reconsider(error, tables).await),

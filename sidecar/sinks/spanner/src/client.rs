@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datasync_schema::address::Database;
-use datasync_sink::{Error, Next};
+use datasync_sink::{Error, ErrorKind};
 use google_cloud_auth::credentials::Credentials;
 use google_cloud_gax::exponential_backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
 use google_cloud_gax::options::RequestOptions;
@@ -59,7 +59,9 @@ async fn within<T: Send + 'static>(limit: Duration, doing: &str, call: Call<T>) 
     match timeout(limit, task.join_next()).await {
         Ok(Some(Ok(result))) => result.map_err(|trouble| trouble.during(doing)),
         Ok(Some(Err(error))) => Err(unanswered(doing, &error)),
-        Ok(None) | Err(_) => Err(Error::new(Next::Retry, format!("{doing}: no answer in {} s", limit.as_secs()))),
+        Ok(None) | Err(_) => {
+            Err(Error::new(ErrorKind::Unavailable, format!("{doing}: no answer in {} s", limit.as_secs())))
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-//! Sorts Spanner's errors by what happens next, and says what would mend them.
+//! Sorts Spanner's errors by what happens kind, and says what would mend them.
 
 use std::fmt::Display;
 
-use datasync_sink::{Error, Next, without_values};
+use datasync_sink::{Error, ErrorKind, without_values};
 use google_cloud_gax::error::rpc::Code;
 
 /// An error of Spanner's, which the client library must see to retry a transaction, or one of ours.
@@ -29,10 +29,13 @@ impl Trouble {
             Self::Ours(error) => error,
             Self::Spanner(error) => match error.status() {
                 Some(status) => {
-                    let (next, advice) = classify(status.code, &status.message);
-                    let shown =
-                        if next == Next::Fail { without_values(&status.message) } else { status.message.clone() };
-                    Error::new(next, worded(&doing, &shown, advice))
+                    let (kind, advice) = classify(status.code, &status.message);
+                    let shown = if kind == ErrorKind::Refused {
+                        without_values(&status.message)
+                    } else {
+                        status.message.clone()
+                    };
+                    Error::new(kind, worded(&doing, &shown, advice))
                         .quoting(None, worded(&doing, &status.message, advice))
                 }
                 None => unanswered(doing, &error),
@@ -44,27 +47,27 @@ impl Trouble {
 /// A call that got no answer from Spanner. The outer errors only say which layer gave up.
 pub fn unanswered(doing: impl Display, error: &(dyn std::error::Error + 'static)) -> Error {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    Error::new(Next::Retry, format!("{doing}: {cause}"))
+    Error::new(ErrorKind::Unavailable, format!("{doing}: {cause}"))
 }
 
 pub fn altered(table: impl Display) -> Error {
-    Error::new(Next::Describe, format!("target table {table} has been altered"))
+    Error::new(ErrorKind::Altered, format!("target table {table} has been altered"))
 }
 
 /// A cascade brings mutations that nobody counted, and Spanner won't let it meet a row that the same commit writes.
 pub fn may_come_of_a_cascade(error: &Error) -> bool {
     let is_collision = ["write and delete", "referential action"].iter().any(|phrase| error.message.contains(phrase));
-    error.next == Next::Smaller || (error.next == Next::Fail && is_collision)
+    error.kind == ErrorKind::TooLarge || (error.kind == ErrorKind::Refused && is_collision)
 }
 
 /// For an error that quotes no row.
 pub fn sorted(doing: impl Display, code: Code, message: &str) -> Error {
-    let (next, advice) = classify(code, message);
-    Error::new(next, worded(doing, message, advice))
+    let (kind, advice) = classify(code, message);
+    Error::new(kind, worded(doing, message, advice))
 }
 
-/// What happens next, and any advice. Spanner uses a few codes for many things, so its words must tell them apart.
-fn classify(code: Code, message: &str) -> (Next, &'static str) {
+/// What happens kind, and any advice. Spanner uses a few codes for many things, so its words must tell them apart.
+fn classify(code: Code, message: &str) -> (ErrorKind, &'static str) {
     let lower = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let is_refusal = matches!(
@@ -79,17 +82,21 @@ fn classify(code: Code, message: &str) -> (Next, &'static str) {
     match code {
         // Roles are granted and databases created while the sidecar waits, so these aren't final.
         Code::PermissionDenied => {
-            (Next::Retry, "Grant the sidecar's account roles/spanner.databaseUser on the database")
+            (ErrorKind::Unavailable, "Grant the sidecar's account roles/spanner.databaseUser on the database")
         }
-        Code::Unauthenticated => (Next::Retry, "Check the sync's secret, or the sidecar's default credentials"),
+        Code::Unauthenticated => {
+            (ErrorKind::Unavailable, "Check the sync's secret, or the sidecar's default credentials")
+        }
         Code::NotFound if says(&["database not found", "instance not found"]) => {
-            (Next::Retry, "Create it, as with gcloud spanner databases create, or correct the sync's sink")
+            (ErrorKind::Unavailable, "Create it, as with gcloud spanner databases create, or correct the sync's sink")
         }
-        Code::NotFound if says(&["session not found", "transaction not found"]) => (Next::Retry, ""),
-        Code::FailedPrecondition if says(&["concurrent schema change"]) => (Next::Retry, ""),
-        _ if (is_refusal || code == Code::ResourceExhausted) && says(TOO_LARGE) => (Next::Smaller, ""),
-        _ if is_refusal => (Next::Fail, OBSTACLES.iter().find(|(signs, _)| says(signs)).map_or("", |(_, fix)| fix)),
-        _ => (Next::Retry, ""),
+        Code::NotFound if says(&["session not found", "transaction not found"]) => (ErrorKind::Unavailable, ""),
+        Code::FailedPrecondition if says(&["concurrent schema change"]) => (ErrorKind::Unavailable, ""),
+        _ if (is_refusal || code == Code::ResourceExhausted) && says(TOO_LARGE) => (ErrorKind::TooLarge, ""),
+        _ if is_refusal => {
+            (ErrorKind::Refused, OBSTACLES.iter().find(|(signs, _)| says(signs)).map_or("", |(_, fix)| fix))
+        }
+        _ => (ErrorKind::Unavailable, ""),
     }
 }
 
@@ -132,18 +139,28 @@ mod tests {
 
     #[test]
     fn one_code_can_mean_several_things() {
-        for (code, message, next, advice) in [
-            (Code::NotFound, "Session not found: projects/p", Next::Retry, ""),
-            (Code::NotFound, "Database not found: projects/p", Next::Retry, "databases create"),
-            (Code::NotFound, "Parent row for row [1,2] in table Albums is missing.", Next::Fail, "parent table"),
-            (Code::InvalidArgument, "The transaction contains too many mutations.", Next::Smaller, ""),
-            (Code::ResourceExhausted, "Received message larger than max (9 vs. 4)", Next::Smaller, ""),
-            (Code::ResourceExhausted, "Quota exceeded", Next::Retry, ""),
-            (Code::FailedPrecondition, "A new row does not specify a non-null value", Next::Fail, "default"),
-            (Code::PermissionDenied, "Caller is missing IAM permission", Next::Retry, "roles/spanner.databaseUser"),
+        for (code, message, kind, advice) in [
+            (Code::NotFound, "Session not found: projects/p", ErrorKind::Unavailable, ""),
+            (Code::NotFound, "Database not found: projects/p", ErrorKind::Unavailable, "databases create"),
+            (
+                Code::NotFound,
+                "Parent row for row [1,2] in table Albums is missing.",
+                ErrorKind::Refused,
+                "parent table",
+            ),
+            (Code::InvalidArgument, "The transaction contains too many mutations.", ErrorKind::TooLarge, ""),
+            (Code::ResourceExhausted, "Received message larger than max (9 vs. 4)", ErrorKind::TooLarge, ""),
+            (Code::ResourceExhausted, "Quota exceeded", ErrorKind::Unavailable, ""),
+            (Code::FailedPrecondition, "A new row does not specify a non-null value", ErrorKind::Refused, "default"),
+            (
+                Code::PermissionDenied,
+                "Caller is missing IAM permission",
+                ErrorKind::Unavailable,
+                "roles/spanner.databaseUser",
+            ),
         ] {
             let error = sorted("could not", code, message);
-            assert!(error.next == next && error.message.contains(advice), "{error:?}");
+            assert!(error.kind == kind && error.message.contains(advice), "{error:?}");
         }
     }
 }

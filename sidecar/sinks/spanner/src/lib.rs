@@ -30,7 +30,7 @@ use datasync_schema::address::Address;
 use datasync_schema::dialect::spanner::Spanner;
 use datasync_schema::{Alter, Name, Row, SinkKind, Target};
 use datasync_sink::{
-    Access, Changes, Checkpoint, Difference, Error, Layout, Limits, Load, Next, Op, Sink, Weight, WriterRecord,
+    Access, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Weight, WriterRecord,
 };
 
 use crate::admin::Admin;
@@ -56,8 +56,8 @@ struct SpannerSink {
 pub async fn connect(access: Access<'_>) -> Result<Box<dyn Sink>, Error> {
     let database = match Address::parse(access.address) {
         Some(Ok(Address::Spanner(database))) => database,
-        Some(Err(error)) => return Err(Error::new(Next::Fail, format!("invalid sink address: {error}"))),
-        _ => return Err(Error::new(Next::Fail, "the sink's address is not a Spanner database's")),
+        Some(Err(error)) => return Err(Error::new(ErrorKind::Refused, format!("invalid sink address: {error}"))),
+        _ => return Err(Error::new(ErrorKind::Refused, "the sink's address is not a Spanner database's")),
     };
     let credentials = match database.emulator {
         Some(_) => google_cloud_auth::credentials::anonymous::Builder::new().build(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datasync_schema::Row;
-use datasync_sink::{Error, Load, Next, Weight, rows_of};
+use datasync_sink::{Error, ErrorKind, Load, Weight, rows_of};
 use foldhash::HashMap;
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
@@ -95,15 +95,15 @@ impl SpannerSink {
             let (rows, later) = rest.split_at(most.min(rest.len()));
             match self.advance(&doing, self.mark.clone(), Some(Box::new(Piece(job.clone(), rows.to_vec())))).await {
                 Ok(count) => (rest, differing) = (later, differing + count.unwrap_or(rows.len()) as u64),
-                Err(error) if error.next == Next::Smaller && rows.len() > 1 => {
+                Err(error) if error.kind == ErrorKind::TooLarge && rows.len() > 1 => {
                     tracing::warn!("{error}; trying again with smaller commits");
                     (most, self.halvings) = (rows.len().div_ceil(2), self.halvings + 1);
                 }
-                Err(Error { next: Next::Smaller, message, .. }) => {
+                Err(Error { kind: ErrorKind::TooLarge, message, .. }) => {
                     let layout = &job.mapping.layout;
                     let full =
                         format!("{message}. The row {} alone is too large", layout.text_of(&rows[0], &layout.key));
-                    let error = Error::new(Next::Fail, format!("{message}. One row alone is too large"));
+                    let error = Error::new(ErrorKind::Refused, format!("{message}. One row alone is too large"));
                     return Err(error.quoting(Some(&layout.table.name), full));
                 }
                 Err(error) => return Err(self.reconsider(error, std::slice::from_ref(table)).await),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datasync_schema::native::Native;
 use datasync_schema::{Cell, Row, TargetColumn};
-use datasync_sink::{Error, Layout, Next};
+use datasync_sink::{Error, ErrorKind, Layout};
 use google_cloud_spanner::mutation::{Mutation, WriteBuilder};
 use google_cloud_spanner::value::Value;
 
@@ -38,7 +38,10 @@ impl Mapping {
         let in_key = |column: &usize| layout.key.iter().position(|&index| indexes[index] == *column);
         let key_order = table.key.iter().map(in_key).collect::<Option<Vec<_>>>();
         let key_order = key_order.filter(|order| order.len() == layout.key.len()).ok_or_else(|| {
-            Error::new(Next::Fail, format!("the primary key of target table {} is not the source's key", table.name()))
+            Error::new(
+                ErrorKind::Refused,
+                format!("the primary key of target table {} is not the source's key", table.name()),
+            )
         })?;
         let others: Vec<usize> = table.values().filter(|column| !indexes.contains(column)).collect();
         let retained = layout.retained.iter().filter_map(|name| table.index_of(name)).filter(|at| others.contains(at));
@@ -48,7 +51,7 @@ impl Mapping {
     fn encode(&self, index: usize, cell: Cell) -> Result<Value, Error> {
         self.layout.encode(index, cell).map(to_wire).map_err(|reason| {
             let (table, column) = (self.table.name(), &self.layout.target(index).name);
-            Error::new(Next::Fail, format!("a value doesn't fit target column {table}.{column}, as {reason}"))
+            Error::new(ErrorKind::Refused, format!("a value doesn't fit target column {table}.{column}, as {reason}"))
         })
     }
 

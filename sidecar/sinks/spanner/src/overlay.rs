@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use datasync_schema::Row;
-use datasync_sink::{Effect, Error, Next};
+use datasync_sink::{Effect, Error, ErrorKind};
 use foldhash::HashMap;
 use google_cloud_spanner::key::KeySet;
 use google_cloud_spanner::mutation::Mutation;
@@ -120,7 +120,7 @@ impl Overlay {
                     None => {
                         let message =
                             format!("the rows of {} whose keys change are too large to move at once", table.name());
-                        return Err(Error::new(Next::Smaller, message).into());
+                        return Err(Error::new(ErrorKind::TooLarge, message).into());
                     }
                 }
                 self.slots[slot].stored = Some(values);
@@ -203,6 +203,9 @@ fn overwrite(table: &Table, key: Vec<Value>, mut cells: Cells) -> Mutation {
 impl Table {
     /// To go on would be to take a row that is there for one that isn't.
     pub fn stray_key(&self) -> Error {
-        Error::new(Next::Fail, format!("target table {} gave a row under a key that wasn't asked for", self.name()))
+        Error::new(
+            ErrorKind::Refused,
+            format!("target table {} gave a row under a key that wasn't asked for", self.name()),
+        )
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datasync_schema::{Row, list};
-use datasync_sink::{Changes, Checkpoint, Effect, Error, Next, net};
+use datasync_sink::{Changes, Checkpoint, Effect, Error, ErrorKind, net};
 use foldhash::HashSet;
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
@@ -55,7 +55,7 @@ impl Work for Commit {
                 let misses = overlay.play(&step.mapping, effects)?;
                 if !misses.iter().all(|image| step.misses.contains(&step.mapping.layout.key_of(image))) {
                     let message = format!("a row of target table {} was deleted meanwhile", overlay.table.name());
-                    return Err(Error::new(Next::Retry, message).into());
+                    return Err(Error::new(ErrorKind::Unavailable, message).into());
                 }
             }
             tables.push(overlay.into_mutations());

@@ -74,15 +74,15 @@ impl Message {
         let bytes = &mut bytes;
         let message = match bytes.try_get_u8()? {
             b'B' => Self::Begin {
-                commit_lsn: bytes.try_get_u64()?,
+                commit_lsn: Lsn(bytes.try_get_u64()?),
                 committed_at: time_from(bytes.try_get_i64()?)?,
                 xid: bytes.try_get_u32()?,
             },
             b'C' => {
                 let _flags = bytes.try_get_u8()?;
                 Self::Commit {
-                    commit_lsn: bytes.try_get_u64()?,
-                    end_lsn: bytes.try_get_u64()?,
+                    commit_lsn: Lsn(bytes.try_get_u64()?),
+                    end_lsn: Lsn(bytes.try_get_u64()?),
                     committed_at: time_from(bytes.try_get_i64()?)?,
                 }
             }

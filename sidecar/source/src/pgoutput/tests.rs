@@ -12,11 +12,11 @@ pub const UPDATE: &[u8] = b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u"
 pub const TRUNCATE: &[u8] = b"T\0\0\0\x02\0\0\0\0\x07\0\0\0\x08";
 const DELETE: &[u8] = b"D\0\0\0\x07O\0\x01n";
 
-pub fn begin(commit_lsn: Lsn) -> Vec<u8> {
+pub fn begin(commit_lsn: u64) -> Vec<u8> {
     [&b"B"[..], &commit_lsn.to_be_bytes(), &1_000_000_i64.to_be_bytes(), &3_u32.to_be_bytes()].concat()
 }
 
-pub fn commit(commit_lsn: Lsn, end_lsn: Lsn) -> Vec<u8> {
+pub fn commit(commit_lsn: u64, end_lsn: u64) -> Vec<u8> {
     [&b"C\0"[..], &commit_lsn.to_be_bytes(), &end_lsn.to_be_bytes(), &1_000_000_i64.to_be_bytes()].concat()
 }
 
@@ -38,8 +38,8 @@ fn each_kind_decodes() {
     let columns = vec![RelationColumn { name: "id".into(), type_oid: 23, typmod: -1, identity: true }];
     let book = Relation { oid: 7, schema: "public".into(), name: "book".into(), replica_identity: b'd', columns };
     let expected = [
-        Message::Begin { xid: 3, commit_lsn: 5, committed_at },
-        Message::Commit { commit_lsn: 5, end_lsn: 6, committed_at },
+        Message::Begin { xid: 3, commit_lsn: Lsn(5), committed_at },
+        Message::Commit { commit_lsn: Lsn(5), end_lsn: Lsn(6), committed_at },
         Message::Relation(book.into()),
         Message::Insert { relation: 7, new: Row::from_iter([Cell::Text(b"hi")]) },
         Message::Update {

@@ -3,7 +3,7 @@
 use datasync_conninfo::Conninfo;
 use datasync_schema::{Cell, Row};
 use datasync_source::pgoutput::Message;
-use datasync_source::{Error, Event, Lsn, Stream, StreamOptions, Transaction, format_lsn, parse_lsn};
+use datasync_source::{Error, Event, Lsn, Stream, StreamOptions, Transaction};
 use datasync_tests::{Authority, Cluster, ClusterBuilder, Database, until};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, UnixStream};
@@ -57,7 +57,7 @@ impl Source {
     }
 
     fn start(&self) -> Stream {
-        self.try_start("slot", 0).unwrap()
+        self.try_start("slot", Lsn::ZERO).unwrap()
     }
 
     fn oid(&self, table: &str) -> u32 {
@@ -65,7 +65,7 @@ impl Source {
     }
 
     fn lsn(&self, sql: &str) -> Lsn {
-        parse_lsn(&self.database.value(sql)).unwrap()
+        Lsn(self.database.value(sql).parse::<postgres::types::PgLsn>().unwrap().into())
     }
 
     fn confirmed(&self) -> Lsn {
@@ -181,7 +181,7 @@ fn only_confirming_moves_the_slot() {
     source.load(3, 1, 1);
     let mut stream = source.start();
     let [first, second, third] = [(); 3].map(|()| transaction(&mut stream));
-    source.database.until(&format!("SELECT write_lsn >= '{}' FROM pg_stat_replication", format_lsn(third.end_lsn)));
+    source.database.until(&format!("SELECT write_lsn >= '{}' FROM pg_stat_replication", third.end_lsn));
     assert_eq!(source.confirmed(), start);
 
     stream.confirm(first.end_lsn);
@@ -197,7 +197,7 @@ fn only_confirming_moves_the_slot() {
     // A confirmation goes neither back, nor past what has been handed out.
     let mut stream = source.start();
     assert_eq!(inserted_ids(&transaction(&mut stream)), [2]);
-    stream.confirm(Lsn::MAX);
+    stream.confirm(Lsn(u64::MAX));
     stream.confirm(start);
     run(stream.close());
     assert_eq!(source.confirmed(), second.end_lsn);
@@ -210,7 +210,7 @@ fn a_position_follows_all_that_committed_before_it() {
     source.database.run("INSERT INTO unpublished VALUES (1)");
     let end = source.lsn("SELECT pg_current_wal_flush_lsn()");
     let mut stream = source.start();
-    let (mut position, mut ids) = (0, Vec::new());
+    let (mut position, mut ids) = (Lsn::ZERO, Vec::new());
     while position < end {
         stream.request_position();
         match run(stream.next()).unwrap() {
@@ -285,9 +285,9 @@ fn an_idle_stream_lets_the_server_shut_down() {
 fn failures_carry_their_cause() {
     let mut source = Source::new(Cluster::builder());
     let code = |error: Error| error.code().unwrap_or_else(|| panic!("no code: {error}")).code().to_owned();
-    assert_eq!(code(source.try_start("absent", 0).unwrap_err()), "42704");
+    assert_eq!(code(source.try_start("absent", Lsn::ZERO).unwrap_err()), "42704");
     let mut stream = source.start();
-    assert_eq!(code(source.try_start("slot", 0).unwrap_err()), "55006");
+    assert_eq!(code(source.try_start("slot", Lsn::ZERO).unwrap_err()), "55006");
 
     source.database.run("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots");
     assert_eq!(code(failure(&mut stream)), "57P01");

@@ -1,0 +1,103 @@
+//! A sync's open jobs, and which of them may start.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use datasync_schema::{JobKind, Lsn, Row, TableId};
+use foldhash::HashSet;
+
+use crate::catalog::{Cursor, Job};
+use crate::tables::Tables;
+
+#[derive(Default)]
+pub struct JobQueue {
+    /// Each table's open jobs, in the order in which they run.
+    by_table: BTreeMap<TableId, Vec<Job>>,
+    /// The keys that refetches are to read, with their tables.
+    awaited: HashSet<(TableId, Row)>,
+}
+
+impl JobQueue {
+    /// `jobs` are in the order of their ids.
+    pub fn new(mut jobs: Vec<Job>) -> Self {
+        let mut queue = Self::default();
+        // A table is verified last, and gives way to any job that will change what it would find.
+        jobs.sort_by_key(|job| job.kind == JobKind::Verify);
+        for job in jobs {
+            queue.awaited.extend(job.scope.keys.iter().flatten().map(|key| (job.table_id, Row::from_texts(key))));
+            queue.by_table.entry(job.table_id).or_default().push(job);
+        }
+        queue
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_table.is_empty()
+    }
+
+    /// Whether any job has yet to load rows, other than single ones.
+    pub fn is_loading(&self) -> bool {
+        self.by_table.values().flatten().any(Job::loads)
+    }
+
+    /// The ids of the open refetches.
+    pub fn refetches(&self) -> impl Iterator<Item = i64> {
+        self.by_table.values().flatten().filter(|job| job.kind == JobKind::Refetch).map(|job| job.id)
+    }
+
+    pub fn of_table(&self, table_id: TableId) -> &[Job] {
+        self.by_table.get(&table_id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a row is to be read again.
+    pub fn awaits(&self, table_id: TableId, key: Row) -> bool {
+        self.awaited.contains(&(table_id, key))
+    }
+
+    /// Counts a row as one that is to be read again, before its refetch is in the catalog.
+    pub fn add_awaited(&mut self, table_id: TableId, key: Row) {
+        self.awaited.insert((table_id, key));
+    }
+
+    /// Whether a job will bring any row that the target lacks.
+    pub fn will_read_all(&self, table_id: TableId) -> bool {
+        self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy)
+    }
+
+    /// Whether a job will replace all the rows of a keyless table, so that there is no point in writing any before.
+    pub fn will_replace(&self, table_id: TableId) -> bool {
+        self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy && job.scope.prune)
+    }
+
+    /// The oldest job that may start beside those that are `running`. A table waits for the copies of its parents, unless
+    /// they wait for it.
+    pub fn next(&self, running: &[&Job], position: Lsn, tables: &Tables) -> Option<&Job> {
+        // A table has one job that writes at a time. Refetches may never end, so it is verified beside them.
+        let lane = |job: &Job| (job.table_id, job.kind == JobKind::Verify);
+        let is_free = |job: &&Job| job.not_before <= position && running.iter().all(|other| lane(other) != lane(job));
+        let next = self.by_table.values().flat_map(|jobs| {
+            let verify = jobs.iter().find(|job| job.kind != JobKind::Refetch).filter(|job| !job.loads());
+            jobs.first().into_iter().chain(verify)
+        });
+        let mut free: BinaryHeap<_> = next.filter(is_free).map(|job| Reverse((job.id, job.table_id))).collect();
+        let oldest = free.peek().map(|job| job.0).filter(|_| running.is_empty());
+        let is_ready = |&(_, table_id): &_| tables.parents(table_id).all(|parent| !self.will_read_all(parent));
+        let (id, table_id) = std::iter::from_fn(|| Some(free.pop()?.0)).find(is_ready).or(oldest)?;
+        self.of_table(table_id).iter().find(|job| job.id == id)
+    }
+
+    /// Notes where a job would start again.
+    pub fn set_cursor(&mut self, job: &Job, cursor: &Cursor) {
+        let mut jobs = self.by_table.get_mut(&job.table_id).into_iter().flatten();
+        if let Some(queued) = jobs.find(|queued| queued.id == job.id) {
+            queued.cursor = Some(cursor.clone());
+        }
+    }
+
+    pub fn remove(&mut self, job: &Job) {
+        let Some(jobs) = self.by_table.get_mut(&job.table_id) else { return };
+        jobs.retain(|queued| queued.id != job.id);
+        if jobs.is_empty() {
+            self.by_table.remove(&job.table_id);
+        }
+    }
+}

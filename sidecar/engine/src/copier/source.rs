@@ -1,0 +1,61 @@
+//! What a job's reader needs of the source's tables.
+
+use async_trait::async_trait;
+use datasync_schema::copy::Format;
+use datasync_schema::{Layout, Row, Scope, Shape, TableId};
+use datasync_source::{Snapshot, Spool};
+
+use super::report::Body;
+use super::throttle::Throttle;
+use crate::catalog::Cursor;
+use crate::error::Result;
+
+#[async_trait]
+pub trait TableSource: Send + Sync {
+    /// Adds a table to the sync's publication, so that its rows stream. Gives false if a lock was in the way.
+    async fn publish(&self, shape: &Shape) -> Result<bool>;
+
+    /// The open transactions that may have written to `relations`; only those `among` some, if given.
+    async fn open_writers(&self, relations: &[u32], among: Option<&[String]>) -> Result<Vec<String>>;
+
+    /// Reads one chunk under one snapshot, unless that would hold up one of the application's statements.
+    async fn read(&self, query: &Query<'_>, wanted: Wanted<'_>) -> Result<Attempt>;
+
+    /// Closes the connections that are kept between chunks.
+    fn close_idle(&self);
+}
+
+/// Which part of a table to read, and how.
+pub struct Query<'a> {
+    pub table_id: TableId,
+    pub shape: &'a Shape,
+    pub scope: &'a Scope,
+    pub layout: &'a Layout,
+    pub format: Format,
+    pub cursor: &'a Cursor,
+    /// About how many rows to read.
+    pub rows: u64,
+    pub throttle: &'a Throttle,
+}
+
+pub enum Wanted<'a> {
+    /// The rows that follow the cursor, in this spool.
+    Rows(Spool),
+    /// Those of the target's keys that the source lacks.
+    Absent(&'a [Row]),
+}
+
+/// What came of one try at a chunk.
+pub enum Attempt {
+    Read(Read),
+    /// With what the job is waiting for.
+    Later(&'static str),
+}
+
+pub struct Read {
+    pub body: Body,
+    pub count: u64,
+    /// The last key that it covers. `None` if it goes to the end.
+    pub through: Option<Vec<String>>,
+    pub snapshot: Snapshot,
+}

@@ -1,0 +1,82 @@
+//! A session's turn at its jobs: it starts those that may start, and writes or compares the chunks that are ready.
+//!
+//! The jobs' state is the [`Copier`](crate::copier::Copier)'s, which also says why a chunk is right when it is ready.
+
+mod load;
+mod verify;
+
+use datasync_schema::{JobKind, Transform};
+
+use crate::catalog::{Job, StatusCatalog};
+use crate::copier::{Ready, Report};
+use crate::error::{Error, ErrorKind, Next, Result};
+use crate::pipeline::Pipeline;
+use crate::plan_runner::PlanRunner;
+
+/// Writes or compares each chunk that the stream has reached, and starts the jobs that may start.
+pub async fn run(pipeline: &mut Pipeline, plans: &mut PlanRunner, status: &dyn StatusCatalog) -> Result<()> {
+    while let Some(ready) = pipeline.copier.take_ready(pipeline.committer.position())? {
+        run_chunk(pipeline, plans, status, ready).await?;
+    }
+    while let Some(job) = pipeline.copier.next_job(pipeline.committer.position(), &pipeline.tables) {
+        if let Err(error) = start(pipeline, &job).await {
+            fail(pipeline, status, &job, error).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Acts on what a job's reader has sent.
+pub async fn take_report(pipeline: &mut Pipeline, status: &dyn StatusCatalog, job: Job, report: Report) -> Result<()> {
+    match report {
+        Report::Chunk(chunk) => pipeline.copier.hold(job.id, *chunk),
+        Report::Scan { layout, after, limit, reply } => {
+            match pipeline.committer.sink().scan_keys(&layout.narrowed(&layout.key), after.as_deref(), limit).await {
+                Ok(keys) => drop(reply.send(keys)),
+                Err(error) => fail(pipeline, status, &job, error.into()).await?,
+            }
+        }
+        Report::Error(error) => fail(pipeline, status, &job, error).await?,
+    }
+    Ok(())
+}
+
+async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
+    let carried = pipeline.tables.plan(job.table_id).cloned().zip(pipeline.tables.layout(job.table_id)?);
+    let (plan, layout) = carried.ok_or_else(|| Error::new(ErrorKind::Blocked, "the table isn't carried"))?;
+    let binary = Transform::is_identity(&layout) && pipeline.committer.sink().takes_binary(&layout);
+    pipeline.copier.start(job.clone(), plan, layout, binary, pipeline.committer.durable().plan).await
+}
+
+async fn run_chunk(
+    pipeline: &mut Pipeline,
+    plans: &mut PlanRunner,
+    status: &dyn StatusCatalog,
+    mut ready: Ready,
+) -> Result<()> {
+    // The chunk gets a transaction of its own, so that its failure loses none of the stream's rows.
+    pipeline.committer.commit_rows(&mut pipeline.copier).await?;
+    let job = ready.job.clone();
+    let done = if job.kind == JobKind::Verify {
+        verify::compare_chunk(pipeline, ready).await
+    } else {
+        // A value that doesn't fit stops the sync, as it would if the stream had brought it.
+        pipeline.committer.transformer().chunk(&mut ready, None).await?;
+        load::write_chunk(pipeline, plans, ready).await
+    };
+    match done {
+        Ok(()) => Ok(()),
+        Err(error) => fail(pipeline, status, &job, error).await,
+    }
+}
+
+/// Ends a job that needs a person. Any other error ends the session, and so does any of a copy, without which its table
+/// is of no use.
+async fn fail(pipeline: &mut Pipeline, status: &dyn StatusCatalog, job: &Job, error: Error) -> Result<()> {
+    let is_carried = pipeline.tables.layout(job.table_id)?.is_some();
+    if error.kind.next() != Next::Fail || (job.kind == JobKind::Copy && is_carried) {
+        return Err(error);
+    }
+    let reason = status.note_error(error).await?;
+    pipeline.copier.fail(job, &reason).await
+}

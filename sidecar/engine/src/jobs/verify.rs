@@ -1,0 +1,230 @@
+//! Holds a job's chunks against the target, and writes nothing.
+//!
+//! A chunk is the source as it is at the writer's position, and the target is at that position too, as the session is
+//! its only writer and has just committed. So whatever differs does so for good, however busy the table is. Rows that
+//! the stream has rewritten whole since the chunk was read, or that wait to be read again, are passed over.
+//!
+//! Rows are compared by lists of keys. Where the sink can read a range of keys, equal text spares most of that work.
+//! The ranges cover every key in whatever order the target has, so if none holds a row that isn't accounted for, the
+//! target has no extra rows. Otherwise its keys are all checked at the end.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use datasync_schema::copy::{self, Format};
+use datasync_schema::{Problem, Row, Surplus};
+use datasync_sink::{Blocks, KeyRange, Layout, Load, Prune, Sink};
+use foldhash::HashSet;
+use foldhash::quality::RandomState;
+
+use crate::catalog::{Findings, JobProgress, LISTED, Mismatch};
+use crate::copier::{Body, Chunk, Ready, Rows};
+use crate::error::Result;
+use crate::pipeline::Pipeline;
+use crate::transformer::UnfitRow;
+
+/// The bytes of rows that are compared at a time, unless the sink has a size of its own.
+const PIECE: usize = 2 << 20;
+
+/// What reading a chunk's range at the target leaves open.
+struct Sifted {
+    hasher: RandomState,
+    /// The chunk's lines that the target doesn't have as they are.
+    unseen: HashSet<u64>,
+    /// The keys of the target's lines that the chunk doesn't.
+    strays: HashSet<Row>,
+}
+
+/// Compares a chunk with the target, and saves what it finds as its job's progress.
+pub async fn compare_chunk(pipeline: &mut Pipeline, mut ready: Ready) -> Result<()> {
+    let mut findings = match &ready.chunk.body {
+        Body::Absent { keys, .. } => count_extra(pipeline.committer.sink(), &ready.layout, keys).await?,
+        Body::Rows { .. } if ready.layout.key.is_empty() => compare_keyless(pipeline, &mut ready).await?,
+        Body::Rows { .. } => compare_by_key(pipeline, &mut ready).await?,
+    };
+    let Ready { job, layout, chunk: Chunk { mut cursor, count, last, .. }, .. } = ready;
+    if pipeline.tables.plan(job.table_id).is_some_and(|plan| plan.surplus == Some(Surplus::Retained)) {
+        findings.excuse_extra();
+    }
+    let needs_keys_checked = last && cursor.suspect && !cursor.compared;
+    if needs_keys_checked {
+        cursor.compared = true;
+        cursor.pruned = false;
+    }
+    let is_done = last && !needs_keys_checked;
+    let progress = JobProgress {
+        job: job.id,
+        cursor,
+        rows_read: count,
+        rows_differing: findings.total(),
+        findings: Some(findings),
+        is_done,
+    };
+    pipeline.copier.advance(&job, progress).await?;
+    if is_done {
+        tracing::info!("job {} is done: verify of {}", job.id, layout.table.name);
+    }
+    Ok(())
+}
+
+/// Compares the rows of a table with a key. It notes in the chunk's cursor whether the target may have extra rows.
+async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Findings> {
+    let Pipeline { committer, copier, .. } = pipeline;
+    let table_id = ready.job.table_id;
+    let mut unfit = Vec::new();
+    let mut set_apart = |row| {
+        unfit.push(row);
+        false
+    };
+    committer.transformer().chunk(ready, Some(&mut set_apart)).await?;
+    let has_quarantine = committer.transformer().has_quarantine(table_id);
+    let piece_bytes = committer.limits().capacity.map_or(PIECE, |capacity| capacity.usual.bytes / 2);
+    let sink = committer.sink();
+    let layout = &*ready.layout;
+    let Body::Rows { rows, .. } = &ready.chunk.body else { return Ok(Findings::default()) };
+
+    // In a table that is read in groups of partitions, the target's range of keys has the rows of other groups too.
+    let mut sifted = None;
+    if ready.chunk.cursor.partitions.is_none() {
+        let range = KeyRange {
+            after: ready.chunk.after.as_deref(),
+            through: ready.chunk.cursor.after.as_deref(),
+            limit: ready.chunk.count as usize + ready.rewritten.len() + 1,
+        };
+        sifted = sift(sink, layout, rows, range).await?;
+    }
+    let mut candidates = Vec::new();
+    if sifted.as_ref().is_none_or(|it| !it.unseen.is_empty()) {
+        for block in rows.read() {
+            let block = block?;
+            let lines = block.split_inclusive(|&byte| byte == b'\n');
+            let open =
+                lines.filter(|line| sifted.as_ref().is_none_or(|it| it.unseen.contains(&it.hasher.hash_one(line))));
+            candidates.extend(open.map(|line| (copy::parse_text(line, layout.columns.len()), Vec::new())));
+        }
+    }
+    candidates.extend(unfit.into_iter().map(|UnfitRow { row, problems }| (row, problems)));
+
+    let mut findings = Findings::default();
+    let mut piece = Vec::new();
+    let mut size = 0;
+    for (row, problems) in candidates {
+        let key = layout.key_of(&row);
+        if let Some(sifted) = &mut sifted {
+            sifted.strays.remove(&key);
+        }
+        if !copier.queue().awaits(table_id, key) {
+            size += row.size();
+            piece.push((row, problems));
+        }
+        if size > piece_bytes {
+            compare_rows(sink, layout, std::mem::take(&mut piece), has_quarantine, &mut findings).await?;
+            size = 0;
+        }
+    }
+    compare_rows(sink, layout, piece, has_quarantine, &mut findings).await?;
+    let has_strays = sifted.is_none_or(|it| it.strays.iter().any(|key| !ready.rewritten.contains(key)));
+    ready.chunk.cursor.suspect = has_strays || ready.job.cursor.as_ref().is_some_and(|cursor| cursor.suspect);
+    Ok(findings)
+}
+
+/// Holds the text of a chunk's rows against that of the target's in `range`. `None` if the sink can't read a range.
+async fn sift(sink: &mut dyn Sink, layout: &Layout, rows: &Rows, range: KeyRange<'_>) -> Result<Option<Sifted>> {
+    let mut sifted = Sifted { hasher: RandomState::default(), unseen: HashSet::default(), strays: HashSet::default() };
+    for block in rows.read() {
+        sifted.unseen.extend(block?.split_inclusive(|&byte| byte == b'\n').map(|line| sifted.hasher.hash_one(line)));
+    }
+    let mut visit = |line: &[u8]| {
+        if !sifted.unseen.remove(&sifted.hasher.hash_one(line)) {
+            sifted.strays.insert(layout.key_of(&copy::parse_text(line, layout.columns.len())));
+        }
+    };
+    Ok(sink.read_range(layout, range, &mut visit).await?.then_some(sifted))
+}
+
+/// Has the sink compare rows, each with the values of it that don't fit. Such a value differs, unless the table
+/// `has_quarantine` and the target has NULL for it.
+async fn compare_rows(
+    sink: &mut dyn Sink,
+    layout: &Layout,
+    rows: Vec<(Row, Vec<Problem>)>,
+    has_quarantine: bool,
+    findings: &mut Findings,
+) -> Result<()> {
+    let mut comparable = Vec::new();
+    // By their index in `comparable`, the cells that differ, or `None` for a row that is missing.
+    let mut differing: BTreeMap<usize, Option<Vec<usize>>> = BTreeMap::new();
+    for (row, problems) in rows {
+        let is_left_out = problems.iter().any(|problem| layout.key.contains(&problem.index));
+        if has_quarantine {
+            findings.quarantined += u64::from(!problems.is_empty());
+        } else if is_left_out {
+            findings.add(layout, &row, Mismatch::Missing, &[]);
+        } else if !problems.is_empty() {
+            differing.insert(comparable.len(), Some(problems.iter().map(|problem| problem.index).collect()));
+        }
+        if !is_left_out {
+            comparable.push(Problem::blank(&problems, &row));
+        }
+    }
+    if !comparable.is_empty() {
+        for difference in sink.compare(layout, &comparable).await? {
+            let unfit = differing.remove(&difference.row).flatten().unwrap_or_default();
+            let merged = |found: Vec<usize>| {
+                layout.indexes().filter(|index| found.contains(index) || unfit.contains(index)).collect()
+            };
+            differing.insert(difference.row, difference.indexes.map(merged));
+        }
+    }
+    for (row, indexes) in differing {
+        let mismatch = if indexes.is_some() { Mismatch::Changed } else { Mismatch::Missing };
+        findings.add(layout, &comparable[row], mismatch, &indexes.unwrap_or_default());
+    }
+    Ok(())
+}
+
+/// The source lacks `keys`, but the stream may have deleted or respelled them at the target since they were found there.
+async fn count_extra(sink: &mut dyn Sink, layout: &Layout, keys: &[Row]) -> Result<Findings> {
+    let layout = layout.narrowed(&layout.key);
+    let mut findings = Findings::default();
+    if !keys.is_empty() {
+        let gone: HashSet<usize> = sink.compare(&layout, keys).await?.iter().map(|difference| difference.row).collect();
+        for (_, key) in keys.iter().enumerate().filter(|(row, _)| !gone.contains(row)) {
+            findings.add(&layout, key, Mismatch::Extra, &[]);
+        }
+    }
+    Ok(findings)
+}
+
+/// Sends all the rows of a keyless table to the target to be compared, with NULL for the values that don't fit.
+async fn compare_keyless(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Findings> {
+    let transformer = pipeline.committer.transformer();
+    let mut unfit_rows = 0;
+    let mut count = |_| {
+        unfit_rows += 1;
+        true
+    };
+    transformer.chunk(ready, Some(&mut count)).await?;
+    let mut findings = Findings::default();
+    if transformer.has_quarantine(ready.job.table_id) {
+        findings.quarantined = unfit_rows;
+    }
+    let Body::Rows { rows, .. } = &ready.chunk.body else { return Ok(findings) };
+    let layout = &*ready.layout;
+    let load = Load {
+        layout,
+        format: Format::Text,
+        blocks: rows,
+        updates: &[],
+        inserts: false,
+        fresh: false,
+        prune: Prune::Nothing,
+    };
+    let tally = pipeline.committer.sink().compare_keyless(load, LISTED).await?;
+    findings.missing = tally.missing;
+    findings.extra = tally.extra;
+    for (row, is_missing) in &tally.rows {
+        findings.list(layout, row, if *is_missing { Mismatch::Missing } else { Mismatch::Extra }, &[]);
+    }
+    Ok(findings)
+}

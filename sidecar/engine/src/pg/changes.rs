@@ -1,0 +1,90 @@
+//! Shapes and changes.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datasync_schema::describe::{self, Description};
+use datasync_schema::{ChangeRow, NewChange, Shape, ShapeRow, TableId, Type};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type as Sql;
+
+use super::PgCatalog;
+use crate::catalog::{ChangeCatalog, SlotCatalog};
+use crate::error::{Error, ErrorKind, Result};
+
+#[async_trait]
+impl ChangeCatalog for PgCatalog {
+    async fn early_shapes(&self) -> Result<Vec<ShapeRow>> {
+        const SQL: &str = "
+            SELECT to_json(s)::text FROM datasync.shape s JOIN datasync.progress p USING (sync_id)
+                 LEFT JOIN datasync.table_plan t USING (table_id)
+            WHERE s.sync_id = $1 AND s.id > coalesce(t.shape_id, 0) AND pg_visible_in_snapshot(xid::text::xid8, origin_snapshot::pg_snapshot)
+            ORDER BY max(s.id) OVER (PARTITION BY xid), s.id";
+        self.parsed(SQL, &[]).await
+    }
+
+    async fn check_shapes(&self, table_id: Option<TableId>) -> Result<bool> {
+        match self.try_query("SELECT datasync._check($1, $2)", &[&table_id.map(|id| id.0)]).await {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),
+            checked => Ok(checked.map(|_| true)?),
+        }
+    }
+
+    async fn live(&self, relid: u32, types: &[(u32, i32)]) -> Result<(Option<Shape>, Vec<Type>)> {
+        const NAMES: &str = "SELECT ARRAY(SELECT format_type(o, m) FROM unnest($2::oid[], $3::int[]) t (o, m))";
+        let (oids, typmods): (Vec<u32>, Vec<i32>) = types.iter().copied().unzip();
+        let (relids, type_list) = (describe::oid_array([relid]), describe::oid_array(oids.iter().copied()));
+        let json =
+            self.source.query_typed_one(describe::QUERY, &[(&relids, Sql::TEXT), (&type_list, Sql::TEXT)]).await?;
+        let live = Description::parse(json.get(0))
+            .map_err(|error| Error::new(ErrorKind::SourceUnavailable, error.to_string()))?;
+        let names: Vec<String> = self.one(NAMES, &[&oids, &typmods]).await?.get(0);
+        let types = types
+            .iter()
+            .zip(names)
+            .filter_map(|(&(oid, typmod), sql)| Some(live.ty(oid, -1).ok()?.modified(typmod, sql)));
+        Ok((live.tables.first().and_then(|table| live.shape(table).ok()), types.collect()))
+    }
+
+    async fn await_visible(&self, xid: u32) -> Result<u64> {
+        loop {
+            let now = self.snapshot().await?;
+            if now.sees(xid) {
+                return Ok(now.widen(xid));
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    async fn changes(&self, xid: u64) -> Result<Vec<ChangeRow>> {
+        const SQL: &str = "SELECT to_json(c)::text FROM datasync.change c WHERE sync_id = $1 AND open AND (xid = $2 OR held OR unseen) ORDER BY id";
+        self.parsed(SQL, &[&xid.cast_signed()]).await
+    }
+
+    async fn record(&self, change: &NewChange<'_>) -> Result<()> {
+        self.execute("SELECT datasync._record($2::text::jsonb)", &[&serde_json::to_string(change)?]).await
+    }
+
+    async fn backdate(&self, id: i64, xid: u64) -> Result<()> {
+        self.execute(
+            "UPDATE datasync.change SET xid = $3, reached = true WHERE sync_id = $1 AND id = $2",
+            &[&id, &xid.cast_signed()],
+        )
+        .await
+    }
+
+    async fn delete_change(&self, id: i64) -> Result<()> {
+        self.execute("DELETE FROM datasync.change WHERE sync_id = $1 AND id = $2", &[&id]).await
+    }
+
+    async fn note_failure(&self, id: i64, reason: &str, must_reopen: bool) -> Result<()> {
+        const SQL: &str = "
+            UPDATE datasync.change c SET obstacle = $3, status = CASE WHEN reopens THEN 'pending' ELSE status END,
+                (action, target_column, target_table, backfill, decided_by, decided_at) = (
+                    SELECT action, target_column, target_table, backfill, decided_by, decided_at WHERE NOT reopens)
+            FROM (SELECT $4 OR coalesce(action IN ('adopt', 'drop', 'rename', 'retype'), false) AS reopens
+                  FROM datasync.change WHERE id = $2) r
+            WHERE sync_id = $1 AND id = $2 AND open";
+        self.execute(SQL, &[&id, &reason, &must_reopen]).await
+    }
+}

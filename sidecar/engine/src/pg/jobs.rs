@@ -1,0 +1,61 @@
+//! Jobs and their progress.
+
+use async_trait::async_trait;
+use datasync_schema::{Row, TableId};
+
+use super::PgCatalog;
+use crate::catalog::{Job, JobCatalog, JobProgress, LISTED};
+use crate::error::Result;
+
+#[async_trait]
+impl JobCatalog for PgCatalog {
+    async fn open_jobs(&self) -> Result<Vec<Job>> {
+        const SQL: &str = "
+            SELECT json_build_object('id', id, 'table_id', table_id, 'kind', kind, 'scope', scope, 'cursor', cursor,
+                                     'is_asked_for', created_by IS NOT NULL, 'not_before', not_before - '0/0')::text
+            FROM datasync.job WHERE sync_id = $1 AND state IN ('queued', 'running') ORDER BY id";
+        self.parsed(SQL, &[]).await
+    }
+
+    async fn start_job(&self, id: i64, afresh: bool) -> Result<()> {
+        self.execute("SELECT datasync._start_job($1, $2, $3)", &[&id, &afresh]).await
+    }
+
+    async fn job_waits(&self, id: i64, detail: &str) -> Result<()> {
+        const SQL: &str = "UPDATE datasync.job SET detail = $3 WHERE sync_id = $1 AND id = $2 AND state = 'running' AND detail IS DISTINCT FROM $3";
+        self.execute(SQL, &[&id, &detail]).await
+    }
+
+    async fn advance_job(&self, progress: &JobProgress) -> Result<()> {
+        const SQL: &str = "SELECT datasync._advance_job($1, $2, $3, $4, $5, $6, $7, $8)";
+        let cursor = serde_json::to_value(&progress.cursor)?;
+        let read = progress.rows_read.cast_signed();
+        let differing = progress.rows_differing.cast_signed();
+        let findings = progress.findings.as_ref().map(serde_json::to_value).transpose()?;
+        self.execute(SQL, &[&progress.job, &cursor, &read, &differing, &findings, &(LISTED as i32), &progress.is_done])
+            .await
+    }
+
+    async fn fail_job(&self, id: i64, detail: &str) -> Result<()> {
+        const SQL: &str = "
+            UPDATE datasync.job SET state = 'failed', detail = $3, ended_at = now(), unmended = true
+            WHERE sync_id = $1 AND id = $2 AND state IN ('queued', 'running')";
+        self.execute(SQL, &[&id, &detail]).await
+    }
+
+    async fn refill(&self, table_id: TableId) -> Result<()> {
+        self.execute("SELECT datasync._refill($1, $2)", &[&table_id.0]).await
+    }
+
+    async fn refetch(&self, table_id: TableId, keys: &[Row], waiting: Option<i64>, most: usize) -> Result<()> {
+        const SQL: &str = "
+            WITH joined AS (
+                UPDATE datasync.job SET scope = jsonb_set(scope, '{keys}', (scope -> 'keys') || $3::jsonb)
+                WHERE id = $4 AND jsonb_array_length(scope -> 'keys') + jsonb_array_length($3::jsonb) <= $5::int8 RETURNING 1)
+            INSERT INTO datasync.job (sync_id, table_id, table_name, kind, scope)
+            SELECT $1, id, name, 'refetch', jsonb_build_object('format', datasync._format(), 'keys', $3) FROM datasync._sync_table
+            WHERE id = $2 AND NOT EXISTS (SELECT FROM joined)";
+        let keys: serde_json::Value = keys.iter().map(Row::texts).collect();
+        self.execute(SQL, &[&table_id.0, &keys, &waiting, &(most as i64)]).await
+    }
+}

@@ -1,0 +1,70 @@
+//! A row's way from a streamed transaction to the sink: the router, then the copier, then the committer.
+
+use datasync_schema::{Op, SourceOp, Stamp};
+use datasync_source::Transaction;
+use datasync_source::pgoutput::Message;
+
+use crate::committer::Committer;
+use crate::copier::Copier;
+use crate::error::Result;
+use crate::router::{Router, Transition};
+use crate::tables::Tables;
+
+/// The four parts that a row passes. It has no state besides theirs.
+pub struct Pipeline {
+    pub tables: Tables,
+    pub router: Router,
+    pub copier: Copier,
+    pub committer: Committer,
+}
+
+impl Pipeline {
+    /// Takes in a transaction that the gate has let through. A `transition` comes with one that begins a new plan.
+    pub async fn deliver(&mut self, transaction: &Transaction, mut transition: Option<Transition<'_>>) -> Result<()> {
+        let Self { tables, router, copier, committer } = self;
+        let committed_rows = committer.begin_transaction(transaction.commit_lsn);
+        let mut next_ordinal = 0;
+        for (index, message) in (0..).zip(transaction.messages()) {
+            let message = message?;
+            router.note(&message);
+            // A replay may describe other relations, so only rows and truncations are counted.
+            if matches!(message, Message::Relation(_) | Message::Other) {
+                continue;
+            }
+            let stamp =
+                Stamp { lsn: transaction.commit_lsn, ordinal: next_ordinal, committed_at: transaction.committed_at };
+            next_ordinal += 1;
+            if stamp.ordinal < committed_rows {
+                continue;
+            }
+            if let (Message::Truncate { relations }, Some(transition)) = (&message, &transition) {
+                for table_id in transition.cleared_tables(relations, index) {
+                    if let Some(layout) = tables.layout(table_id)? {
+                        committer.push(table_id, &layout, SourceOp { op: Op::Clear, stamp }, copier).await?;
+                    }
+                }
+            } else if let Some((binding, op)) = router.route(message, index, tables, transition.as_mut())?
+                && copier.observe(binding.table_id, &binding.layout, transaction.xid, &op)
+            {
+                committer.push(binding.table_id, &binding.layout, SourceOp { op, stamp }, copier).await?;
+            }
+        }
+        if transition.is_some() {
+            router.unbind();
+        }
+        committer.advance_to(transaction.end_lsn);
+        Ok(())
+    }
+
+    /// Passes over a transaction that the sink has already, or that comes by copying.
+    pub fn skip(&mut self, transaction: &Transaction) {
+        self.router.skip(transaction);
+        self.committer.advance_to(transaction.end_lsn);
+    }
+
+    /// Drops all that was worked out from the layouts that `tables` had before a change to it.
+    pub fn tables_changed(&mut self) {
+        self.router.unbind();
+        self.copier.discard_stale(&self.tables);
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs the [`Transform`] for a session: it has the source evaluate expressions, and keeps the quarantine up to date.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datasync_schema::{
+    Answer, Layout, Op, Output, Problem, Question, Row, Settings, SourceOp, TableId, Transform, Transformed, copy,
+};
+use datasync_sink::{Blocks, Changes};
+use datasync_source::Spool;
+use foldhash::{HashMap, HashSet};
+
+use crate::catalog::ValueCatalog;
+use crate::copier::{Body, Ready, Rows};
+use crate::error::Result;
+use crate::quarantine;
+
+/// How many bytes a chunk may gain in the transform before it goes to disk.
+const GROWTH: usize = 4 << 20;
+
+pub struct Transformer {
+    catalog: Arc<dyn ValueCatalog>,
+    settings: Arc<Settings>,
+    spool_dir: Arc<Path>,
+    /// The transform that each table last needed.
+    transforms: HashMap<TableId, Arc<Transform>>,
+    /// The tables that have values in the quarantine.
+    quarantined: HashSet<TableId>,
+}
+
+/// A row that a verify has read, with values that the target can't hold.
+pub struct UnfitRow {
+    pub row: Row,
+    pub problems: Vec<Problem>,
+}
+
+impl Transformer {
+    pub fn new(
+        catalog: Arc<dyn ValueCatalog>,
+        settings: Arc<Settings>,
+        spool_dir: Arc<Path>,
+        quarantined: HashSet<TableId>,
+    ) -> Self {
+        Self { catalog, settings, spool_dir, transforms: HashMap::default(), quarantined }
+    }
+
+    pub fn configure(&mut self, settings: &Arc<Settings>) {
+        self.settings = settings.clone();
+    }
+
+    pub fn has_quarantine(&self, table_id: TableId) -> bool {
+        self.quarantined.contains(&table_id)
+    }
+
+    /// The transform for a table's rows in `layout`, unless they need none.
+    pub fn transform(&mut self, table_id: TableId, layout: &Arc<Layout>) -> Option<Arc<Transform>> {
+        if let Some(known) = self.transforms.get(&table_id).filter(|known| Arc::ptr_eq(known.input(), layout)) {
+            return Some(known.clone());
+        }
+        if Transform::is_identity(layout) {
+            return None;
+        }
+        let transform = Arc::new(Transform::new(layout, &*self.settings.dialect()));
+        self.transforms.insert(table_id, transform.clone());
+        Some(transform)
+    }
+
+    /// Takes streamed operations to what the sink gets. It also gives the keys of rows that must be read again.
+    pub async fn changes(
+        &mut self,
+        table_id: TableId,
+        layout: Arc<Layout>,
+        ops: Vec<SourceOp>,
+    ) -> Result<(Changes, Vec<Row>)> {
+        let Some(transform) = self.transform(table_id, &layout) else {
+            return Ok((Changes { layout, ops: ops.into_iter().map(|source| source.op).collect() }, Vec::new()));
+        };
+        let Output { ops, stale_keys } = self.apply(&transform, ops).await?;
+        self.update_quarantine(table_id, &transform, &ops).await?;
+        let ops = ops.into_iter().filter_map(Transformed::into_sink_op).collect();
+        Ok((Changes { layout: transform.output().clone(), ops }, stale_keys))
+    }
+
+    /// Takes a chunk's rows to what the sink would get. If they are to be written, that updates the quarantine. For a
+    /// verify it doesn't, and `on_unfit` hears of each row with values that don't fit, and says whether it stays.
+    pub async fn chunk(
+        &mut self,
+        ready: &mut Ready,
+        mut on_unfit: Option<&mut (dyn FnMut(UnfitRow) -> bool + Send)>,
+    ) -> Result<()> {
+        let table_id = ready.job.table_id;
+        let Body::Rows { rows, .. } = &mut ready.chunk.body else { return Ok(()) };
+        let Some(transform) = self.transform(table_id, &ready.layout) else { return Ok(()) };
+        let in_memory = if rows.0.is_spilled() { 0 } else { rows.0.size() };
+        let mut spool = Spool::new(self.spool_dir.clone(), in_memory + GROWTH);
+        for block in rows.read() {
+            let mut block = block?;
+            let lines = block.split_inclusive(|&byte| byte == b'\n');
+            let rows = lines.map(|line| copy::parse_text(line, ready.layout.columns.len()));
+            let ops = rows.map(|row| SourceOp { op: Op::Insert(row), stamp: ready.chunk.stamp }).collect();
+            let Output { mut ops, .. } = self.apply(&transform, ops).await?;
+            let is_unchanged = Arc::ptr_eq(transform.input(), transform.output())
+                && ops.iter().all(|op| matches!(op, Transformed::Fits(_)));
+            match &mut on_unfit {
+                None => self.update_quarantine(table_id, &transform, &ops).await?,
+                Some(on_unfit) => ops.retain(|op| match (op.wanted().new_row(), op.problems()) {
+                    (Some(row), problems @ [_, ..]) => {
+                        on_unfit(UnfitRow { row: row.clone(), problems: problems.to_vec() })
+                    }
+                    _ => true,
+                }),
+            }
+            if !is_unchanged {
+                let mut text = Vec::new();
+                for op in ops.into_iter().filter_map(Transformed::into_sink_op) {
+                    op.new_row().into_iter().for_each(|row| copy::put_text(row, &mut text));
+                }
+                block = text.into();
+            }
+            if !block.is_empty() {
+                spool.push(block)?;
+            }
+        }
+        *rows = Rows(spool);
+        ready.layout = transform.output().clone();
+        Ok(())
+    }
+
+    async fn apply(&self, transform: &Transform, ops: Vec<SourceOp>) -> Result<Output> {
+        let mut answered = Vec::new();
+        for question in transform.questions(&ops) {
+            let answers = self.ask(&question).await?;
+            answered.push(question.answered(answers));
+        }
+        Ok(transform.apply(ops, answered))
+    }
+
+    async fn ask(&self, question: &Question<'_>) -> Result<Vec<Answer>> {
+        let known = &question.derived.expression;
+        let answers = self.catalog.derive(known, &question.arguments).await?;
+        // Renaming a function changes how a generated column's expression reads, and no shape.
+        if known.owner_of != 0
+            && answers.first().is_some_and(Answer::names_nothing)
+            && let Some(expression) = self.catalog.generated(known.owner_of, question.derived.column.id).await?
+            && expression.inputs.iter().map(|input| input.id).eq(known.inputs.iter().map(|input| input.id))
+        {
+            return self.catalog.derive(&expression, &question.arguments).await;
+        }
+        Ok(answers)
+    }
+
+    async fn update_quarantine(&mut self, table_id: TableId, transform: &Transform, ops: &[Transformed]) -> Result<()> {
+        let Some(ledger) = quarantine::ledger(&self.settings, transform, ops, self.has_quarantine(table_id))? else {
+            return Ok(());
+        };
+        if self.catalog.quarantine(table_id, &ledger).await? {
+            self.quarantined.insert(table_id);
+        } else {
+            self.quarantined.remove(&table_id);
+        }
+        Ok(())
+    }
+}

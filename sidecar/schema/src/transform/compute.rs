@@ -1,0 +1,203 @@
+//! Computes generated columns, which the stream may lack, and the columns that a person derives.
+//!
+//! A generated column's stored value is the truth, and is used wherever it is at hand: in all that a job reads, and in
+//! the stream from PostgreSQL 18 on. Elsewhere it is computed, and if that can give another value, the row is read again.
+//!
+//! The source evaluates the expressions, for many rows at a time, so they mean just what PostgreSQL takes them to.
+
+use std::collections::VecDeque;
+
+use crate::expression::{Answer, RAISED, UNSTREAMED};
+use crate::layout::{Derived, Layout};
+use crate::op::{Op, SourceOp};
+use crate::row::{Cell, Row};
+
+/// The most rows, and about the most bytes of inputs, in one question.
+const ROWS: usize = 5_000;
+const BYTES: usize = 2 << 20;
+
+/// One call of `datasync._derive`: a column's expression, and the inputs of some rows.
+pub struct Question<'a> {
+    pub derived: &'a Derived,
+    /// A JSON array with an array of texts for each row.
+    pub arguments: String,
+    /// The index of `derived` among the layout's computed columns.
+    index: usize,
+}
+
+/// The source's answers to one [`Question`].
+pub struct Answered {
+    index: usize,
+    answers: Vec<Answer>,
+}
+
+impl Question<'_> {
+    /// Pairs the question with what `datasync._derive` gave: one answer for each row.
+    pub fn answered(self, answers: Vec<Answer>) -> Answered {
+        Answered { index: self.index, answers }
+    }
+}
+
+/// What it takes to get a row's value of one computed column.
+enum Need<'r> {
+    /// The row has the stored value, or lacks an input, in which case the target keeps what it has.
+    Nothing(Cell<'r>),
+    Evaluation(Row),
+    /// An input isn't text that the source would take.
+    Impossible,
+}
+
+fn stored_value<'r>(derived: &Derived, row: &'r Row) -> Option<Cell<'r>> {
+    row.cells().nth(derived.stored?).filter(|cell| *cell != UNSTREAMED)
+}
+
+fn need<'r>(derived: &Derived, row: &'r Row) -> Need<'r> {
+    if let Some(stored) = stored_value(derived, row) {
+        return Need::Nothing(stored);
+    }
+    let inputs = row.pick(&derived.inputs);
+    if !inputs.is_whole() {
+        Need::Nothing(Cell::Keep)
+    } else if inputs.cells().all(Cell::is_utf8) {
+        Need::Evaluation(inputs)
+    } else {
+        Need::Impossible
+    }
+}
+
+/// The indexes of the cells that go to the target.
+fn written_indexes(layout: &Layout) -> Vec<usize> {
+    layout.indexes().filter(|&index| !layout.columns[index].hidden).collect()
+}
+
+pub fn output_layout(input: &Layout) -> Layout {
+    let mut output = input.narrowed(&written_indexes(input));
+    output.columns.extend(input.derived.iter().map(|derived| derived.column.clone()));
+    output
+}
+
+/// The questions for each computed column in turn. Within a column, the rows are in the order in which
+/// [`Computer::apply`] takes their answers.
+pub fn questions<'a>(layout: &'a Layout, ops: &[SourceOp]) -> Vec<Question<'a>> {
+    let mut questions = Vec::new();
+    for (index, derived) in layout.derived.iter().enumerate() {
+        // A keyless row is found by its computed cells too, and any other by its key alone.
+        let rows =
+            ops.iter().flat_map(|SourceOp { op, .. }| [op.old_row().filter(|_| layout.key.is_empty()), op.new_row()]);
+        let mut inputs = rows.flatten().filter_map(|row| match need(derived, row) {
+            Need::Evaluation(inputs) => Some(inputs),
+            Need::Nothing(_) | Need::Impossible => None,
+        });
+        loop {
+            let mut arguments = Vec::new();
+            let mut size = 0;
+            while arguments.len() < ROWS
+                && size < BYTES
+                && let Some(row) = inputs.next()
+            {
+                size += row.size();
+                arguments.push(row.to_json());
+            }
+            if arguments.is_empty() {
+                break;
+            }
+            questions.push(Question { derived, arguments: serde_json::Value::from(arguments).to_string(), index });
+        }
+    }
+    questions
+}
+
+/// The keys of the rows whose true values only the source has: what is computed may differ from what is stored there,
+/// or the row may have changed one input while it lacks another.
+pub fn stale_keys(layout: &Layout, ops: &[SourceOp]) -> Vec<Row> {
+    let is_stale = |derived: &Derived, row: &Row| {
+        let inputs = row.pick(&derived.inputs);
+        let is_partial = !inputs.is_whole() && inputs.cells().any(|cell| cell != Cell::Keep);
+        stored_value(derived, row).is_none() && (derived.is_provisional || is_partial)
+    };
+    let rows = ops.iter().filter_map(|source| source.op.new_row());
+    rows.filter(|row| layout.derived.iter().any(|derived| is_stale(derived, row)))
+        .map(|row| layout.key_of(row))
+        .collect()
+}
+
+pub fn outline(layout: &Layout, op: &Op) -> Op {
+    let written = written_indexes(layout);
+    let outline = |row: &Row| {
+        let computed = layout.derived.iter().map(|derived| match need(derived, row) {
+            Need::Nothing(cell) => cell,
+            Need::Evaluation(_) | Need::Impossible => Cell::Null,
+        });
+        row.pick(&written).cells().chain(computed).collect()
+    };
+    match op {
+        Op::Insert(new) => Op::Insert(outline(new)),
+        Op::Update { old, new } => Op::Update { old: old.as_ref().map(outline), new: outline(new) },
+        Op::Delete(old) => Op::Delete(outline(old)),
+        Op::Clear => Op::Clear,
+    }
+}
+
+/// Takes operations to the output layout, using up the source's answers as it goes.
+pub struct Computer<'a> {
+    layout: &'a Layout,
+    written: Vec<usize>,
+    /// For each computed column, the answers that are left.
+    answers: Vec<VecDeque<Answer>>,
+}
+
+impl<'a> Computer<'a> {
+    pub fn new(layout: &'a Layout, answered: Vec<Answered>) -> Self {
+        let mut answers: Vec<_> = layout.derived.iter().map(|_| VecDeque::new()).collect();
+        for part in answered {
+            answers[part.index].extend(part.answers);
+        }
+        Self { layout, written: written_indexes(layout), answers }
+    }
+
+    pub fn apply(&mut self, op: Op) -> Op {
+        let is_keyless = self.layout.key.is_empty();
+        match op {
+            _ if self.layout.derived.is_empty() => op,
+            Op::Insert(new) => Op::Insert(self.complete(&new, true)),
+            Op::Update { old, new } => {
+                let old = old.map(|old| self.complete(&old, is_keyless));
+                Op::Update { old, new: self.complete(&new, true) }
+            }
+            Op::Delete(old) => Op::Delete(self.complete(&old, is_keyless)),
+            Op::Clear => Op::Clear,
+        }
+    }
+
+    /// `row` with its computed cells. Unless it `was_asked` about, those that need evaluating are [`Cell::Keep`].
+    fn complete(&mut self, row: &Row, was_asked: bool) -> Row {
+        let mut cells = Vec::new();
+        for (derived, answers) in self.layout.derived.iter().zip(&mut self.answers) {
+            let answer = match need(derived, row) {
+                Need::Nothing(cell) => Err(cell),
+                Need::Evaluation(_) => was_asked.then(|| answers.pop_front()).flatten().ok_or(Cell::Keep),
+                Need::Impossible => {
+                    Ok(Answer::Raised { state: "22021".into(), message: "an input is not UTF-8".into() })
+                }
+            };
+            cells.push(answer.map(|answer| cell_text(self.layout, derived, answer)));
+        }
+        let computed =
+            cells.iter().map(|cell| cell.as_ref().map_or_else(|known| *known, |text| Cell::of(text.as_deref())));
+        row.pick(&self.written).cells().chain(computed).collect()
+    }
+}
+
+/// The text of a computed cell. If the expression raised, that is a marker and the reason, for the screen to find.
+fn cell_text(layout: &Layout, derived: &Derived, answer: Answer) -> Option<String> {
+    let marker = char::from(RAISED);
+    let takes_null = !layout.table.columns[derived.column.target].not_null;
+    match answer {
+        Answer::Value(value) => value,
+        Answer::Raised { .. } if derived.is_provisional && takes_null => None,
+        Answer::Raised { state, .. } if derived.is_private => {
+            Some(format!("{marker}its expression raises SQLSTATE {state}"))
+        }
+        Answer::Raised { message, .. } => Some(format!("{marker}its expression raises: {message}")),
+    }
+}

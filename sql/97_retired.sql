@@ -1,0 +1,3 @@
+-- Functions of earlier versions that a migration can't drop, as views depend on them until those have been replaced.
+
+DROP FUNCTION IF EXISTS datasync._verdicts;
