@@ -1,5 +1,6 @@
 //! The harness's own way to the emulator, which shares no code with the sink.
 
+use chrono::DateTime;
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::Request;
@@ -78,8 +79,8 @@ impl Client {
 
 /// A row of a result, as text that PostgreSQL reads.
 pub(super) fn as_postgres(fields: &[Value], row: &Value) -> Row {
-    let cell = |(place, field): (usize, &Value)| {
-        let (ty, value) = (field["type"].as_str().unwrap_or_default(), &row["f"][place]["v"]);
+    let cell = |(index, field): (usize, &Value)| {
+        let (ty, value) = (field["type"].as_str().unwrap_or_default(), &row["f"][index]["v"]);
         let Some(elements) = value.as_array() else { return value.as_str().map(|text| scalar(ty, text)) };
         let quoted = |element: &Value| {
             let text = scalar(ty, element["v"].as_str().expect("an element is a scalar"));
@@ -97,7 +98,7 @@ fn scalar(ty: &str, text: &str) -> String {
         "BYTES" if text.is_empty() => "\\x".to_owned(),
         "BYTES" => {
             let bytes = openssl::base64::decode_block(text).expect("bytes come in base64");
-            bytes.iter().fold("\\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}"))
+            format!("\\x{}", hex::encode(bytes))
         }
         "TIME" | "DATETIME" => without_zeros(&text.replace('T', " ")),
         "TIMESTAMP" => without_zeros(&timestamp(text.parse().expect("a timestamp comes in microseconds"))) + "+00",
@@ -110,17 +111,6 @@ fn without_zeros(time: &str) -> String {
 }
 
 fn timestamp(micros: i64) -> String {
-    const DAY: i64 = 86_400_000_000;
-    let is_leap = |year: i64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    let (mut year, mut month, mut day) = (1, 0, micros.div_euclid(DAY) + 719_162);
-    loop {
-        let length = [31, 28 + i64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
-        if day < length {
-            break;
-        }
-        (year, month, day) = (year + i64::from(month == 11), (month + 1) % 12, day - length);
-    }
-    let (second, micro) = (micros.rem_euclid(DAY) / 1_000_000, micros.rem_euclid(1_000_000));
-    let time = format!("{:02}:{:02}:{:02}.{micro:06}", second / 3600, second / 60 % 60, second % 60);
-    format!("{year:04}-{:02}-{:02} {time}", month + 1, day + 1)
+    let instant = DateTime::from_timestamp_micros(micros).expect("a timestamp is within BigQuery's range");
+    instant.format("%Y-%m-%d %H:%M:%S%.6f").to_string()
 }

@@ -6,6 +6,7 @@ mod limits;
 mod proxy;
 mod wire;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use self::client::{Client, PROJECT, as_postgres};
@@ -90,7 +91,7 @@ impl BigQuery {
     #[track_caller]
     pub fn table(&self, name: &str) -> Option<Value> {
         let name = self.tables().into_iter().find(|table| table.eq_ignore_ascii_case(name))?;
-        let escaped: String = name.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let escaped = utf8_percent_encode(&name, NON_ALPHANUMERIC);
         Some(self.call("GET", &format!("datasets/{DATASET}/tables/{escaped}"), &Value::Null))
     }
 }

@@ -16,8 +16,7 @@ pub(super) fn text(ty: &Type, value: &Value) -> Option<String> {
         (Kind::NumberValue(number), _) => format!("{number:e}"),
         (Kind::StringValue(base64), BYTES) => {
             let bytes = openssl::base64::decode_block(base64).expect("bytes come in base64");
-            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-            "\\x".chars().chain(digits.filter_map(|digit| char::from_digit(digit.into(), 16))).collect()
+            format!("\\x{}", hex::encode(bytes))
         }
         (Kind::StringValue(instant), TIMESTAMP) => instant.replace('T', " ").replace('Z', "+00"),
         (Kind::StringValue(text), _) => text.clone(),

@@ -205,7 +205,7 @@ fn retype(session: &mut Session, table: &str, from: &str, clause: &str) -> bool 
 /// Gives the pairs that are widenings.
 #[track_caller]
 fn compatible_changes_lose_nothing(family: &Family) -> Vec<String> {
-    let tables = || family.types().into_iter().enumerate().map(|(place, ty)| (format!("t{place}"), ty));
+    let tables = || family.types().into_iter().enumerate().map(|(index, ty)| (format!("t{index}"), ty));
     let schema: Vec<_> = tables()
         .map(|(table, ty)| format!("CREATE TABLE {table} (id serial PRIMARY KEY, v {ty}, was {ty});"))
         .collect();
@@ -303,7 +303,7 @@ fn no_change_between_times_is_compatible() {
 
 /// The types of `names`, as the product reads them from the catalog.
 fn described(session: &mut Session, names: &[&str]) -> Vec<Type> {
-    let columns: Vec<_> = names.iter().enumerate().map(|(place, ty)| format!("c{place} {ty}")).collect();
+    let columns: Vec<_> = names.iter().enumerate().map(|(index, ty)| format!("c{index} {ty}")).collect();
     session.run(&format!("CREATE TABLE every ({})", columns.join(", ")));
     let oid = session.value("SELECT 'every'::regclass::oid");
     let json = session.value(&describe::QUERY.replace("$1", &format!("'{{{oid}}}'")).replace("$2", "'{}'"));

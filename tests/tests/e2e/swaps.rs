@@ -1,4 +1,4 @@
-//! A place in a sync goes to the table that has its name at commit, and otherwise follows its relation.
+//! Membership of a sync goes to the table that has the name at commit, and otherwise follows its relation.
 
 use datasync_tests::{Rig, Setup};
 
