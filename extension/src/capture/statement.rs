@@ -1,9 +1,10 @@
 //! What capture needs to know of a DDL statement, read while the author's session is as they left it.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString, c_char, c_int};
 
 use datasync_schema::Using;
 use pgrx::pg_sys::{self, NodeTag};
+use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::caller;
@@ -116,37 +117,67 @@ unsafe fn using(column: String, clause: *mut pg_sys::Node) -> Option<Using> {
 /// The text of the DDL alone: its neighbours in the same query string may hold data.
 fn own_text(trigger: &Trigger) -> Option<String> {
     let tree = trigger.event.parsetree;
-    // SAFETY: these are the backend's own globals, valid for as long as its statement runs. The error context is cut
-    // down to its innermost entry only while that is read, and an error in between resets it anyway.
+    let slice = |query: &CStr, start: i32, length: i32| {
+        let rest = query.to_bytes().get(usize::try_from(start).unwrap_or(0)..)?;
+        Some(text::readable(if length > 0 { rest.get(..length as usize)? } else { rest }))
+    };
+    // SAFETY: the portal, the parse tree and the error context are valid for as long as the statement runs, and each
+    // list is read as the kind of node that the server puts in it.
     unsafe {
-        let slice = |query: &[u8], start: i32, length: i32| {
-            let rest = query.get(usize::try_from(start).unwrap_or(0)..)?;
-            Some(text::readable(if length > 0 { rest.get(..length as usize)? } else { rest }))
-        };
-        let (stack, outer) = (pg_sys::error_context_stack, trigger.context);
-        if outer.is_null() {
+        let Some(context) = trigger.context.as_ref() else {
             let portal = pg_sys::ActivePortal.as_ref()?;
             let planned = pg::pointers::<pg_sys::PlannedStmt>(portal.stmts).first()?.as_ref()?;
             planned.utilityStmt.as_ref().filter(|top| top.type_ == (*tree).type_)?;
-            return slice(CStr::from_ptr(portal.sourceText).to_bytes(), planned.stmt_location, planned.stmt_len);
-        }
+            return slice(CStr::from_ptr(portal.sourceText), planned.stmt_location, planned.stmt_len);
+        };
 
         // Inside a procedural language, only the error context has the text.
-        let mut innermost = pg_sys::ErrorContextCallback { previous: std::ptr::null_mut(), ..*outer };
-        pg_sys::error_context_stack = &raw mut innermost;
-        let context = pg_sys::GetErrorContextStack();
-        pg_sys::error_context_stack = stack;
-        let context = text::readable(CStr::from_ptr(context.as_ref()?).to_bytes());
-        let query = text::to_c(context.strip_prefix("SQL statement \"")?.strip_suffix('"')?);
-        let parsed = pg::pointers::<pg_sys::RawStmt>(pg_sys::raw_parser(
-            query.as_ptr(),
-            pg_sys::RawParseMode::RAW_PARSE_DEFAULT,
-        ));
+        let query = spi_query(context)?;
+        let parsed = parse(&query);
         let is_ours = |raw: &&*mut pg_sys::RawStmt| match parsed.len() {
             1 => (*(***raw).stmt).type_ == (*tree).type_,
             _ => pg_sys::equal((***raw).stmt.cast(), tree.cast()),
         };
         let raw = &**parsed.iter().find(is_ours)?;
-        slice(query.to_bytes(), raw.stmt_location, raw.stmt_len)
+        slice(&query, raw.stmt_location, raw.stmt_len)
     }
+}
+
+/// The query that SPI is running, if `context` is SPI's entry on the stack of error contexts.
+///
+/// Given an error with a position, SPI's callback puts its query in the error's `internalquery` and adds no line of
+/// context. So this begins such an error, shows it to the callback, and discards it without raising it. The callbacks of
+/// SQL functions and extension scripts fill that field too, with other text, but they do add a line.
+///
+/// # Safety
+/// `context` must be on the stack of error contexts, and no error may be under way.
+unsafe fn spi_query(context: &pg_sys::ErrorContextCallback) -> Option<CString> {
+    unsafe extern "C-unwind" {
+        fn errstart(level: c_int, domain: *const c_char) -> bool;
+        fn errposition(position: c_int) -> c_int;
+    }
+    let (callback, argument) = (context.callback?, context.arg);
+    // SAFETY: `errstart` always begins an error of this level, which is the state that a callback expects, and only
+    // `errfinish` would raise it. The closure owns nothing, so a real error may jump over it. The copy is in the caller's
+    // memory context, and outlives the flush.
+    unsafe {
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            errstart(PgLogLevel::ERROR as c_int, std::ptr::null());
+            errposition(1);
+            callback(argument);
+        });
+        let error = pg_sys::CopyErrorData();
+        pg_sys::FlushErrorState();
+        let is_from_spi = (*error).context.is_null() && !(*error).internalquery.is_null();
+        let query = is_from_spi.then(|| CStr::from_ptr((*error).internalquery).to_owned());
+        pg_sys::FreeErrorData(error);
+        query
+    }
+}
+
+/// The statements of `query`. It has none if it is an expression of PL/pgSQL, which SPI runs too.
+fn parse(query: &CStr) -> Vec<*mut pg_sys::RawStmt> {
+    // SAFETY: the parser gives a list of `RawStmt`. It takes no lock, so its error needs no rollback.
+    let parse = || unsafe { pg::pointers(pg_sys::raw_parser(query.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_DEFAULT)) };
+    PgTryBuilder::new(parse).catch_when(PgSqlErrorCode::ERRCODE_SYNTAX_ERROR, |_| Vec::new()).execute()
 }

@@ -135,6 +135,31 @@ fn a_statement_in_a_block_is_recorded_without_the_block() {
 }
 
 #[test]
+fn a_statement_in_a_block_is_recorded_in_any_language_of_messages() {
+    let rig = careful(PLANT);
+    rig.source.cluster().add_locale("de_DE");
+    let mut author = rig.source.connect();
+    author.run("SET lc_messages = 'de_DE.UTF-8'");
+    let refusal = author.error("SELECT 1 / 0").to_string();
+    // conda-forge builds its servers without translations.
+    let has_translations = rig.source.count("pg_config WHERE name = 'CONFIGURE' AND setting LIKE '%--enable-nls%'") == 1;
+    assert_eq!(refusal.contains("Division durch Null"), has_translations, "{refusal}");
+    author.run("DO $$ BEGIN EXECUTE 'UPDATE plant SET name = ''private''; ALTER TABLE plant DROP height'; END $$");
+    assert_eq!(rig.changes("statement"), ["ALTER TABLE plant DROP height"]);
+}
+
+#[test]
+fn a_statement_in_a_sql_function_is_recorded_by_its_tag() {
+    let rig = careful(PLANT);
+    rig.source.run(
+        "CREATE FUNCTION migrate() RETURNS void LANGUAGE sql
+             AS $$ UPDATE plant SET name = 'private'; ALTER TABLE plant DROP height $$;
+         SELECT migrate();",
+    );
+    assert_eq!(rig.changes("statement"), ["ALTER TABLE"]);
+}
+
+#[test]
 fn a_logical_message_decides_nothing() {
     let rig = careful(PLANT);
     rig.source.run(&format!(
