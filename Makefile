@@ -46,6 +46,7 @@ lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
 	scripts/setup build lint
 	scripts/cargo fmt --all --check
 	scripts/cargo clippy --locked --workspace --all-targets -- -D warnings
+	PROFILE=demo scripts/cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/cargo deny --locked --log-level error check licenses sources
 	git apply --check tests/torture/sabotage/*.patch
 	shellcheck --external-sources scripts/* packaging/sidecar/DEBIAN/* .ci/run
@@ -59,8 +60,9 @@ torture: stage ## random writes, schema changes and faults against an oracle (SI
 sabotage: ## break the product in five ways, and see the torture run catch each
 	@scripts/sabotage
 
-demo: stage ## walk through schema changes under load (STAY=1 ends in psql)
-	@scripts/demo
+demo: ## walk through schema changes under load, on a quick build without Google's sinks (STAY=1 ends in psql)
+	PROFILE=demo scripts/stage
+	@PROFILE=demo scripts/demo
 
 # Its servers need a real disk.
 bench: export STAGE ?= /var/tmp/datasync-bench-$(shell id -u)

@@ -32,6 +32,8 @@ default_stage() {
     fi
 }
 STAGE=$(realpath -ms "${STAGE:-$(default_stage)}")
+# The demo's sidecar lacks Google's sinks, so the tests must not find it in their stage.
+[[ $PROFILE != demo ]] || STAGE=${STAGE%-demo}-demo
 
 die() {
     printf '%s: %s\n' "${0##*/}" "$1" >&2

@@ -17,8 +17,16 @@ pub async fn open(options: &Options, catalog: &Catalog, config: &mut Config) -> 
     let access = Access { address: &config.sink, secret: secret.as_deref(), spool_dir: &options.spool_dir };
     let sink: Box<dyn Sink> = match config.settings.sink_kind {
         SinkKind::Postgres => Box::new(PostgresSink::connect(access).await?),
+        #[cfg(feature = "google")]
         SinkKind::Bigquery => datasync_sink_bigquery::connect(access).await?,
+        #[cfg(feature = "google")]
         SinkKind::Spanner | SinkKind::SpannerPostgres => datasync_sink_spanner::connect(access).await?,
+        #[cfg(not(feature = "google"))]
+        SinkKind::Bigquery | SinkKind::Spanner | SinkKind::SpannerPostgres => {
+            let message = "this sidecar was built without the BigQuery and Spanner sinks (the cargo feature \"google\"). \
+                           Run one that `make` has built, and start the sync again";
+            return Err(datasync_sink::Error::new(datasync_sink::Next::Fail, message).into());
+        }
     };
     if sink.kind() != config.settings.sink_kind {
         config.settings.sink_kind = sink.kind();
