@@ -41,6 +41,7 @@ pub struct ClusterBuilder {
     tcp: bool,
     initdb: Option<Vec<String>>,
     major: Option<u32>,
+    is_installed: bool,
 }
 
 impl ClusterBuilder {
@@ -92,6 +93,13 @@ impl ClusterBuilder {
         self
     }
 
+    /// Starts the server, and gives its database `source`, which has the extension already.
+    #[track_caller]
+    pub(crate) fn start_installed(mut self) -> Database {
+        self.is_installed = true;
+        self.start().existing("source")
+    }
+
     #[track_caller]
     pub fn start(self) -> Cluster {
         let home = stage::scratch();
@@ -113,8 +121,9 @@ impl ClusterBuilder {
 
     fn make_data_directory(&self, major: u32, home: &Path) {
         let data = home.join("data");
+        let template = if self.is_installed { stage::installed_template(major) } else { stage::template(major) };
         match &self.initdb {
-            None => output(Command::new("cp").arg("-a").arg(stage::template(major)).arg(&data)),
+            None => output(Command::new("cp").arg("-a").arg(template).arg(&data)),
             Some(arguments) => output(
                 stage::server_program(major, "initdb")
                     .args(["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--wal-segsize=1"])

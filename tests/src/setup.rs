@@ -145,7 +145,15 @@ impl Setup {
     /// As [`define`](Self::define), with any kind of target. `make_target` is given the source.
     #[track_caller]
     pub fn define_with<T: Target>(self, make_target: impl FnOnce(&Database) -> T) -> Rig<T> {
-        let source = self.cluster.start().database_in("source", self.encodings.0);
+        // Cloning a database that has the extension is much quicker than creating it. That won't do for another version
+        // or encoding, nor where a dump would take the extension to the target. There the tables come first.
+        let is_cloned =
+            !self.is_released && self.encodings.0 == "UTF8" && !matches!(self.target_tables, TargetTables::Dump);
+        let source = if is_cloned {
+            self.cluster.start_installed()
+        } else {
+            self.cluster.start().database_in("source", self.encodings.0)
+        };
         source.run(&self.schema);
         let target = make_target(&source);
         match &self.target_tables {
@@ -155,8 +163,9 @@ impl Setup {
             TargetTables::Script(script) => target.run_ddl(std::slice::from_ref(script)),
         }
         let version = if self.is_released { format!("VERSION '{RELEASED}'") } else { String::new() };
+        let install = if is_cloned { String::new() } else { format!("CREATE EXTENSION datasync {version};") };
         source.run(&format!(
-            "CREATE EXTENSION datasync {version};
+            "{install}
              CREATE ROLE sidecar LOGIN REPLICATION BYPASSRLS IN ROLE datasync_sidecar, pg_read_all_data;
              SELECT datasync.create_sync('dw', sink => {}, tables => {}{});",
             literal(&target.sink()),

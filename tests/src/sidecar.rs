@@ -12,7 +12,10 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::process::{Process, print_log_on_failure, processor_time, read_log};
-use crate::{program, stage, until};
+use crate::{Authority, program, stage, until};
+
+/// One certificate that stands for the system's. Every HTTP client parses them all, and no test has a use for them.
+const ROOTS: &str = "roots.pem";
 
 /// A sidecar that can be started and stopped any number of times. All its runs share one log.
 pub struct Sidecar {
@@ -29,7 +32,9 @@ impl Sidecar {
     pub fn new(conninfo: &str) -> Self {
         let arguments = ["run", "--source", conninfo].map(OsString::from).into();
         let environment = vec![("DATASYNC_LISTEN".to_owned(), "off".into())];
-        Self { process: Mutex::new(None), arguments, environment, is_released: false.into(), home: stage::scratch() }
+        let home = stage::scratch();
+        fs::write(home.path().join(ROOTS), Authority::new("unrelated").certificate()).expect("write a certificate");
+        Self { process: Mutex::new(None), arguments, environment, is_released: false.into(), home }
     }
 
     #[must_use]
@@ -83,6 +88,7 @@ impl Sidecar {
         let is_released = self.is_released.load(Ordering::Relaxed);
         let mut command = if is_released { stage::released_sidecar() } else { program("datasync") };
         command.env("TMPDIR", self.home.path()).env("NO_COLOR", "1").env("RUST_BACKTRACE", "1");
+        command.env("SSL_CERT_FILE", self.home.path().join(ROOTS)).env("SSL_CERT_DIR", self.home.path().join("none"));
         command.args(&self.arguments).envs(self.environment.iter().cloned()).envs(environment.iter().copied());
         *self.process() = Some(Process::spawn(command, &self.log_path(), Signal::KILL));
     }

@@ -45,6 +45,11 @@ pub(crate) fn template(major: u32) -> PathBuf {
     path_of(major, "template")
 }
 
+/// As [`template`], with a database `source` that has this build of the extension.
+pub(crate) fn installed_template(major: u32) -> PathBuf {
+    path_of(major, "installed")
+}
+
 fn server_account() -> (u32, u32) {
     let template = fs::metadata(template(major())).expect("read the template's owner");
     (template.uid(), template.gid())

@@ -85,8 +85,13 @@ fn a_restored_source_takes_over_with_its_mappings_and_pending_changes() {
     rig.park();
     let columns = "SELECT table_name, column_name, target_column, state FROM datasync.columns ORDER BY 1, 2, 3";
 
-    let restored = Cluster::start().database("restored");
+    // Both clusters count OIDs from the same start, so this one skips those that the original has used.
+    let cluster = Cluster::start();
+    cluster.existing("postgres").run("SELECT lo_create(0) FROM generate_series(1, 5000)");
+    let restored = cluster.database("restored");
     restored.run(&dump(&rig.source));
+    let oid = "SELECT 'pet'::regclass::oid";
+    assert_ne!(restored.value(oid), rig.source.value(oid));
     let new = rig_of(restored, rig.target.clone());
     new.source.run("DELETE FROM pet WHERE id = 1; INSERT INTO pet VALUES (3, 'Kaa', 'c-3', 'shy', ROW(3));");
     new.sidecar.start();
