@@ -4,7 +4,7 @@ PROFILE ?= release
 PREFIX ?= /usr/local
 export PREFIX
 
-.PHONY: build install uninstall package setup stage test test-postgres test-versions test-install lint torture sabotage demo bench help
+.PHONY: build install uninstall package setup stage test test-all test-postgres test-versions test-install lint torture sabotage demo bench help
 .NOTPARALLEL:
 
 stage: PROFILE = dev
@@ -23,13 +23,19 @@ package: build ## build Debian packages of both, in dist (POSTGRES)
 	PROFILE=$(PROFILE) scripts/package
 
 setup: ## install the tools and packages that are missing
-	scripts/setup build servers test emulators lint package
+	scripts/setup build servers test bigquery spanner lint package
 
 stage: ## build, and install into a private copy of PostgreSQL (STAGE, POSTGRES, ALSO)
 	PROFILE=$(PROFILE) scripts/stage $(ALSO)
 
-test: ## run every test (FILTER=part_of_a_name)
+test: ## test every feature and sink, and say what was left out (FILTER=part_of_a_name chooses among all tests)
 	scripts/test $(FILTER)
+
+# 14 differs little from 15, and the tests of what does differ start it themselves.
+test-all: ## run every test on every sink, then those of PostgreSQL on 18 and a quarter of them on 14
+	scripts/test --all
+	PG_CONFIG= POSTGRES=14 scripts/test --postgres --partition hash:1/4
+	PG_CONFIG= POSTGRES=18 scripts/test --postgres
 
 test-postgres: ## run the tests of a PostgreSQL source and target on one version (POSTGRES=18, FILTER)
 	scripts/test --postgres $(FILTER)
