@@ -142,7 +142,8 @@ fn a_statement_in_a_block_is_recorded_in_any_language_of_messages() {
     author.run("SET lc_messages = 'de_DE.UTF-8'");
     let refusal = author.error("SELECT 1 / 0").to_string();
     // conda-forge builds its servers without translations.
-    let has_translations = rig.source.count("pg_config WHERE name = 'CONFIGURE' AND setting LIKE '%--enable-nls%'") == 1;
+    let has_translations =
+        rig.source.count("pg_config WHERE name = 'CONFIGURE' AND setting LIKE '%--enable-nls%'") == 1;
     assert_eq!(refusal.contains("Division durch Null"), has_translations, "{refusal}");
     author.run("DO $$ BEGIN EXECUTE 'UPDATE plant SET name = ''private''; ALTER TABLE plant DROP height'; END $$");
     assert_eq!(rig.changes("statement"), ["ALTER TABLE plant DROP height"]);
