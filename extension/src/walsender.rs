@@ -1,5 +1,7 @@
-//! Adjusts the sidecar's own walsender: it is no synchronous standby, and it writes many messages at once. Left alone it makes a system call for each row, which
-//! costs it more than decoding does.
+//! Adjusts the sidecar's own walsender: it is no synchronous standby, and it writes many messages at once.
+//!
+//! Left alone, a walsender makes a system call for each row. Gathering its output clears a backlog of bulk inserts 1.6
+//! times as fast: see `docs/performance.md`.
 //!
 //! Rows stay in the server's own send buffer, in order. All that changes is that the flush after each is put off, until
 //! there are many, or some time has passed, or a keepalive follows. None is left behind: a walsender that runs out of WAL

@@ -1,4 +1,6 @@
 //! A socket that `tokio-postgres` drives, and that can be borrowed from it while it has nothing under way.
+//!
+//! Only a [`Pipeline`](crate::Pipeline) borrows it. Its module says what that has been measured to gain.
 
 use std::io;
 use std::pin::Pin;

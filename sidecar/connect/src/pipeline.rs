@@ -1,8 +1,9 @@
 //! Statements that are sent together, and get one answer.
 //!
 //! `tokio-postgres` ends each statement with a Sync, so it needs `BEGIN` and `COMMIT` around them, and the server answers
-//! each on its own. For a commit of a few rows, that costs both sides about as much as the rows do. It also takes three
-//! round trips for a `COPY`, and copies a statement twice, into buffers that it never shrinks.
+//! each on its own. It also takes three round trips for a `COPY`, and copies a statement twice, into buffers that it
+//! never shrinks. Through its own API, updates of 100 MB values take over 2.5 times the memory, and a small commit takes
+//! about a sixth longer to arrive: see `docs/performance.md`.
 
 use std::io;
 
