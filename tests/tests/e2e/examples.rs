@@ -1,32 +1,199 @@
-//! The manual's SQL, run as it is printed. The runbook's has tests of its own.
+//! The manual's examples, run as they are printed, with their output compared. The tutorial and the runbook have tests
+//! of their own.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
-use datasync_tests::{Rig, Setup, Sink, Target, manual, portable};
+use datasync_tests::manual::{self, Console};
+use datasync_tests::{Cluster, Rig, Setup, Sidecar, Sink, Target, portable};
 
 const SHOP: &str = "
-    CREATE TABLE orders (id int PRIMARY KEY, weight numeric(8,3), coupon text, region text);
-    INSERT INTO orders SELECT n, n / 8.0, 'none', 'north' FROM generate_series(499, 502) n;
-    CREATE TABLE customer (id int PRIMARY KEY, name text, email text);
-    INSERT INTO customer VALUES (1, 'Ann', 'Ann@example.org');";
+    CREATE TABLE orders (id int PRIMARY KEY, weight numeric(8,3), note text, coupon text);
+    INSERT INTO orders VALUES (1, 1.5, 'gift wrap', 'SPRING'), (2, 0.25, NULL, 'WELCOME');";
+
+const EVOLVING: &str = "policy => 'widen', evolve_schema => true";
 
 fn example(page: &str, heading: &str) -> String {
     manual::examples(page, heading).concat()
 }
 
 fn evolving(schema: &str, tables: &str) -> Rig {
-    Setup::new(schema).tables(&format!("{{{tables}}}")).settings("policy => 'widen', evolve_schema => true").start()
+    Setup::new(schema).tables(&format!("{{{tables}}}")).settings(EVOLVING).start()
+}
+
+/// Databases `shop` and `dw`, as the manual names them, with the extension but no sync. No sidecar runs yet.
+fn shop(schema: &str) -> (Rig, Console) {
+    let cluster = Cluster::start();
+    let source = cluster.database("shop");
+    source.run(&format!("{schema}; CREATE EXTENSION datasync;"));
+    let sidecar = Sidecar::new(&source.conninfo());
+    (Rig { sidecar, source, target: cluster.database("dw"), name: "dw".to_owned() }, Console::new(&cluster))
+}
+
+/// `arguments` follow the sink.
+fn create_sync(rig: &Rig, arguments: &str) {
+    rig.call("create_sync", &format!("'{}', {arguments}", rig.target.sink()));
+}
+
+/// As [`shop`], with sync `dw` running and `orders` copied.
+fn running_shop(settings: &str) -> (Rig, Console) {
+    let (rig, console) = shop(SHOP);
+    create_sync(&rig, &format!("'{{orders}}', {settings}"));
+    rig.fit_target();
+    rig.launch();
+    rig.sync();
+    (rig, console)
+}
+
+/// The README and the pages of `docs/`.
+fn pages() -> Vec<String> {
+    let entries = fs::read_dir(manual::path("")).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).chain(["../README.md".to_owned()]).collect()
 }
 
 #[test]
 fn none_is_left_out() {
-    let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
-    let pages = pages.map(|page| page.unwrap().file_name().into_string().unwrap()).filter(|page| page != "runbook.md");
-    for page in pages {
-        for (heading, _) in manual::all_examples(&page) {
-            assert!(include_str!("examples.rs").contains(&format!("{page:?}, {heading:?}")), "{page}: {heading}");
+    for page in pages() {
+        for block in manual::blocks(&page) {
+            let heading = &block.heading;
+            let tests = include_str!("examples.rs");
+            let is_run = match (page.as_str(), block.language.as_str()) {
+                ("runbook.md", "sql") | ("tutorial.md", "console") => true,
+                (_, "sql") => tests.contains(&format!("example({page:?}, {heading:?})")),
+                (_, "console") => tests.contains(&format!("follow({page:?}, {heading:?})")),
+                _ => !block.text.contains("=# "),
+            };
+            assert!(is_run, "no test runs the {:?} block of {page} under {heading:?}", block.language);
         }
     }
+}
+
+/// The anchors that GitHub gives a page's headings. A repeated one gets `-1`, `-2` and so on.
+fn anchors(page: &str) -> Vec<String> {
+    let mut anchors = Vec::new();
+    for heading in manual::read(page).lines().filter(|line| line.starts_with('#')) {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        let plain = words.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "");
+        let mut candidates = [plain.clone()].into_iter().chain((1..).map(|number| format!("{plain}-{number}")));
+        anchors.extend(candidates.find(|candidate| !anchors.contains(candidate)));
+    }
+    anchors
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for page in pages() {
+        let text = manual::read(&page);
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let linked = if file.is_empty() { PathBuf::from(&page) } else { Path::new(&page).with_file_name(file) };
+            let linked = linked.to_str().unwrap();
+            assert!(manual::path(linked).exists(), "{page} links to {link}, which doesn't exist");
+            assert!(anchor.is_empty() || anchors(linked).iter().any(|known| known == anchor), "{page}: no {link}");
+        }
+    }
+}
+
+#[test]
+fn the_readme() {
+    let (_rig, mut console) = running_shop("policy => 'approve'");
+    console.follow("../README.md", "datasync");
+}
+
+#[test]
+fn concepts() {
+    let (rig, mut console) = running_shop(EVOLVING);
+    console.follow("concepts.md", "Keys and replica identity");
+    console.follow("concepts.md", "Seams");
+    rig.tamper("UPDATE orders SET region = 'south'");
+    rig.source.run(&example("concepts.md", "Jobs"));
+    assert_eq!(rig.delivered("orders", "id, region"), ["1|south", "2|south", "3|north"]);
+}
+
+#[test]
+fn schema_changes() {
+    let (rig, mut console) = running_shop(EVOLVING);
+    console.follow("schema-changes.md", "What counts as a change");
+    rig.sync();
+    console.follow("schema-changes.md", "Choosing an action");
+    console.follow("schema-changes.md", "Fit and conflicts");
+    rig.call("alter_sync", "evolve_schema => false");
+    rig.sync();
+    console.follow("schema-changes.md", "Who alters the target");
+    console.follow("schema-changes.md", "Preview");
+    console.follow("schema-changes.md", "Guard");
+    console.follow("schema-changes.md", "Approve ahead");
+    rig.assert_carried_equal("orders");
+}
+
+#[test]
+fn mappings() {
+    let (rig, mut console) = shop(
+        "CREATE TABLE customer (id int PRIMARY KEY, name text, email text, ssn text);
+         INSERT INTO customer VALUES (1, 'Ann', 'Ann@example.org', '000-00-0000');
+         CREATE TABLE orders (id int PRIMARY KEY, total int, quantity int)",
+    );
+    create_sync(&rig, "'{customer}'");
+    rig.source.run(&example("mappings.md", "Mappings and checks"));
+    console.follow("mappings.md", "Mappings and checks");
+    console.follow("mappings.md", "Leaving columns out");
+    console.follow("mappings.md", "The dry run");
+    rig.sidecar.start();
+    console.follow("mappings.md", "Checking before the start");
+    rig.call("add_table", "'orders'");
+    rig.call("derive_column", "'orders', 'unit_price', 'total / quantity'");
+    rig.fit_target();
+    rig.start();
+    rig.sync();
+    let hash = rig.source.value("SELECT md5('ann@example.org')");
+    assert_eq!(rig.target.lines("TABLE client"), [format!("1|Ann|{hash}")]);
+    console.follow("mappings.md", "Derived columns");
+    console.follow("mappings.md", "Bad values");
+    console.follow("mappings.md", "Verifying");
+}
+
+#[test]
+fn operations() {
+    let (rig, mut console) = running_shop(EVOLVING);
+    console.follow("operations.md", "A failed sync");
+    console.follow("operations.md", "Dumps and clones");
+    rig.source.run(&format!("SELECT datasync.create_sync('second', '{}', '{{orders}}')", rig.target.sink()));
+    rig.source.until("SELECT count(*) > 0 FROM datasync.check_sync('second') WHERE problem LIKE '%writes it%'");
+    console.follow("operations.md", "Several syncs");
+    rig.source.run(&example("operations.md", "Removing it"));
+    assert_eq!(rig.source.count("pg_namespace WHERE nspname = 'datasync'"), 0);
+}
+
+/// No sidecar runs, so no alert is sent.
+#[test]
+fn monitoring_security_and_connections() {
+    let (rig, mut console) = shop(SHOP);
+    create_sync(&rig, "'{orders}'");
+    rig.source.run(&example("monitoring.md", "Alerts"));
+    console.follow("monitoring.md", "Alerts");
+    console.follow("monitoring.md", "Channels");
+    rig.start();
+    console.follow("monitoring.md", "`datasync status`");
+    rig.source.run(&example("security.md", "Roles"));
+    assert_eq!(rig.source.value("SELECT pg_has_role('deploy', 'datasync_approver', 'USAGE')"), "t");
+    console.follow("security.md", "Who may sync a table");
+    console.follow("security.md", "Secrets");
+    console.follow("security.md", "The audit log");
+    console.follow("connections.md", "Differences from psql");
+}
+
+/// No sidecar runs, so neither address is contacted.
+#[test]
+fn previews_for_googles_targets() {
+    let (rig, mut console) = shop("");
+    rig.call("create_sync", "'bigquery://my-project/shop', '{public.*}'");
+    console.follow("bigquery.md", "Types");
+    console.follow("bigquery.md", "Names and keys");
+    rig.source.run("SELECT datasync.drop_sync('dw'); DROP TABLE offer;");
+    rig.call("create_sync", "'spanner://projects/p/instances/i/databases/d', '{public.*}'");
+    console.follow("spanner.md", "Tables and columns");
+    console.follow("spanner.md", "Types");
 }
 
 portable! {
@@ -46,57 +213,12 @@ portable! {
 }
 
 #[test]
-fn a_backfill() {
-    let rig = Setup::new(SHOP).start();
-    rig.tamper("UPDATE orders SET region = 'south'");
-    rig.source.run(&example("concepts.md", "Jobs"));
-    assert_eq!(rig.delivered("orders", "id, region"), ["499|south", "500|south", "501|north", "502|north"]);
-}
-
-#[test]
-fn mappings_and_verifying() {
-    let rig = Setup::new(SHOP).target_script("").define();
-    assert!(rig.source.lines(&example("mappings.md", "Mappings and checks")).concat().contains("full_name"));
-    rig.fit_target();
-    rig.launch();
-    rig.sync();
-    let hash = rig.source.value("SELECT md5('ann@example.org')");
-    assert_eq!(rig.target.lines("TABLE client"), [format!("1|Ann|{hash}")]);
-    rig.tamper("UPDATE client SET full_name = 'Bo'");
-    rig.source.run(&example("mappings.md", "Verifying"));
-    assert_eq!(rig.source.lines("SELECT problem FROM datasync.differences"), ["changed"]);
-}
-
-/// No sidecar runs, so nothing is sent.
-#[test]
-fn alerts_roles_the_audit_log_and_removal() {
-    let rig = Setup::new(SHOP).define();
-    rig.source.run(&example("monitoring.md", "Alerts"));
-    assert_eq!(rig.source.lines("SELECT alert FROM datasync.alerts ORDER BY 1"), ["disk", "drift"]);
-    rig.source.run(&example("security.md", "Roles"));
-    assert_eq!(rig.source.value("SELECT pg_has_role('deploy', 'datasync_approver', 'USAGE')"), "t");
-    assert!(rig.source.lines(&example("security.md", "The audit log")).concat().contains("create_sync"));
-    rig.source.run(&example("operations.md", "Removing it"));
-    assert_eq!(rig.source.count("pg_namespace WHERE nspname = 'datasync'"), 0);
-}
-
-#[test]
-fn a_preview() {
-    let rig = evolving(SHOP, "orders");
-    assert_eq!(
-        rig.source.lines(&example("schema-changes.md", "Before the commit")),
-        ["drop_column|breaking|fits|retain|{drop}", "change_type|breaking|fits|keep|{new_column,retype,adopt}"]
-    );
-    assert!(rig.changes("kind").is_empty());
-}
-
-#[test]
 fn from_integer_to_bigint() {
     let rig = evolving(SHOP, "orders");
     rig.source.run(&example("schema-changes.md", "From `integer` to `bigint`, online"));
     rig.source.run("INSERT INTO orders (id) VALUES (5000000000)");
     rig.sync();
-    assert_eq!(rig.target.lines("SELECT id FROM orders ORDER BY 1"), ["499", "500", "501", "502", "5000000000"]);
+    assert_eq!(rig.target.lines("SELECT id FROM orders ORDER BY 1"), ["1", "2", "5000000000"]);
 }
 
 #[test]
@@ -122,19 +244,4 @@ fn partition_retention() {
     rig.source.run(&example("schema-changes.md", "Partition retention"));
     rig.sync();
     rig.assert_target("events", "year", &["2025"]);
-}
-
-#[test]
-fn taking_a_table_over() {
-    let rig = Setup::new(SHOP).define();
-    rig.source.run(&format!(
-        "SELECT datasync.create_sync('first', '{}', '{{orders}}'), datasync.start('first')",
-        rig.target.conninfo()
-    ));
-    rig.sidecar.start();
-    assert_eq!(rig.source.value("CALL datasync.wait('first')"), "running");
-    rig.source.run(&example("operations.md", "Several syncs"));
-    rig.start();
-    rig.converge();
-    assert_eq!(rig.source.value("CALL datasync.wait('first')"), "incomplete");
 }

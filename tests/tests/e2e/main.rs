@@ -70,6 +70,7 @@ mod status;
 mod swaps;
 mod target;
 mod transactions;
+mod tutorial;
 mod unloaded;
 mod unseen;
 mod upgrade;
