@@ -24,7 +24,8 @@ pub fn role() -> u32 {
 
 /// Runs `work` as `role`, which can neither become another nor leave anything in the session.
 pub fn as_role<T>(role: u32, work: impl FnOnce() -> T) -> T {
-    let (mut user, mut context) = (pg_sys::InvalidOid, 0);
+    let mut user = pg_sys::InvalidOid;
+    let mut context = 0;
     // SAFETY: this is how the server runs an index's expressions as the table's owner. If `work` fails, the abort of
     // the transaction or subtransaction restores the user.
     unsafe {

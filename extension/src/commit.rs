@@ -24,7 +24,8 @@ pub fn guard(xid: u64, sync: i32, table_id: TableId) {
             unsafe { pg_sys::RegisterXactCallback(Some(check_guard), std::ptr::null_mut()) };
         }
         if *owner != xid {
-            (*owner, *table_ids) = (xid, BTreeSet::new());
+            *owner = xid;
+            *table_ids = BTreeSet::new();
         }
         table_ids.insert((sync, table_id));
     });

@@ -62,13 +62,17 @@ fn sample(shape: &Shape, layout: &Layout, count: usize) -> Vec<Row> {
         let bytes = format!("convert_to({text}, '{}')", if text::is_unchecked() { "SQL_ASCII" } else { "UTF8" });
         format!("CASE WHEN pg_catalog.num_nulls(t.{name}) = 0 THEN encode({bytes}, 'hex') END")
     });
-    let (texts, only) = (list(texts, ", "), if shape.leaves.is_some() { "" } else { "ONLY" });
+    let texts = list(texts, ", ");
+    let only = if shape.leaves.is_some() { "" } else { "ONLY" };
     let columns = list(layout.columns.iter().map(|column| format!(", {}", ident(&column.source_name))), "");
-    let (columns, reader, relations) =
-        (format!("tableoid, ctid{columns}"), caller::role(), oid_array(shape.relations()));
+    let columns = format!("tableoid, ctid{columns}");
+    let reader = caller::role();
+    let relations = oid_array(shape.relations());
     let (chosen, pages): (Vec<u32>, f64) =
         text::from_json(&spi::read(SIZE, &[&relations, &PARTITIONS.to_string()]).unwrap_or_default());
-    let (role, root, chosen) = (reader.to_string(), shape.oid.to_string(), oid_array(chosen));
+    let role = reader.to_string();
+    let root = shape.oid.to_string();
+    let chosen = oid_array(chosen);
     let path = spi::read(PATH, &[&role, &root, &relations]).unwrap_or_else(|| "pg_catalog, pg_temp".into());
     let read = |sample: &str, order: &str| -> Vec<Vec<Option<String>>> {
         let rows = if shape.leaves().len() > PARTITIONS {
@@ -105,7 +109,8 @@ fn converted(layout: &Layout, row: &Row) -> String {
 /// What `to_jsonb` gives at a PostgreSQL target. The source has its own types where the target has its.
 fn cast(layout: &Layout, rows: impl Iterator<Item = Row>) -> Vec<String> {
     let column = |index: usize| {
-        let (theirs, ours) = (layout.target(index), &layout.columns[index].source_type);
+        let theirs = layout.target(index);
+        let ours = &layout.columns[index].source_type;
         // The types go by their OIDs, as the sidecar has written the text of their names.
         let through = way_through(&theirs.ty, ours).map(|_| format!("::{}", seal::type_name((ours.base().oid, -1))));
         let ty = if theirs.ty.base().is_builtin() { theirs.ty.base() } else { ours.base() };

@@ -54,8 +54,8 @@ impl Argument {
             };
             let Some(select) = select.filter(is_bare) else { self.refuse("must be a single expression") };
 
-            let (table, state) =
-                (pg_sys::table_open(relid.into(), LOCK), pg_sys::make_parsestate(std::ptr::null_mut()));
+            let table = pg_sys::table_open(relid.into(), LOCK);
+            let state = pg_sys::make_parsestate(std::ptr::null_mut());
             let entry = pg_sys::addRangeTableEntryForRelation(state, table, LOCK, std::ptr::null_mut(), false, false);
             pg_sys::addNSItemToQuery(state, entry, false, true, true);
             let mut node = pg_sys::transformExpr(state, select.whereClause, pg_sys::ParseExprKind::EXPR_KIND_WHERE);
@@ -98,7 +98,9 @@ impl Parsed {
 
     /// The numbers of the columns that it reads. Zero stands for the whole row, and less for a system column.
     fn attnums(&self) -> Vec<i16> {
-        let (mut set, mut bit, mut attnums) = (std::ptr::null_mut(), -1, Vec::new());
+        let mut set = std::ptr::null_mut();
+        let mut bit = -1;
+        let mut attnums = Vec::new();
         // SAFETY: the node is an expression, and a set may be null.
         unsafe {
             pg_sys::pull_varattnos(self.node, 1, &raw mut set);
@@ -120,7 +122,8 @@ impl Parsed {
                 'collation', nullif(attcollation, 0)::regcollation::text) ORDER BY attnum), '[]')
             FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND to_jsonb(attnum) <@ $2::jsonb";
         // SAFETY: the table is open.
-        let (relid, attnums) = (u32::from(unsafe { (*self.table).rd_id }), self.attnums());
+        let relid = u32::from(unsafe { (*self.table).rd_id });
+        let attnums = self.attnums();
         let json = pg::with_plain_output(|| spi::read(INPUTS, &[&relid.to_string(), &text::to_json(&attnums)]))?;
         let inputs: Vec<Input> = text::from_json(&json);
         let is_plain = inputs.len() == attnums.len();
@@ -176,7 +179,8 @@ pub fn derivation(relid: u32, sql: &str) -> (Type, Expression) {
     let mut parsed = caller::as_caller(|| EXPRESSION.parse(relid, sql));
     // SAFETY: the node is an expression, and the rest only reads the catalogs.
     let (ty, typmod) = unsafe {
-        let (ty, typmod) = (pg_sys::exprType(parsed.node), pg_sys::exprTypmod(parsed.node));
+        let ty = pg_sys::exprType(parsed.node);
+        let typmod = pg_sys::exprTypmod(parsed.node);
         if pg_sys::get_typtype(ty) as u8 == pg_sys::TYPTYPE_PSEUDO {
             EXPRESSION.refuse("has a pseudo-type, such as record, which no column can have");
         }
@@ -211,7 +215,9 @@ pub fn derivation(relid: u32, sql: &str) -> (Type, Expression) {
 /// The expression of a generated column, which runs as the table's owner. The table must be locked.
 pub fn generated(relid: u32, column: ColumnId) -> Option<Expression> {
     let ColumnId::Attnum(attnum) = column else { return None };
-    let (mut ty, mut typmod, mut collation) = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
+    let mut ty = pg_sys::InvalidOid;
+    let mut typmod = -1;
+    let mut collation = pg_sys::InvalidOid;
     // SAFETY: the caller holds a lock, and a generated column's default is its expression.
     let (parsed, owner) = unsafe {
         let table = pg_sys::table_open(relid.into(), pg_sys::NoLock as _);

@@ -196,7 +196,8 @@ pub fn findings(latest: &Latest, settings: &Settings) -> Vec<Finding> {
         let changes = latest.open_changes(settings.id, Some(sync_table.id));
         project(latest, settings, &mut person, vec![sync_table.clone()], &changes);
         let planned = project(latest, settings, &mut sidecar, vec![sync_table], &changes).tables.into_values().next();
-        let (mut outstanding, made) = (std::mem::take(&mut person.alters), std::mem::take(&mut sidecar.alters));
+        let mut outstanding = std::mem::take(&mut person.alters);
+        let made = std::mem::take(&mut sidecar.alters);
         outstanding.retain(|alter| alter.is_additive() && !made.contains(alter));
         tables.extend(
             planned
@@ -216,7 +217,8 @@ pub fn layout(latest: &Latest, settings: &Settings, id: TableId) -> Option<(Shap
     let changes = latest.open_changes(settings.id, Some(id));
     let (_, plan) =
         project(latest, settings, &mut planner, vec![latest.sync_table(id)?], &changes).tables.remove(&id)?;
-    let (mut plan, shape) = (plan.filter(|plan| plan.state == TableState::Carried)?, latest.last_shape(id)?.after?);
+    let mut plan = plan.filter(|plan| plan.state == TableState::Carried)?;
+    let shape = latest.last_shape(id)?.after?;
     // They are carried only once they are approved.
     let withheld = verdicts(latest, settings, Some(id));
     for change in changes.iter().filter(|it| withheld.get(&it.id).is_some_and(|it| it.verdict.route == Route::Withhold))

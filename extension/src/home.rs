@@ -32,7 +32,8 @@ pub fn require_own_catalog() {
 
 /// Whether the syncs must go ahead of the statement. If that is then refused, they come back with the rollback.
 pub fn drops_the_extension(trigger: &Trigger) -> bool {
-    let (statement, is_clients_own) = (trigger.event.parsetree, trigger.context.is_null());
+    let statement = trigger.event.parsetree;
+    let is_clients_own = trigger.context.is_null();
     // SAFETY: both only read the backend's own state.
     let (role, is_superuser) = unsafe { (pg_sys::GetOuterUserId(), pg_sys::superuser_arg(pg_sys::GetOuterUserId())) };
     if is_clients_own && !is_superuser {

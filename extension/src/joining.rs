@@ -62,7 +62,8 @@ pub fn inherited(latest: &Latest, settings: &Settings, shape: &Shape) -> Option<
     let mut mapping = inheritable(latest, settings, &earlier);
     let lives_on = !earlier.removed && latest.last_shape(earlier.id).is_some_and(|row| row.after.is_some());
     if lives_on {
-        (mapping.target, mapping.retains) = (None, false);
+        mapping.target = None;
+        mapping.retains = false;
     }
     // Another table's rows may well share a key that nothing proves.
     let is_proven = |names: &Vec<String>| {

@@ -13,7 +13,8 @@ pub fn sync_tables(latest: &Latest, settings: &Settings) -> Vec<Value> {
 }
 
 fn rematch(latest: &Latest, settings: &Settings, mut sync_table: SyncTable) -> Value {
-    let (rows, mut plan) = (latest.first_shapes(sync_table.id), latest.table_plan(sync_table.id));
+    let rows = latest.first_shapes(sync_table.id);
+    let mut plan = latest.table_plan(sync_table.id);
     let last = rows.last().filter(|row| !row.table_name.is_empty()).and_then(|row| row.after.as_ref());
     let live = last.and_then(|last| live_like(latest, last));
     let rematch = Rematch { pair: last.zip(live.as_ref()), planned: plan.as_ref().map(|plan| plan.shape.oid) };

@@ -46,7 +46,8 @@ thread_local! {
 /// own copy of the list of standbys, and one without a priority neither counts as a standby nor releases a commit. The
 /// value outranks the configuration file, so a reload leaves it, and no other process sees it.
 pub fn stand_aside() {
-    let (context, source) = (pg_sys::GucContext::PGC_SIGHUP, pg_sys::GucSource::PGC_S_OVERRIDE);
+    let context = pg_sys::GucContext::PGC_SIGHUP;
+    let source = pg_sys::GucSource::PGC_S_OVERRIDE;
     // SAFETY: it sets a setting that every server has, for this process alone.
     unsafe {
         if am_walsender {

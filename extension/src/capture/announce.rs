@@ -82,7 +82,8 @@ fn approve(latest: &Latest, settings: &Settings, statement: &Statement, recorded
 }
 
 fn notice(settings: &Settings, change: &ChangeRow, verdict: &Verdict) -> Option<Notice> {
-    let (id, effect) = (change.id, &verdict.effect);
+    let id = change.id;
+    let effect = &verdict.effect;
     let approve = format!("SELECT datasync.approve({id}); {effect}.");
     let (verb, hint) = match verdict.route {
         Route::Ignore => return None,

@@ -72,7 +72,8 @@ pub fn assign(
         tables.get(oid).is_some_and(|table| table.logged && !table.ancestors.iter().any(is_synced))
     };
 
-    let (mut holders, mut taken) = (vec![None; tracked_tables.len()], HashSet::new());
+    let mut holders = vec![None; tracked_tables.len()];
+    let mut taken = HashSet::new();
     let by_live_name = |tracked: &TrackedTable| named(tracked).filter(|_| tracked.before.is_some());
     let by_relation = |tracked: &TrackedTable| {
         let stays =

@@ -121,11 +121,13 @@ impl Recorder<'_> {
             .latest
             .table_plan(sync_table.id)
             .filter(|plan| plan.shape_id >= last.id && !plan.dropped && last.after.is_some());
-        let (name, planned) = (last.name(), plan.map(|plan| plan.shape));
+        let name = last.name();
+        let planned = plan.map(|plan| plan.shape);
         let stale = planned.is_some() && planned != last.after;
         let before = planned.or(last.after);
         let rejected = before.is_none() && sync_table.followed && self.is_rejected(&sync_table);
-        let (previous, facts) = (before.clone(), Facts::default());
+        let previous = before.clone();
+        let facts = Facts::default();
         Some(TrackedTable { sync_table, name, previous, before, facts, is_new: false, stale, rejected })
     }
 

@@ -156,7 +156,8 @@ unsafe fn spi_query(context: &pg_sys::ErrorContextCallback) -> Option<CString> {
         fn errstart(level: c_int, domain: *const c_char) -> bool;
         fn errposition(position: c_int) -> c_int;
     }
-    let (callback, argument) = (context.callback?, context.arg);
+    let callback = context.callback?;
+    let argument = context.arg;
     // SAFETY: `errstart` always begins an error of this level, which is the state that a callback expects, and only
     // `errfinish` would raise it. The closure owns nothing, so a real error may jump over it. The copy is in the caller's
     // memory context, and outlives the flush.

@@ -133,7 +133,8 @@ pub fn relations(event: &pg_sys::EventTriggerData, altered: Option<u32>, reach: 
     }
     let mut queue = quiet_dependents(event.parsetree);
     queue.extend(invalidated.into_iter().chain(altered).map(Dependent::Relation));
-    let (mut seen, mut tables) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut tables = Vec::new();
     while let Some(next) = queue.pop() {
         match next {
             Dependent::Type(oid) if seen.insert((true, oid)) => {

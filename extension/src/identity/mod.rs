@@ -120,8 +120,10 @@ pub fn why_not_publishable(latest: &Latest, shape: &Shape) -> Option<Report> {
 
 fn obstacle_among(shape: &Shape, found: &[Identity]) -> Option<Report> {
     let unfit = |it: &&Identity| it.needs_full() && (it.virtual_column.is_some() || it.objector().is_some());
-    let (found, table) = (found.iter().find(unfit)?, &shape.name);
-    let (name, code) = (found.name(), PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);
+    let found = found.iter().find(unfit)?;
+    let table = &shape.name;
+    let name = found.name();
+    let code = PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
     let refusal = format!("PostgreSQL would refuse UPDATE and DELETE on {name}");
     let Some(column) = &found.virtual_column else {
         let publication = ident(&found.objector()?.name);

@@ -144,7 +144,8 @@ pub fn identities(latest: &Latest, shape: &Shape) -> Vec<Identity> {
     let column_ids: BTreeSet<ColumnId> =
         table_ids.filter_map(chosen).flatten().chain(shape.key.iter().copied()).collect();
     let key: Vec<_> = column_ids.into_iter().filter_map(|id| Some(&shape.column(id)?.name)).collect();
-    let (relations, key) = (describe::oid_array(shape.relations()), text::to_json(&key));
+    let relations = describe::oid_array(shape.relations());
+    let key = text::to_json(&key);
     let [found, others] =
         pg::with_plain_output(|| [spi::read(IDENTITIES, &[&relations, &key]), spi::read(OTHERS, &[&relations])]);
     let mut found: BTreeMap<u32, Identity> =

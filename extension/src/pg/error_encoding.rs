@@ -52,7 +52,8 @@ unsafe extern "C-unwind" fn restore_texts(_: *mut c_void) {
         pg_sys::MemoryContextSwitchTo(context);
         read
     };
-    let (noted, setters) = (NOTED.take(), [errmsg_internal, errdetail_internal, errhint]);
+    let noted = NOTED.take();
+    let setters = [errmsg_internal, errdetail_internal, errhint];
     for ((was, now), set) in noted.into_iter().zip(&mut texts).zip(setters) {
         let is_misread = |was: &CString| {
             was.to_str().is_err()

@@ -53,7 +53,8 @@ pub fn with_settings<T>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> T) -
     let level = unsafe {
         let level = pg_sys::NewGUCNestLevel();
         for (name, value) in settings {
-            let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+            let context = pg_sys::GucContext::PGC_USERSET;
+            let source = pg_sys::GucSource::PGC_S_SESSION;
             let action = pg_sys::GucAction::GUC_ACTION_SAVE;
             pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false);
         }

@@ -125,7 +125,8 @@ impl Tuple {
     pub fn int(&self, column: &CStr) -> i32 {
         // SAFETY: the tuple is of the open table; a wrong name gives a null, and the datum isn't followed.
         unsafe {
-            let (description, mut is_null) = ((*self.table).rd_att, false);
+            let description = (*self.table).rd_att;
+            let mut is_null = false;
             let number = pg_sys::SPI_fnumber(description, column.as_ptr());
             pg_sys::SPI_getbinval(self.tuple, description, number, &mut is_null).value() as i32
         }

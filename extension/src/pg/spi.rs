@@ -23,7 +23,8 @@ fn execute(sql: &str, parameters: &[&str], read_only: bool) -> Option<String> {
     // SAFETY: there is a type and a value for each parameter, and the result is copied before SPI frees it.
     unsafe {
         pg_sys::SPI_connect();
-        let (count, nulls) = (values.len() as c_int, std::ptr::null());
+        let count = values.len() as c_int;
+        let nulls = std::ptr::null();
         let status = pg_sys::SPI_execute_with_args(
             sql.as_ptr(),
             count,

@@ -33,7 +33,8 @@ pub unsafe fn replace_columns(
     entry: *mut pg_sys::RangeTblEntry,
     targets: *mut pg_sys::List,
 ) -> *mut pg_sys::Node {
-    let (others, sublinks) = (pg_sys::ReplaceVarsNoMatchOption::REPLACEVARS_CHANGE_VARNO, std::ptr::null_mut());
+    let others = pg_sys::ReplaceVarsNoMatchOption::REPLACEVARS_CHANGE_VARNO;
+    let sublinks = std::ptr::null_mut();
     // SAFETY: as the caller promises. An expression has no result relation, for which zero stands.
     unsafe {
         #[cfg(feature = "pg18")]

@@ -98,7 +98,8 @@ impl Search<'_> {
         let mut route = Route { options: self.options.clone(), endpoint, encrypted };
         let mut has_choice = matches!(sslmode, "allow" | "prefer");
         loop {
-            let (planned, limit) = (route.encrypted, self.options.timeout());
+            let planned = route.encrypted;
+            let limit = self.options.timeout();
             let (error, next) = match timeout(limit, self.attempt(&mut route, wanted)).await {
                 Ok(Ok(session)) => return Ok((session, route)),
                 Ok(Err(failure)) => failure,
@@ -139,7 +140,8 @@ impl Search<'_> {
 
     /// Turns `route.encrypted` off if the server has no TLS.
     async fn log_in(&self, route: &mut Route) -> Result<Session, (Error, Next)> {
-        let (options, host) = (&*self.options, &route.endpoint.host);
+        let options = &*self.options;
+        let host = &route.endpoint.host;
         let then = |next| move |error| (error, next);
         let mut socket = route.endpoint.dial(options).await.map_err(then(Next::OtherAddress))?;
         let mut end_point = None;

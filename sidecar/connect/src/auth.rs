@@ -10,8 +10,6 @@ use crate::Error;
 use crate::options::{Host, Options};
 use crate::wire::Wire;
 
-const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
-
 /// Answers the server's challenge. `end_point` identifies the TLS channel, if there is one.
 pub(crate) async fn authenticate(
     wire: &mut Wire,
@@ -85,20 +83,6 @@ fn permit(options: &Options, method: &str, bound: bool) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
-}
-
-/// Checks the syntax of `require_auth`.
-pub(crate) fn check_requirement(options: &Options) -> Result<(), Error> {
-    let Some(list) = options.get("require_auth") else { return Ok(()) };
-    for item in list.split(',') {
-        if item.starts_with('!') != list.starts_with('!') {
-            return Err(Error::new("require_auth cannot mix methods with and without \"!\""));
-        }
-        if !METHODS.contains(&item.strip_prefix('!').unwrap_or(item)) {
-            return Err(Error::new(format!("invalid require_auth method; expected {}", METHODS.join(", "))));
-        }
-    }
-    Ok(())
 }
 
 fn unsupported(method: &str) -> Error {

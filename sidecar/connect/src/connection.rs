@@ -54,7 +54,8 @@ pub async fn connect_in(
     // Any TLS is already inside the stream.
     config.user(&route.options.user).ssl_mode(SslMode::Disable);
     let canceller = Canceller::new(&session, route);
-    let (major_version, encoding) = (session.major_version, session.encoding.clone());
+    let major_version = session.major_version;
+    let encoding = session.encoding.clone();
     let (handover, lender) = Handover::new(session);
     let (client, driver) = config.connect_raw(handover, NoTls).await?;
 

@@ -8,7 +8,7 @@ use datasync_conninfo::{Conninfo, KEYWORDS};
 use nix::unistd::Uid;
 
 use crate::environment::user_name;
-use crate::{Environment, Error, auth, passfile, service};
+use crate::{Environment, Error, passfile, service};
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,7 +45,7 @@ impl Options {
     }
 
     fn check(&self) -> Result<(), Error> {
-        auth::check_requirement(self)?;
+        check_require_auth(self)?;
         let problem = if self.get("sslrootcert") == Some("system") && self.sslmode() != "verify-full" {
             "sslrootcert=system needs sslmode=verify-full"
         } else if self.direct_tls() && matches!(self.sslmode(), "disable" | "allow" | "prefer") {
@@ -135,7 +135,8 @@ fn hosts(conninfo: &Conninfo) -> Result<Vec<Host>, Error> {
         .map(|key| conninfo.get(key).filter(|list| !list.is_empty()).map_or(vec![], |list| list.split(',').collect()));
     let count = names.len().max(addresses.len()).max(1);
     if !names.is_empty() && !addresses.is_empty() && names.len() != addresses.len() {
-        let (names, addresses) = (names.len(), addresses.len());
+        let names = names.len();
+        let addresses = addresses.len();
         return Err(Error::new(format!("could not match {names} host names to {addresses} hostaddr values")));
     }
     if ports.len() > 1 && ports.len() != count {
@@ -160,6 +161,22 @@ fn hosts(conninfo: &Conninfo) -> Result<Vec<Host>, Error> {
 fn socket_directory<'a>(directories: &[&'a str], port: u16) -> &'a str {
     let holds_socket = |directory: &&&str| Path::new(directory).join(format!(".s.PGSQL.{port}")).exists();
     directories.iter().find(holds_socket).unwrap_or(&directories[0])
+}
+
+/// Checks the syntax of `require_auth`.
+fn check_require_auth(options: &Options) -> Result<(), Error> {
+    const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
+
+    let Some(list) = options.get("require_auth") else { return Ok(()) };
+    for item in list.split(',') {
+        if item.starts_with('!') != list.starts_with('!') {
+            return Err(Error::new("require_auth cannot mix methods with and without \"!\""));
+        }
+        if !METHODS.contains(&item.strip_prefix('!').unwrap_or(item)) {
+            return Err(Error::new(format!("invalid require_auth method; expected {}", METHODS.join(", "))));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

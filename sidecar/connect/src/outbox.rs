@@ -24,7 +24,8 @@ impl Outbox {
     /// Binds the unnamed portal, with parameters and results in binary.
     pub fn bind(&mut self, name: &str, values: &[Value]) -> io::Result<()> {
         let count = u16::try_from(values.len()).map_err(|_| io::Error::other("a statement has too many parameters"))?;
-        let (names, formats) = ([&[0], name.as_bytes(), &[0]].concat(), [1, BINARY].map(i16::to_be_bytes));
+        let names = [&[0], name.as_bytes(), &[0]].concat();
+        let formats = [1, BINARY].map(i16::to_be_bytes);
         let data: usize = values.iter().map(|value| 4 + value.bytes.as_ref().map_or(0, Bytes::len)).sum();
         self.begin(b'B', names.len() + 2 * size_of_val(&formats) + size_of_val(&count) + data)?;
         self.latest.put_slice(&names);

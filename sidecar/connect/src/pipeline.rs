@@ -95,7 +95,9 @@ impl Pipeline {
         let Self { mut outbox, steps, stays_open, .. } = self;
         frontend::sync(&mut outbox.latest);
         let (mut reader, mut writer) = tokio::io::split(socket);
-        let (mut step, mut refusal, mut rows) = (0, None, Vec::new());
+        let mut step = 0;
+        let mut refusal = None;
+        let mut rows = Vec::new();
         let send = async {
             // If the server has gone, its last words say why.
             let _ = outbox.send(&mut writer).await;

@@ -20,7 +20,8 @@ async fn backend(session: &mut Session) -> Result<Vec<Vec<Option<String>>>, Erro
 
 /// Fails unless `ours` keeps its server session between transactions. `other` is a second client of the same pooler.
 pub(crate) async fn require_own_session(ours: &mut Session, mut other: Session) -> Result<(), Error> {
-    let (first, mut theirs) = (backend(ours).await?, None);
+    let first = backend(ours).await?;
+    let mut theirs = None;
     for turn in 0..TURNS {
         // Uneven turns, so that sessions which are lent in rotation can't fall into step with them.
         for _ in 0..=turn % 2 {

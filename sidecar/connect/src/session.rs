@@ -50,7 +50,8 @@ impl Session {
         loop {
             match session.wire.receive().await? {
                 Message::BackendKeyData(key) => {
-                    (session.process_id, session.secret_key) = (key.process_id(), key.secret_key());
+                    session.process_id = key.process_id();
+                    session.secret_key = key.secret_key();
                 }
                 Message::ParameterStatus(status) if status.name()? == "server_version" => {
                     let major = status.value()?.split(|c: char| !c.is_ascii_digit()).next();

@@ -57,7 +57,8 @@ impl Binding {
     }
 
     pub fn update(&self, old: Option<Row>, new: Row) -> Op {
-        let (old, mut new) = (old.map(|old| self.arrange(old)), self.arrange(new));
+        let old = old.map(|old| self.arrange(old));
+        let mut new = self.arrange(new);
         if let Some(old) = old.as_ref().filter(|_| !new.is_whole()) {
             let cells = new.cells().zip(old.cells()).zip(&self.identity);
             new = cells.map(|((new, old), &known)| if new == Cell::Keep && known { old } else { new }).collect();

@@ -56,7 +56,8 @@ pub async fn target(
         |name: &&Name| !found.tables.contains_key(name) && (only.is_none() || families.contains(&name.family()));
     let gone: Vec<Name> = known.tables.keys().filter(is_gone).cloned().collect();
     found.tables.retain(|name, table| known.tables.get(name).is_none_or(|old| old != table));
-    let (first, types_differ) = (!tables.is_described(), found.types != known.types);
+    let first = !tables.is_described();
+    let types_differ = found.types != known.types;
     if first || types_differ || !gone.is_empty() || !found.tables.is_empty() {
         catalog.store_target(&found, &gone, first).await?;
         tables.redescribe(found, &gone);

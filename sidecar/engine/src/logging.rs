@@ -54,7 +54,8 @@ impl<'w> FormatFields<'w> for Json {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, Json> for Json {
     fn format_event(&self, context: &FmtContext<'_, S, Json>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let (mut line, mut now) = (Fields::default(), String::new());
+        let mut line = Fields::default();
+        let mut now = String::new();
         for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
             let stored = span.extensions();
             let fields = stored.get::<FormattedFields<Json>>().and_then(|text| serde_json::from_str(text).ok());

@@ -119,7 +119,8 @@ fn serve(arguments: Run) -> Result<(), String> {
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
-    let (secrets_dir, only) = (arguments.secrets_dir, arguments.only);
+    let secrets_dir = arguments.secrets_dir;
+    let only = arguments.only;
     let options = Arc::new(Options { source, spool_dir: spool_dir.into(), secrets_dir, only });
     let served = runtime.block_on(async {
         let stop = stop_signal()?;

@@ -19,7 +19,8 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 pub fn page() -> Result<Vec<u8>> {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
-    let (man, mut page) = (Man::new(root.clone()), Vec::new());
+    let man = Man::new(root.clone());
+    let mut page = Vec::new();
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     writeln!(page, ".SH SYNOPSIS")?;
@@ -38,7 +39,8 @@ pub fn page() -> Result<Vec<u8>> {
     }
     writeln!(page, ".SH \"SEE ALSO\"\n.BR psql (1)")?;
     // Each part opens by defining the apostrophe, which is needed once, and after the title.
-    let (preamble, page) = (Roff::new().render(), String::from_utf8_lossy(&page).replace(&Roff::new().render(), ""));
+    let preamble = Roff::new().render();
+    let page = String::from_utf8_lossy(&page).replace(&Roff::new().render(), "");
     Ok(page.replacen('\n', &format!("\n{preamble}"), 1).into_bytes())
 }
 

@@ -17,12 +17,14 @@ const RELIST: Duration = Duration::from_secs(10);
 
 pub async fn run(options: Arc<Options>) -> Infallible {
     let mut workers = HashMap::new();
-    let (mut backoff, mut last) = (error::backoff(), String::new());
+    let mut backoff = error::backoff();
+    let mut last = String::new();
     loop {
         let mut connected = false;
         let Err(error) = follow(&options, &mut workers, &mut connected).await;
         if connected {
-            (backoff, last) = (error::backoff(), String::new());
+            backoff = error::backoff();
+            last = String::new();
         }
         if error.to_string() != last {
             last = error.to_string();

@@ -35,7 +35,8 @@ pub fn ascii_json(json: &str) -> String {
 /// Joins whole `pieces` into at most `most` bytes, ending in an ellipsis if some are left out. However a service
 /// counts characters, there are no more of them than bytes.
 pub fn fit(pieces: impl IntoIterator<Item = String>, most: usize) -> String {
-    let (mut text, mut safe) = (String::new(), 0);
+    let mut text = String::new();
+    let mut safe = 0;
     for piece in pieces {
         text += &piece;
         if text.len() > most {

@@ -114,7 +114,8 @@ async fn watch_catalog(
     notifications: &mut mpsc::UnboundedReceiver<Notification>,
     wake: &watch::Sender<()>,
 ) -> Result<()> {
-    let (payload, mut beaten) = (catalog.sync().id.to_string(), None::<Instant>);
+    let payload = catalog.sync().id.to_string();
+    let mut beaten = None::<Instant>;
     loop {
         if beaten.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
             catalog.send_heartbeat().await?;
@@ -200,7 +201,8 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
 
 /// Fails the sync, with the statement that starts it again: `recover`, if changes are `lost`.
 async fn fail(catalog: &PgCatalog, message: &str, lost: bool) -> Result<()> {
-    let (stop, name) = (if message.ends_with(['.', ';']) { "" } else { "." }, literal(&catalog.sync().name));
+    let stop = if message.ends_with(['.', ';']) { "" } else { "." };
+    let name = literal(&catalog.sync().name);
     let detail = match lost {
         true => format!("{message}{stop} To copy the tables again: SELECT datasync.recover({name}, confirm => true);"),
         false => format!("{message}{stop} Once that is mended: SELECT datasync.start({name});"),

@@ -207,7 +207,8 @@ impl Change {
                 format!("{it} renamed to {}", ident(&column.name))
             }
             Self::RenameColumn { from, column } => {
-                let (old, new) = (ident(&from.name), ident(&column.name));
+                let old = ident(&from.name);
+                let new = ident(&column.name);
                 format!("{it} is gone and {new} is new, a possible rename of {old} to {new}")
             }
             Self::WidenType { from, column, .. } => format!("{it} widened from {} to {}", from.sql, column.ty.sql),

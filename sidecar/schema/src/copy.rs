@@ -97,7 +97,8 @@ pub fn put_text(row: &Row, out: &mut impl BufMut) {
 /// Reads a line of `width` columns, as `COPY TO` writes it.
 pub fn parse_text(line: &[u8], width: usize) -> Row {
     let unescape = |field: &[u8]| {
-        let (mut text, mut bytes) = (Vec::with_capacity(field.len()), field.iter().copied());
+        let mut text = Vec::with_capacity(field.len());
+        let mut bytes = field.iter().copied();
         while let Some(byte) = bytes.next() {
             text.push(match (byte == b'\\').then(|| bytes.next()).flatten() {
                 Some(b'b') => 0x08,

@@ -166,7 +166,9 @@ impl Description {
             }
             (_, None) => raw.extension.clone().map_or(Form::Base, Form::Extension),
         };
-        let (sql, bare, schema) = (raw.sql.clone(), raw.bare.clone(), raw.schema.clone());
+        let sql = raw.sql.clone();
+        let bare = raw.bare.clone();
+        let schema = raw.schema.clone();
         Ok(Type { oid: raw.oid, typmod: raw.typmod, sql, bare, schema, form, own_order: raw.own_order })
     }
 

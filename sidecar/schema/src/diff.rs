@@ -85,7 +85,8 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
 
 fn retyping(was: &Column, column: &Column, facts: &Facts) -> Option<Change> {
     let rewritten = facts.rewritten.contains(&column.id);
-    let (from, column) = (was.ty.clone(), column.clone());
+    let from = was.ty.clone();
+    let column = column.clone();
     if rewritten || !from.is(&column.ty) {
         return Some(if !rewritten && from.widens_to(&column.ty) {
             Change::WidenType { from, column, unseen: facts.unseen }

@@ -119,7 +119,8 @@ impl Layout {
         let index = |column_id| columns.iter().position(|column: &LayoutColumn| column.id == column_id);
         let key = plan.shape.key.iter().map(|&column_id| index(column_id).filter(|&at| !columns[at].hidden));
         let key: Vec<usize> = key.collect::<Option<_>>()?;
-        let (mut derived, mut stored_values) = (Vec::new(), Vec::new());
+        let mut derived = Vec::new();
+        let mut stored_values = Vec::new();
         for (entry, expression) in computed {
             let inputs: Vec<usize> = expression.inputs.iter().map(|input| index(input.id)).collect::<Option<_>>()?;
             let is_private = inputs.iter().any(|&input| columns[input].hidden);
@@ -224,7 +225,8 @@ impl Layout {
     pub fn encode<'a>(&self, index: usize, cell: Cell<'a>) -> Result<Value<'a>, String> {
         let Cell::Text(text) = cell else { return Ok(Value::Null) };
         let text = str::from_utf8(text).map_err(|_| "it is not UTF-8")?;
-        let (native, ours) = (self.native(index), &self.columns[index].source_type);
+        let native = self.native(index);
+        let ours = &self.columns[index].source_type;
         match self.locale.money_digits.filter(|_| ours.scalar().oid == oid::MONEY) {
             Some(digits) => native::encode(native, ours, Some(&money::rescaled(text, digits))).map(Value::into_owned),
             None => native::encode(native, ours, Some(text)),

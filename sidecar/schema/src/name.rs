@@ -41,7 +41,8 @@ pub fn literal(text: &str) -> String {
 
 /// Whether SQL that the server has printed may use the column `name`.
 pub fn mentions(sql: &str, name: &str) -> bool {
-    let (name, is_word) = (ident(name), |c: char| c.is_alphanumeric() || c == '_');
+    let name = ident(name);
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
     sql.match_indices(&*name)
         .any(|(at, _)| !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word))
 }

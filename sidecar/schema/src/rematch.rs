@@ -120,7 +120,8 @@ impl Rematch<'_> {
             };
             let mut expression = rule.expression.clone();
             expression.inputs.iter_mut().zip(bound.inputs).for_each(|(input, was)| input.id = column_id(was.id));
-            (column.source.ty, column.source.expression) = (rule.ty.clone(), Some(expression));
+            column.source.ty = rule.ty.clone();
+            column.source.expression = Some(expression);
         }
     }
 }

@@ -129,14 +129,16 @@ impl Shape {
     pub fn choose_key(&mut self, names: &[String]) {
         let column_id = |name: &String| Some(self.column_named(name).filter(|column| !column.generated)?.id);
         if let Some(key) = names.iter().map(column_id).collect() {
-            (self.key, self.chosen) = (key, true);
+            self.key = key;
+            self.chosen = true;
         }
     }
 
     /// Makes the narrowest unique index the key of a table that has none.
     pub fn take_index_as_key(&mut self) {
         if let Some(index) = self.unique.iter().min_by_key(|index| index.len()).filter(|_| self.key.is_empty()) {
-            (self.key, self.indexed) = (index.clone(), true);
+            self.key = index.clone();
+            self.indexed = true;
         }
     }
 
@@ -157,9 +159,11 @@ impl Shape {
         };
         let Some(key) = earlier.key.iter().map(successor).collect::<Option<Vec<ColumnId>>>() else { return };
         if earlier.chosen {
-            (self.key, self.chosen) = (key, true);
+            self.key = key;
+            self.chosen = true;
         } else if earlier.indexed && self.key.is_empty() && self.proves(&key) {
-            (self.key, self.indexed) = (key, true);
+            self.key = key;
+            self.indexed = true;
         }
     }
 
@@ -228,9 +232,10 @@ impl Shape {
             leaves
         });
         let name = pick(&self.name, &before.name, &after.name);
-        let (key, chosen) =
-            (pick(&self.key, &before.key, &after.key), pick(&self.chosen, &before.chosen, &after.chosen));
-        let (indexed, unique) = (pick(&self.indexed, &before.indexed, &after.indexed), after.unique.clone());
+        let key = pick(&self.key, &before.key, &after.key);
+        let chosen = pick(&self.chosen, &before.chosen, &after.chosen);
+        let indexed = pick(&self.indexed, &before.indexed, &after.indexed);
+        let unique = after.unique.clone();
         Self { format: FormatNumber, oid: after.oid, name, columns, key, chosen, indexed, unique, leaves }
     }
 }

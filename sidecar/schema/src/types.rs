@@ -298,7 +298,8 @@ impl Type {
 
     /// SQL that compares two values of this type with `operator`, whatever is on the search path.
     pub fn compare(&self, left: &str, operator: &str, right: &str) -> String {
-        let (left, right) = (self.operand(left), self.operand(right));
+        let left = self.operand(left);
+        let right = self.operand(right);
         let schema = if matches!(self.base().form, Form::Extension(_)) { &self.base().schema } else { "pg_catalog" };
         format!("{left} OPERATOR({}.{operator}) {right}", ident(schema))
     }

@@ -83,7 +83,8 @@ impl Streamed<'_> {
                 Some(column) => Column { ty, generated: false, expression: None, ..column.clone() },
                 None => {
                     let spare = ColumnId::new_placeholder(known.columns.iter().chain(&columns).map(|column| column.id));
-                    let (name, defaulted) = (streamed.name.to_owned(), true);
+                    let name = streamed.name.to_owned();
+                    let defaulted = true;
                     Column {
                         id: spare,
                         name,
@@ -101,10 +102,13 @@ impl Streamed<'_> {
         columns.extend(known.columns.iter().filter(still_generated).cloned());
         let mut shape = Shape { columns, ..known.clone() };
         if shape.key_columns().count() != shape.key.len() {
-            (shape.key, shape.chosen, shape.indexed) = (Vec::new(), false, false);
+            shape.key = Vec::new();
+            shape.chosen = false;
+            shape.indexed = false;
         }
         if !self.identifies(&shape) {
-            (shape.chosen, shape.indexed) = (false, false);
+            shape.chosen = false;
+            shape.indexed = false;
             shape.key = self.identity().filter_map(|name| Some(shape.column_named(name)?.id)).collect();
         }
         shape

@@ -99,7 +99,8 @@ impl<'a> Reading<'a> {
         let Some(Group { rows, bounds }) = group else {
             return Ok(self.source.batch_execute("ROLLBACK").await.map(|()| false)?);
         };
-        (self.from, self.bounds) = (format!("{rows} t"), Some(bounds));
+        self.from = format!("{rows} t");
+        self.bounds = Some(bounds);
         Ok(true)
     }
 
@@ -145,7 +146,8 @@ impl<'a> Reading<'a> {
 
     /// The key of the `rows`th row after the key `after`, if there are that many.
     pub async fn bound(&self, after: Option<&[String]>, rows: u64) -> Result<Option<Vec<String>>, Error> {
-        let (keyset, from) = (self.keyset(), &self.from);
+        let keyset = self.keyset();
+        let from = &self.from;
         // A bound is sent back as text, so it is never a key with a stray byte.
         let sendable = self.source.raw_text().map(|raw| literal(&raw.sendable()));
         let is_text =
@@ -155,7 +157,8 @@ impl<'a> Reading<'a> {
             " AND ",
         );
         let selection = Selection { filter: Some(&filter), after, ..Selection::default() };
-        let (order, condition) = (keyset.order(), self.condition(&selection));
+        let order = keyset.order();
+        let condition = self.condition(&selection);
         let last =
             format!("SELECT {order} FROM {from} WHERE {condition} ORDER BY {order} OFFSET {} LIMIT 1", rows.max(1) - 1);
         let row = self.source.query_typed_opt(&format!("SELECT {} FROM ({last}) t", keyset.texts()), &[]).await?;
@@ -210,7 +213,8 @@ impl<'a> Reading<'a> {
         if let Some(bounds) = self.bounds.as_ref().filter(is_plain) {
             is_absent = format!("CASE WHEN {} IS FALSE THEN true ELSE {is_absent} END", meets(bounds));
         }
-        let (listed, filter) = (self.listed(&texts), meets(filter.unwrap_or("true")));
+        let listed = self.listed(&texts);
+        let filter = meets(filter.unwrap_or("true"));
         let query = format!("SELECT ARRAY(SELECT k.ordinal FROM {listed} WHERE {is_absent} AND {filter})");
         let indexes: Vec<i64> = self.source.query_typed_one(&query, &[]).await?.get(0);
         let absent = indexes.into_iter().filter_map(|index| keys.get(index as usize - 1).cloned());
@@ -231,7 +235,9 @@ async fn receive<Pace: Future<Output = ()>>(
     pace: impl Fn(u64) -> Pace,
 ) -> Result<u64, Error> {
     let mut messages = pin!(messages);
-    let (mut block, mut rows, mut paced) = (BytesMut::with_capacity(BLOCK + BLOCK / 8), 0, 0);
+    let mut block = BytesMut::with_capacity(BLOCK + BLOCK / 8);
+    let mut rows = 0;
+    let mut paced = 0;
     while let Some(message) = messages.try_next().await? {
         let row = match format {
             Format::Binary if rows == 0 => message.strip_prefix(BINARY_HEADER).unwrap_or(&message),

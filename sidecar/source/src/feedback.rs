@@ -66,7 +66,8 @@ impl Feedback {
 
     pub fn note_received(&self, received: Lsn) {
         let mut state = self.state();
-        (state.received, state.heard) = (received, true);
+        state.received = received;
+        state.heard = true;
     }
 
     pub fn take_position_owed(&self) -> bool {

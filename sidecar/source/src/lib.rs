@@ -3,8 +3,8 @@
 mod assemble;
 pub mod chunk;
 mod error;
+mod event;
 mod feedback;
-
 pub mod partitions;
 pub mod pgoutput;
 mod protocol;
@@ -17,7 +17,8 @@ mod transaction;
 pub use assemble::Assembler;
 pub use datasync_schema::Lsn;
 pub use error::Error;
+pub use event::Event;
 pub use snapshot::Snapshot;
 pub use spool::{Spool, SpoolReader};
-pub use stream::{Event, Stream, StreamOptions};
+pub use stream::{Stream, StreamOptions};
 pub use transaction::{Messages, Transaction};

@@ -22,7 +22,8 @@ impl Incoming {
     pub fn parse(mut payload: Bytes) -> Result<Self, Error> {
         match payload.try_get_u8()? {
             b'w' => {
-                let (_positions, _sent_at) = (payload.try_get_u128()?, payload.try_get_i64()?);
+                let _positions = payload.try_get_u128()?;
+                let _sent_at = payload.try_get_i64()?;
                 Ok(Self::Data(payload))
             }
             b'k' => {
@@ -49,7 +50,8 @@ pub(crate) fn status_update(received: Lsn, flushed: Lsn, wants_reply: bool) -> V
 }
 
 pub(crate) fn time_from(microseconds: i64) -> Result<SystemTime, Error> {
-    let (epoch, distance) = (SystemTime::UNIX_EPOCH + EPOCH, Duration::from_micros(microseconds.unsigned_abs()));
+    let epoch = SystemTime::UNIX_EPOCH + EPOCH;
+    let distance = Duration::from_micros(microseconds.unsigned_abs());
     let time = if microseconds < 0 { epoch.checked_sub(distance) } else { epoch.checked_add(distance) };
     time.ok_or(Error::Malformed("a timestamp is out of range"))
 }

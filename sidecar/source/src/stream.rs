@@ -16,7 +16,7 @@ use tracing::Instrument;
 use crate::assemble::Assembler;
 use crate::feedback::Feedback;
 use crate::pump::{Batch, Pump, Walsender};
-use crate::{Error, Lsn, Transaction};
+use crate::{Error, Event, Lsn, Transaction};
 
 /// How long [`Stream::close`] waits for the walsender before it just closes the socket.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,14 +39,6 @@ pub struct StreamOptions {
     pub raw_text: Option<RawText>,
 }
 
-#[derive(Debug)]
-pub enum Event {
-    Transaction(Transaction),
-    /// Every transaction that committed before this position has been delivered. It is never below the start, an
-    /// earlier position or an earlier transaction's `end_lsn`.
-    Position(Lsn),
-}
-
 /// Committed transactions, whole and in commit order. Dropping it closes the socket.
 pub struct Stream {
     queue: mpsc::UnboundedReceiver<Result<Batch, Error>>,
@@ -65,7 +57,8 @@ impl Stream {
         feedback.request_position();
         let (sender, queue) = mpsc::unbounded_channel();
         let (report, started) = oneshot::channel();
-        let (conninfo, shared) = (conninfo.clone(), feedback.clone());
+        let conninfo = conninfo.clone();
+        let shared = feedback.clone();
         // A socket belongs to the runtime that opens it, so connecting happens on the pump's thread too.
         let pump = spawn_alone(async move {
             match open(&conninfo, &options).await {

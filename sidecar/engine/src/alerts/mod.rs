@@ -149,7 +149,8 @@ async fn attempt(options: Arc<Options>, message: Message, deadline: Instant) -> 
         () = sleep_until(deadline) => Outcome::retry(format!("there was no answer within {} seconds", ATTEMPT.as_secs())),
         outcome = delivery::deliver(options.secrets_dir.as_deref(), &message) => outcome.err().unwrap_or(Outcome::Delivered),
     };
-    let (alert, summary) = (message.body.alert.as_str(), text::printable(&message.body.summary));
+    let alert = message.body.alert.as_str();
+    let summary = text::printable(&message.body.summary);
     match &outcome {
         Outcome::Delivered => tracing::info!(alert, "sent: {summary}"),
         Outcome::Retry { error, .. } => tracing::warn!(alert, "not sent, as {error}; trying again"),

@@ -45,7 +45,8 @@ impl Outbox {
 
     pub async fn claim(&self, lease: Duration, most: usize) -> Result<Vec<Message>> {
         const SQL: &str = "SELECT datasync._claim_alerts($1, $2, $3)";
-        let (lease, most) = (lease.as_secs() as i32, most as i32);
+        let lease = lease.as_secs() as i32;
+        let most = most as i32;
         let rows = self.call(SQL, &[(&self.only, Type::TEXT_ARRAY), (&lease, Type::INT4), (&most, Type::INT4)]).await?;
         rows.iter().map(|row| Ok(serde_json::from_str(row.get(0))?)).collect()
     }

@@ -14,8 +14,8 @@ const MOST_CHANGES: usize = 10;
 
 pub fn payload(message: &Message) -> Value {
     let body = &message.body;
-    let (kind, summary) =
-        (&body.kind, format!("{} (database \"{}\", alert \"{}\")", body.summary, body.database, body.alert));
+    let kind = &body.kind;
+    let summary = format!("{} (database \"{}\", alert \"{}\")", body.summary, body.database, body.alert);
     let title = match message.event {
         Event::Firing => format!("datasync: {kind} is firing"),
         Event::Resolved => format!("datasync: {kind} is resolved"),
@@ -27,7 +27,8 @@ pub fn payload(message: &Message) -> Value {
             format!("Change {} ({}): {}", change.id, change.class, change.detail.as_ref().unwrap_or(&change.kind));
         paragraphs.push(format!("{}\n{}", escaped(&about, SHORT), change.approve));
     }
-    let (listed, pending) = (paragraphs.len() - 1, body.pending.unwrap_or_default());
+    let listed = paragraphs.len() - 1;
+    let pending = body.pending.unwrap_or_default();
     if listed == 0 {
         paragraphs.extend([&body.detail, &body.next_step].into_iter().flatten().map(|text| escaped(text, LONG)));
     } else if pending > listed {

@@ -27,7 +27,8 @@ pub fn signed(request: RequestBuilder, message: &Message, keys: &[&str]) -> Resu
     };
     let mut body = json!({"type": event, "timestamp": message.queued_at, "data": message.body});
     body["data"]["incident"] = message.incident.as_str().into();
-    let (id, body) = (format!("msg_{}", message.id.replace('-', "")), body.to_string());
+    let id = format!("msg_{}", message.id.replace('-', ""));
+    let body = body.to_string();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let content = format!("{id}.{now}.{body}");
     let signatures = keys.iter().map(|key| signature(key, &content)).collect::<Result<Vec<_>, _>>()?;

@@ -58,7 +58,8 @@ impl Log {
         }
         let present: HashSet<Row> =
             effects.iter().filter_map(|effect| Some(layout.key_of(effect.image.as_ref()?))).collect();
-        let (mut out, mut refetch) = (Rewrite { spool, block: BytesMut::new() }, Vec::new());
+        let mut out = Rewrite { spool, block: BytesMut::new() };
+        let mut refetch = Vec::new();
         match &mut chunk.body {
             Body::Absent { keys, lost } => {
                 keys.retain(|key| !present.contains(key));
@@ -70,8 +71,8 @@ impl Log {
                 *rows = recount(rows, &effects, indexes.len(), whole, out)?
             }
             Body::Rows { rows, format } => {
-                let (narrow, is_provisional) =
-                    (layout.narrowed(indexes), layout.derived.iter().any(|it| it.is_provisional));
+                let narrow = layout.narrowed(indexes);
+                let is_provisional = layout.derived.iter().any(|it| it.is_provisional);
                 let key: Vec<_> =
                     narrow.key.iter().map(|&index| (index, narrow.columns[index].source_type.oid)).collect();
                 let fates: HashMap<&Row, Option<&Row>> = effects

@@ -212,7 +212,9 @@ impl Copier {
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.slot.snapshot().await?, share);
         let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, plan_number, share / 2);
-        let (indexes, layout, reading) = (reader.indexes.clone(), reader.layout.clone(), reader.reading.clone());
+        let indexes = reader.indexes.clone();
+        let layout = reader.layout.clone();
+        let reading = reader.reading.clone();
         let reader = tokio::spawn(reader.run().in_current_span());
         self.runs.push(Run { job, whole, indexes, layout, log, held: None, reports, reading, reader });
         Ok(())

@@ -85,7 +85,9 @@ impl Reader {
             ..Cursor::default()
         };
         let cursor = job.cursor.clone().filter(|cursor| cursor.order == order).unwrap_or_else(start);
-        let (job, layout, reading) = (job.clone(), Arc::new(layout), Arc::default());
+        let job = job.clone();
+        let layout = Arc::new(layout);
+        let reading = Arc::default();
         let (reports, receiver) = mpsc::channel(1);
         let reader = Self {
             rows: shared.limits.first_rows,
@@ -140,7 +142,9 @@ impl Reader {
 
     async fn read_all(&mut self) -> Result<()> {
         self.prepare().await?;
-        let (shared, reports, mut since) = (self.shared.clone(), self.reports.clone(), Instant::now());
+        let shared = self.shared.clone();
+        let reports = self.reports.clone();
+        let mut since = Instant::now();
         loop {
             self.begin_groups();
             let keys = if self.cursor.pruned { None } else { Some(self.target_keys().await?) };
@@ -217,7 +221,8 @@ impl Reader {
 
     /// Takes the cursor to the first group of partitions, if the rows are to be read in such.
     fn begin_groups(&mut self) {
-        let (shape, scope) = (&self.plan.shape, &self.job.scope);
+        let shape = &self.plan.shape;
+        let scope = &self.job.scope;
         let is_ranged = !shape.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
         if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && partitions::are_many(shape) {
             self.cursor.floor = self.cursor.after.clone();
@@ -229,7 +234,8 @@ impl Reader {
     fn advance(&mut self, through: Option<Vec<String>>) -> bool {
         let group = self.cursor.partitions.as_ref().filter(|_| self.cursor.pruned && through.is_none());
         if let Some(next) = group.and_then(|group| partitions::next_group(&self.plan.shape, *group.end())) {
-            (self.cursor.partitions, self.cursor.after) = (Some(next), self.cursor.floor.clone());
+            self.cursor.partitions = Some(next);
+            self.cursor.after = self.cursor.floor.clone();
             return false;
         }
         let is_last = through.is_none() && (self.cursor.pruned || self.job.scope.prune_only || self.cursor.compared);

@@ -36,7 +36,8 @@ impl Throttle {
 
     /// Adds `rows` to the debt, and gives how long it will take to pay off.
     fn charge(&self, rows: u64) -> Duration {
-        let (rate, now) = (self.rate.load(Ordering::Relaxed) as f64, Instant::now());
+        let rate = self.rate.load(Ordering::Relaxed) as f64;
+        let now = Instant::now();
         let mut debt = self.debt.lock().expect("no panic holds this lock");
         let owed = debt.map_or(0.0, |(owed, at)| (owed - rate * (now - at).as_secs_f64()).max(0.0)) + rows as f64;
         *debt = (rate > 0.0).then_some((owed, now));

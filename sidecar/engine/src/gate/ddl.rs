@@ -128,7 +128,8 @@ impl TransactionDdl {
             (_, _, after) => after,
         };
         table_ddl.versions.push((index, shape));
-        (table_ddl.facts, table_ddl.shape_id) = (row.facts, table_ddl.shape_id.max(row.id));
+        table_ddl.facts = row.facts;
+        table_ddl.shape_id = table_ddl.shape_id.max(row.id);
     }
 
     /// Reads a streamed transaction of the sync `sync`. Rows that no shape explains are taken for DDL that no trigger saw.
@@ -167,7 +168,8 @@ impl TransactionDdl {
             };
             let shape = shapes.entry(plan.id).or_insert_with(|| plan.shape.clone());
             for column in shape.columns.iter_mut().filter(|column| column.id == later.id && column.ty.is(&later.ty)) {
-                (column.ty, column.not_null) = (later.ty.clone(), later.not_null);
+                column.ty = later.ty.clone();
+                column.not_null = later.not_null;
             }
         }
         for (id, shape) in shapes {

@@ -88,7 +88,8 @@ impl Gate<'_> {
         for row in self.catalog.changes(xid).await? {
             stored.entry(row.table_id).or_default().push(row);
         }
-        let (mut judged, mut whole) = (BTreeMap::new(), true);
+        let mut judged = BTreeMap::new();
+        let mut whole = true;
         for (id, sync_table) in &self.config.sync_tables {
             let mut rows = stored.remove(id).unwrap_or_default();
             let mut ours: Vec<ChangeRow> = rows.extract_if(.., |row| row.held).collect();
@@ -159,9 +160,11 @@ impl Gate<'_> {
             plan.removed.push(removed.id);
         }
 
-        let (mut verdicts, mut fits) = (Vec::new(), Ok(()));
+        let mut verdicts = Vec::new();
+        let mut fits = Ok(());
         for (id, sync_table) in sync_tables {
-            let (table_ddl, rows) = (self.ddl.and_then(|ddl| ddl.tables.get(id)), &changes[id]);
+            let table_ddl = self.ddl.and_then(|ddl| ddl.tables.get(id));
+            let rows = &changes[id];
             if table_ddl.is_none() && !self.everything {
                 continue;
             }

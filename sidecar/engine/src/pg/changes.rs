@@ -33,7 +33,8 @@ impl ChangeCatalog for PgCatalog {
     async fn live(&self, relid: u32, types: &[(u32, i32)]) -> Result<(Option<Shape>, Vec<Type>)> {
         const NAMES: &str = "SELECT ARRAY(SELECT format_type(o, m) FROM unnest($2::oid[], $3::int[]) t (o, m))";
         let (oids, typmods): (Vec<u32>, Vec<i32>) = types.iter().copied().unzip();
-        let (relids, type_list) = (describe::oid_array([relid]), describe::oid_array(oids.iter().copied()));
+        let relids = describe::oid_array([relid]);
+        let type_list = describe::oid_array(oids.iter().copied());
         let json =
             self.source.query_typed_one(describe::QUERY, &[(&relids, Sql::TEXT), (&type_list, Sql::TEXT)]).await?;
         let live = Description::parse(json.get(0))

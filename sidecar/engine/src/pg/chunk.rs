@@ -65,9 +65,13 @@ pub async fn rows(
     let Some(mut reading) = Reading::begin(source, query.shape, search_path).await? else {
         return Ok(None);
     };
-    let (scope, after, is_keyless) = (query.scope, query.cursor.after.as_deref(), query.shape.key.is_empty());
+    let scope = query.scope;
+    let after = query.cursor.after.as_deref();
+    let is_keyless = query.shape.key.is_empty();
     let columns: Vec<&str> = query.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
-    let (groups, mut count, mut through) = (groups(query, query.cursor.partitions.as_ref()), 0, None);
+    let groups = groups(query, query.cursor.partitions.as_ref());
+    let mut count = 0;
+    let mut through = None;
     for (number, group) in groups.iter().enumerate() {
         if let Some(leaves) = group
             && !reading.narrow(leaves).await?

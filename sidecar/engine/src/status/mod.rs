@@ -44,7 +44,8 @@ async fn show(arguments: &Status) -> Result<u8, String> {
     let redraws =
         !arguments.json && stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
     let (before, after) = if redraws { (CLEAR_SCREEN, "") } else { ("", if arguments.json { "" } else { "\n" }) };
-    let (stop, mut last) = (stop_signal()?, UNKNOWN);
+    let stop = stop_signal()?;
+    let mut last = UNKNOWN;
     let watch = async {
         loop {
             let has_reader = match look(&reader, arguments).await {

@@ -58,7 +58,8 @@ pub fn bars(jobs: &[Job]) -> String {
     let lines = aligned(jobs.iter().map(|job| {
         let done = "#".repeat(BAR * job.percent_done.min(100) / 100);
         let forecast = job.time_left.map_or(job.state.clone(), |seconds| format!("{} left", clock(seconds)));
-        let (bar, rows) = (format!("[{done:-<BAR$}] {:>3}%", job.percent_done), format!("{} rows", job.rows_read));
+        let bar = format!("[{done:-<BAR$}] {:>3}%", job.percent_done);
+        let rows = format!("{} rows", job.rows_read);
         [job.sync.clone(), job.kind.clone(), job.table_name.clone(), bar, rows, forecast]
     }));
     if lines.is_empty() { String::new() } else { format!("\n{}", lines.concat()) }
@@ -87,10 +88,12 @@ fn clock(seconds: f64) -> String {
 
 /// In the units of `pg_size_pretty`.
 fn size(bytes: i64) -> String {
-    let (mut amount, mut unit) = (bytes as f64, "bytes");
+    let mut amount = bytes as f64;
+    let mut unit = "bytes";
     for larger in ["kB", "MB", "GB", "TB"] {
         if amount.abs() >= 10_240.0 {
-            (amount, unit) = (amount / 1024.0, larger);
+            amount = amount / 1024.0;
+            unit = larger;
         }
     }
     format!("{amount:.0} {unit}")

@@ -127,7 +127,8 @@ impl Writers {
         tables: &Tables,
         can_be_source: bool,
     ) -> (BTreeMap<String, Hold>, Vec<Name>) {
-        let (mut holds, mut vacant) = (BTreeMap::new(), Vec::new());
+        let mut holds = BTreeMap::new();
+        let mut vacant = Vec::new();
         for plan in plans {
             for (name, is_live) in plan.claims().filter(|(_, is_live)| !is_live || plan.state == TableState::Carried) {
                 let table = tables.table(name);
@@ -228,7 +229,8 @@ impl Writers {
         {
             sink.interrupt(slot).await?;
         }
-        (self.stored, self.record) = (Some(stored), next);
+        self.stored = Some(stored);
+        self.record = next;
         Ok(true)
     }
 }

@@ -102,7 +102,9 @@ fn relocated(ty: &Type, existing: &dyn Fn(&str) -> Option<Type>) -> Type {
         let qualifier =
             |ty: &Type| if ty.schema == "pg_catalog" { String::new() } else { format!("{}.", ident(&ty.schema)) };
         let requalified = |name: &str| qualifier(to) + name.strip_prefix(&qualifier(from)).unwrap_or(name);
-        (moved.sql, moved.bare, moved.schema) = (requalified(&ty.sql), requalified(&ty.bare), to.schema.clone());
+        moved.sql = requalified(&ty.sql);
+        moved.bare = requalified(&ty.bare);
+        moved.schema = to.schema.clone();
     };
     let named = if let Form::Array(element) = &ty.form { element } else { ty };
     if let Some(theirs) = named.name_in_extension().and_then(|name| existing(&name)) {
@@ -196,7 +198,8 @@ impl Dialect for Postgres {
     }
 
     fn holds(&self, target: &Type, source: &Type) -> Option<Vec<Alter>> {
-        let (target, source) = (target.base(), source.base());
+        let target = target.base();
+        let source = source.base();
         if target.oid == oid::TEXT || (target.oid == oid::VARCHAR && target.typmod < 0) {
             return Some(Vec::new());
         }
@@ -264,7 +267,9 @@ impl Dialect for Postgres {
                 }
                 if table.schema != to.schema {
                     statements.extend(create_schema(&to.schema));
-                    let (from, name, schema) = (ident(&table.schema), ident(&to.name), ident(&to.schema));
+                    let from = ident(&table.schema);
+                    let name = ident(&to.name);
+                    let schema = ident(&to.schema);
                     statements.push(format!("ALTER TABLE {from}.{name} SET SCHEMA {schema};"));
                 }
                 return statements;

@@ -80,7 +80,8 @@ impl Spanner {
         let column = |column: &TargetColumn| {
             format!("{} {}{}", self.quote(&column.name), column.ty.sql, if column.not_null { " NOT NULL" } else { "" })
         };
-        let (name, columns) = (self.quote(&table.name.name), list(table.columns.iter().map(column), ", "));
+        let name = self.quote(&table.name.name);
+        let columns = list(table.columns.iter().map(column), ", ");
         let primary = format!("PRIMARY KEY ({})", list(key.iter().map(|name| self.quote(name)), ", "));
         let first = key.first().and_then(|name| table.column(name));
         // gcloud drops a comment of this form. Not every parser takes one, so it has a line to itself.

@@ -7,7 +7,10 @@ pub(super) fn split(text: &str) -> Result<Vec<Option<String>>, &'static str> {
     if inner.starts_with('{') {
         return Err("the array has more than one dimension");
     }
-    let (mut elements, mut element, mut quoted, mut inside) = (Vec::new(), String::new(), false, false);
+    let mut elements = Vec::new();
+    let mut element = String::new();
+    let mut quoted = false;
+    let mut inside = false;
     let mut characters = inner.chars().chain((!inner.is_empty()).then_some(','));
     while let Some(character) = characters.next() {
         match character {

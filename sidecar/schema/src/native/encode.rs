@@ -116,7 +116,8 @@ fn in_our_era(text: &str) -> Result<&str, &'static str> {
 
 /// Whether each number of a `jsonb`, which prints no exponents, is a 64-bit integer or survives a double.
 fn keeps_its_numbers(json: &str) -> bool {
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     let parts = json.split(|character: char| {
         let was_in_string = in_string;
         match character {

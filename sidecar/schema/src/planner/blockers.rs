@@ -20,7 +20,8 @@ fn suggestions(name: &str) -> impl Iterator<Item = String> {
 impl Planner<'_> {
     /// A call of `function` for the plan's table. `rest` is its further arguments, each after a comma.
     pub(super) fn call(&self, function: &'static str, plan: &TablePlan, rest: &str) -> Call {
-        let (sync, table) = (literal(&self.settings.name), literal(&plan.shape.name.to_string()));
+        let sync = literal(&self.settings.name);
+        let table = literal(&plan.shape.name.to_string());
         Call { function, arguments: format!("{sync}, {table}{rest}") }
     }
 
@@ -60,7 +61,9 @@ impl Planner<'_> {
 
     /// Why a table that isn't carried yet can't be.
     pub(super) fn table_blocker(&self, plan: &TablePlan) -> Option<Blocker> {
-        let (table, sink, bounds) = (&plan.shape.name, self.dialect.name(), self.dialect.bounds());
+        let table = &plan.shape.name;
+        let sink = self.dialect.name();
+        let bounds = self.dialect.bounds();
         if let Some(reason) = self.why_not_table_name(plan, &plan.target) {
             return Some(self.table_name_blocker(plan, &plan.target, &reason));
         }

@@ -42,7 +42,8 @@ impl Planner<'_> {
 
     /// The findings on a plan that this planner has made. `outstanding` is the DDL that only a person may run for it.
     pub fn check(&self, sync_table: &SyncTable, plan: &TablePlan, outstanding: &[Alter]) -> Vec<Finding> {
-        let (table, target) = (&plan.shape.name, &plan.target);
+        let table = &plan.shape.name;
+        let target = &plan.target;
         let mut found = Vec::new();
         for blocker in self.blockers(sync_table, plan) {
             let column = blocker.columns.first().map(|column| format!(".{}", ident(column))).unwrap_or_default();
@@ -86,7 +87,8 @@ impl Planner<'_> {
     }
 
     fn check_column(&self, plan: &TablePlan, column: &ColumnPlan, theirs: Option<&TargetColumn>) -> Option<Finding> {
-        let (ours, object) = (&column.source.ty, format!("{}.{}", plan.shape.name, ident(&column.source.name)));
+        let ours = &column.source.ty;
+        let object = format!("{}.{}", plan.shape.name, ident(&column.source.name));
         if column.state == ColumnState::Unstreamed {
             let problem = "it is generated from what the stream lacks, so it isn't carried".into();
             return Some(Finding::new(
@@ -109,7 +111,9 @@ impl Planner<'_> {
     }
 
     fn check_target(&self, plan: &TablePlan, theirs: &TargetTable, found: &mut Vec<Finding>) {
-        let (table, target, key) = (&plan.shape.name, &plan.target, plan.target_key());
+        let table = &plan.shape.name;
+        let target = &plan.target;
+        let key = plan.target_key();
         let is_needy = |column: &&TargetColumn| {
             let is_written = plan.any_holder(&column.name).is_some_and(|ours| ours.state.is_accepted());
             !is_written && column.not_null && !column.defaulted && !column.generated

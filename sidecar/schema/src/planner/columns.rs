@@ -67,7 +67,8 @@ impl Planner<'_> {
 
     /// Says that a column is too narrow, and how a person can widen it where the sink lets them.
     fn outgrown(&self, draft: &Draft, name: &str, theirs: &Type, ours: &Type) -> String {
-        let (problem, ty) = (cannot_hold(name, theirs, ours), self.dialect.column_type(ours, &|_| None).0);
+        let problem = cannot_hold(name, theirs, ours);
+        let ty = self.dialect.column_type(ours, &|_| None).0;
         if !is_same_kind(theirs, &ty) {
             return problem;
         }
@@ -99,8 +100,8 @@ impl Planner<'_> {
             Change::DropColumn { .. } => Choices::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::RenameColumn { from, column } => {
                 let name = draft.decision.target_column.as_deref().unwrap_or(&column.name);
-                let (old_there, new_there) =
-                    (self.target_column(draft, &planned.target).is_some(), self.target_column(draft, name).is_some());
+                let old_there = self.target_column(draft, &planned.target).is_some();
+                let new_there = self.target_column(draft, name).is_some();
                 let renames = self.dialect.capabilities().can_rewrite
                     && draft.plan.holder(index, name).is_none()
                     && (name == planned.target || !(old_there && new_there));
@@ -149,7 +150,8 @@ impl Planner<'_> {
             Change::RenameColumn { column, .. } => column,
             _ => change.column().unwrap_or(&planned.source),
         };
-        let (table, old) = (draft.plan.target.clone(), ident(&planned.target));
+        let table = draft.plan.target.clone();
+        let old = ident(&planned.target);
         let actual = self.target_column(draft, &planned.target);
         let is_new = matches!(change, Change::AddColumn { .. });
         let reread = match change {
@@ -324,7 +326,8 @@ impl Planner<'_> {
     /// Stops writing a column, and says whether the target has it.
     pub(super) fn retain_column(&mut self, draft: &mut Draft, index: usize) -> bool {
         let column = &mut draft.plan.columns[index];
-        (column.state, column.seam) = (ColumnState::Retained, None);
+        column.state = ColumnState::Retained;
+        column.seam = None;
         let Some(theirs) = self.target_column(draft, &draft.plan.columns[index].target) else { return false };
         if !theirs.generated {
             self.require_alters(draft, Self::alters_to_allow_null(&draft.plan.target.clone(), &theirs));

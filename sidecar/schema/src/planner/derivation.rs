@@ -58,7 +58,8 @@ impl Planner<'_> {
 
     /// The column that `rule` makes, or why the plan can't have it.
     fn derive(&self, plan: &TablePlan, rule: &Derivation) -> Result<Column, String> {
-        let (expression, index) = (self.bind(plan, &rule.expression, rule.relid)?, plan.index_of_derived(&rule.name));
+        let expression = self.bind(plan, &rule.expression, rule.relid)?;
+        let index = plan.index_of_derived(&rule.name);
         // It may write over what an earlier expression left.
         let holder = index.map_or_else(|| plan.any_holder(&rule.name), |index| plan.holder(index, &rule.name));
         let holder = holder.filter(|holder| holder.state != ColumnState::Retained || !holder.source.is_derived());
@@ -147,8 +148,10 @@ impl Planner<'_> {
         let broken = draft.plan.derivations().filter(|(.., expression)| breaks(expression));
         let names: Vec<_> = broken.map(|(_, column, _)| &column.source.name).filter(|name| is_unmended(name)).collect();
         let table = change.new_lineage().unwrap_or(&draft.plan.shape).name.to_string();
-        let (sync, first) = (literal(&self.settings.name), literal(names.first()?));
-        let (names, table) = (list(names.iter().map(|name| ident(name)), ", "), literal(&table));
+        let sync = literal(&self.settings.name);
+        let first = literal(names.first()?);
+        let names = list(names.iter().map(|name| ident(name)), ", ");
+        let table = literal(&table);
         let blocker =
             Blocker::new(BlockerKind::Dependents, format!("these derived columns depend on what it changes: {names}"));
         let call = Call { function: "derive_column", arguments: format!("{sync}, {table}, {first}, NULL") };

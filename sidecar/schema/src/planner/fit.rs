@@ -17,8 +17,8 @@ impl Planner<'_> {
     pub fn join(&mut self, sync_table: &SyncTable, shape: &Shape) -> (TablePlan, Result<(), Blocker>) {
         let mut plan = TablePlan::blank(sync_table.id, shape);
         let result = self.with_draft(sync_table, &Decision::default(), &mut plan, |planner, draft| {
-            (draft.plan.target, draft.plan.mapped_table) =
-                (planner.default_table(sync_table, &shape.name), sync_table.target.clone());
+            draft.plan.target = planner.default_table(sync_table, &shape.name);
+            draft.plan.mapped_table = sync_table.target.clone();
             for column in &shape.columns {
                 let mapping = sync_table.mapping_like(shape.oid, column);
                 draft.plan.mapped.extend(mapping.map(|name| (column.id, name.clone())));
@@ -92,7 +92,8 @@ impl Planner<'_> {
                 let retained = draft.plan.surplus.filter(|surplus| *surplus == Surplus::Retained);
                 planner.end_lineage(draft);
                 draft.leave_missing();
-                (draft.plan.written, draft.plan.surplus) = (written, retained);
+                draft.plan.written = written;
+                draft.plan.surplus = retained;
             }
             planner.check_fit(draft, lost)
         })
@@ -153,7 +154,8 @@ impl Planner<'_> {
 
     /// What it takes for `theirs` to hold NULL.
     pub(super) fn alters_to_allow_null(table: &Name, theirs: &TargetColumn) -> Vec<Alter> {
-        let (column, ty) = (theirs.name.clone(), theirs.ty.clone());
+        let column = theirs.name.clone();
+        let ty = theirs.ty.clone();
         let column = theirs.not_null.then(|| Alter::DropNotNull { table: table.clone(), column, ty });
         let domains = theirs.ty.not_null_domains().into_iter().map(|domain| Alter::RelaxDomain(domain.bare.clone()));
         Self::drop_identity(table, theirs).into_iter().chain(column).chain(domains).collect()
@@ -291,8 +293,8 @@ impl Planner<'_> {
         // A table that comes back has missed the source's deletes.
         let is_back = theirs.oid.is_some() && theirs.oid == draft.plan.written;
         let is_ours = adopt || is_back;
-        (draft.plan.surplus, draft.plan.written) =
-            ((has_rows && !is_ours).then(|| draft.plan.surplus.unwrap_or(Surplus::Found)), theirs.oid);
+        draft.plan.surplus = (has_rows && !is_ours).then(|| draft.plan.surplus.unwrap_or(Surplus::Found));
+        draft.plan.written = theirs.oid;
         // A keyless table's copy owns the whole target if it starts out empty, so a repeat can replace what it wrote.
         let prune = if key.is_empty() { is_ours || !has_rows } else { is_ours && !empties };
         self.queue(draft, JobKind::Copy, Scope { prune, ..Scope::default() });
@@ -300,7 +302,8 @@ impl Planner<'_> {
 
     fn create_table(&mut self, draft: &mut Draft) -> Option<std::sync::Arc<TargetTable>> {
         let key = draft.plan.target_key();
-        let (mut alters, mut columns) = (Vec::new(), Vec::new());
+        let mut alters = Vec::new();
+        let mut columns = Vec::new();
         for (index, column) in draft.plan.columns.iter().enumerate() {
             if !column.state.is_accepted()
                 || column.source.is_unstreamed()

@@ -297,7 +297,9 @@ impl<'a> Planner<'a> {
     fn end_lineage(&mut self, draft: &mut Draft) {
         self.jobs.retain(|job| job.table_id != draft.plan.id);
         self.ended.push(draft.plan.id);
-        (draft.plan.surplus, draft.plan.gap, draft.plan.written) = (None, None, None);
+        draft.plan.surplus = None;
+        draft.plan.gap = None;
+        draft.plan.written = None;
         draft.plan.columns.iter_mut().for_each(|column| column.seam = None);
     }
 }

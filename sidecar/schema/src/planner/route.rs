@@ -140,7 +140,9 @@ impl Planner<'_> {
 
     /// Chooses the change's action, takes it, and gives the verdict.
     fn route(&mut self, draft: &mut Draft, row: &ChangeRow) -> Verdict {
-        let (change, status, first_alter) = (&row.body, row.decision.status, self.alters.len());
+        let change = &row.body;
+        let status = row.decision.status;
+        let first_alter = self.alters.len();
         let Choices { actions: possible, conflict } = match change.column() {
             Some(_) => self.column_choices(draft, change),
             None => self.table_choices(draft, change),
@@ -220,7 +222,8 @@ impl Planner<'_> {
         if let Some(index) = change.column().and_then(|column| draft.plan.index_of(column.id)) {
             draft.plan.columns[index].state = ColumnState::Withheld;
         }
-        (draft.alters, draft.backfills) = (alters, true);
+        draft.alters = alters;
+        draft.backfills = true;
         effect
     }
 

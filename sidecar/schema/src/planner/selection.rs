@@ -18,7 +18,8 @@ impl TablePlan {
 impl Planner<'_> {
     /// Notes what keeps out a column that is new to the plan, and says whether anything does.
     pub(super) fn note_exclusion(&self, draft: &mut Draft, column: &Column) -> bool {
-        let (selection, shape) = (&draft.sync_table.selection, &draft.plan.shape);
+        let selection = &draft.sync_table.selection;
+        let shape = &draft.plan.shape;
         // One that takes the name of an excluded column is likely to hold the same.
         let has_name = selection.exclude.iter().any(|named| named.name == column.name);
         let is_unlisted = selection.bars(shape.oid, column) || (has_name && !selection.includes(shape.oid, column));
@@ -41,10 +42,11 @@ impl Planner<'_> {
         let present = draft.plan.columns.iter().filter(|column| column.state != ColumnState::Retained);
         let present: Vec<Column> = present.map(|column| column.source.clone()).collect();
         for column in present.iter().filter(|column| !column.is_derived()) {
-            let (column_id, relid) = (column.id, draft.plan.shape.oid);
+            let column_id = column.id;
+            let relid = draft.plan.shape.oid;
             let Some(index) = draft.plan.index_of(column_id) else { continue };
-            let (was_barred, is_out) =
-                (draft.plan.bars(column_id), draft.plan.columns[index].state == ColumnState::Excluded);
+            let was_barred = draft.plan.bars(column_id);
+            let is_out = draft.plan.columns[index].state == ColumnState::Excluded;
             let still =
                 draft.plan.denied.remove(&column_id).filter(|pattern| self.settings.deny_columns.contains(pattern));
             let pattern = still.or_else(|| self.settings.denial(&draft.plan.shape.name, &column.name).cloned());
@@ -86,7 +88,8 @@ impl Planner<'_> {
                 && was.state == ColumnState::Retained
         });
         let own = own.map(|own| draft.plan.columns.remove(own).target);
-        let (source, index) = (column.source.clone(), draft.plan.columns.len());
+        let source = column.source.clone();
+        let index = draft.plan.columns.len();
         column.state = ColumnState::Missing;
         draft.plan.columns.push(column);
         draft.plan.columns[index].target = own.unwrap_or_else(|| self.name_for(draft, index, &source, true));

@@ -102,8 +102,8 @@ impl Planner<'_> {
             Change::ChangeKey { shape, .. } | Change::ReplaceTable { shape } => afresh(shape),
             Change::RenameTable { to, .. } => {
                 let to = draft.decision.target_table.as_ref().unwrap_or(to);
-                let (old_there, new_there) =
-                    (self.view.table(&draft.plan.target).is_some(), self.view.table(to).is_some());
+                let old_there = self.view.table(&draft.plan.target).is_some();
+                let new_there = self.view.table(to).is_some();
                 let renames = self.dialect.capabilities().can_rewrite
                     && (*to == draft.plan.target || (self.view.claim(to).is_none() && !(old_there && new_there)));
                 let mut choices = Choices::of([(Action::Keep, true), (Action::Rename, renames)]);
@@ -188,7 +188,8 @@ impl Planner<'_> {
         let leaves = emptied(draft, leaves);
         if leaves.is_empty() {
             self.cleared.push(draft.plan.id);
-            (draft.plan.surplus, draft.plan.gap) = (None, None);
+            draft.plan.surplus = None;
+            draft.plan.gap = None;
             return;
         }
         let names = draft.plan.shape.columns.iter().map(|column| (column.id, column.name.clone())).collect();
@@ -201,7 +202,8 @@ impl Planner<'_> {
     fn bounds(&self, draft: &Draft, leaves: &[Leaf]) -> Option<String> {
         let bounds: Option<Vec<_>> =
             leaves.iter().map(|leaf| Some(format!("({})", leaf.constraint.as_ref()?))).collect();
-        let (bounds, shape) = (list(bounds?, " OR "), &draft.plan.shape);
+        let bounds = list(bounds?, " OR ");
+        let shape = &draft.plan.shape;
         // That of a hash partition names the table above it, which only the source has, and only until it is dropped.
         let is_hashed = bounds.contains("satisfies_hash_partition");
         let is_usable = if shape.key.is_empty() {
@@ -232,11 +234,13 @@ impl Planner<'_> {
 
         let mapped =
             shape.columns.iter().filter_map(|column| Some((column.id, self.next_mapping(draft, shape, column)?)));
-        (draft.plan.mapped, draft.plan.mapped_table) = (mapped.collect(), draft.sync_table.target.clone());
+        draft.plan.mapped = mapped.collect();
+        draft.plan.mapped_table = draft.sync_table.target.clone();
         let derived = Self::inherited_derivations(draft.plan, shape);
         draft.plan.derived.retain(|column_id, _| derived.iter().any(|column| column.source.id == *column_id));
         let before = std::mem::take(&mut draft.plan.columns);
-        let (unlisted, denied) = (std::mem::take(&mut draft.plan.unlisted), std::mem::take(&mut draft.plan.denied));
+        let unlisted = std::mem::take(&mut draft.plan.unlisted);
+        let denied = std::mem::take(&mut draft.plan.denied);
         draft.plan.shape = shape.clone();
         for column in &shape.columns {
             let mut next = self.inherit(draft, &before, shape, column, replaces);
@@ -292,7 +296,8 @@ impl Planner<'_> {
                 kept.filter(is_unwritten).map(|was| ColumnPlan { state: ColumnState::Retained, ..was }).collect();
             draft.plan.columns.extend(kept);
         }
-        (draft.plan.target, draft.plan.state) = (name.clone(), TableState::Missing);
+        draft.plan.target = name.clone();
+        draft.plan.state = TableState::Missing;
         self.take_selection(draft);
         self.take_derivations(draft);
         self.start_carrying(draft, adopted.is_some());

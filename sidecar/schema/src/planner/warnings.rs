@@ -26,7 +26,9 @@ pub fn warnings<'p>(
     view: &dyn TargetView,
     plans: impl Iterator<Item = (&'p SyncTable, &'p TablePlan)>,
 ) -> Warnings {
-    let (mut warnings, mut remarks, mut next_step) = (Vec::new(), Vec::new(), None);
+    let mut warnings = Vec::new();
+    let mut remarks = Vec::new();
+    let mut next_step = None;
     let mut advise = |statement: String| {
         next_step.get_or_insert_with(|| statement.clone());
         statement
@@ -40,7 +42,8 @@ pub fn warnings<'p>(
         if let Some(call) = blockers.iter().find_map(|blocker| blocker.fix.call.as_ref()) {
             advise(call.to_string());
         }
-        let (table, target) = (&plan.shape.name, &plan.target);
+        let table = &plan.shape.name;
+        let target = &plan.target;
         let call = |function, rest: &str| judge.call(function, plan, rest).to_string();
         let theirs = view.table(target);
         let mut missing = plan.state == TableState::Missing && blockers.is_empty();

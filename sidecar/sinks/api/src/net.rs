@@ -30,7 +30,10 @@ pub fn net<'a>(layout: &Layout, ops: impl IntoIterator<Item = &'a Op>) -> (bool,
             Op::Update { old, new } => (Some(old.as_ref().unwrap_or(new)), Some(new)),
             Op::Delete(old) => (Some(old), None),
             Op::Clear => {
-                (cleared, effects, holder, twin) = (true, Vec::new(), HashMap::default(), HashMap::default());
+                cleared = true;
+                effects = Vec::new();
+                holder = HashMap::default();
+                twin = HashMap::default();
                 continue;
             }
         };

@@ -72,7 +72,8 @@ impl BigQuery {
     }
 
     fn refused(&self, (index, alter): &IndexedAlter, failure: Failure) -> Error {
-        let (is_refusal, table) = (failure.is_refusal(), alter.table().cloned().unwrap_or_default());
+        let is_refusal = failure.is_refusal();
+        let table = alter.table().cloned().unwrap_or_default();
         let error = self.api.could_not(format!("alter target table {table}"))(failure);
         // DDL quotes no row.
         let message = error.quote.map_or(error.message, |quote| quote.text);
@@ -99,7 +100,8 @@ impl BigQuery {
         let mut runs = vec![run];
         while let Some(run) = runs.pop() {
             let statement = self.statement(run);
-            let (mark, mut altered) = (fingerprint(&statement), self.claim.state.altered.clone());
+            let mark = fingerprint(&statement);
+            let mut altered = self.claim.state.altered.clone();
             if altered.split(' ').next() != Some(&plan.to_string()) {
                 altered = plan.to_string();
             } else if altered.contains(&mark) {
@@ -109,7 +111,8 @@ impl BigQuery {
             let script = match &run[0].1 {
                 Alter::Empty { table, .. } => {
                     let filter = self.api.table(&table.name).await?.and_then(|table| table.every_row());
-                    let (table, filter) = (self.api.dialect.table(&table.name), filter.as_deref().unwrap_or("true"));
+                    let table = self.api.dialect.table(&table.name);
+                    let filter = filter.as_deref().unwrap_or("true");
                     self.claim.transaction(&next, &format!("DELETE FROM {table} AS t WHERE {filter};\n"))
                 }
                 _ => format!("{}{statement}\n{}", self.claim.check(), self.claim.advance(&next)),

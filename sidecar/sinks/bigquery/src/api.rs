@@ -68,7 +68,8 @@ pub async fn persist_sending<T, E: Into<Failure>, F: Future<Output = Result<T, E
     mut request: impl FnMut() -> F,
 ) -> Result<T, Failure> {
     let first = TIMEOUT + Duration::from_secs(bytes >> 18);
-    let (mut pauses, mut limit) = (pauses(), first);
+    let mut pauses = pauses();
+    let mut limit = first;
     loop {
         let failure: Failure = match timeout(limit, request()).await {
             Ok(Ok(reply)) => return Ok(reply),

@@ -63,7 +63,8 @@ fn partial_keys(layout: &Layout, effects: &[Effect]) -> Vec<(Row, Row)> {
 impl BigQuery {
     pub(crate) async fn stage_changes(&mut self, batch: &[Changes]) -> Result<Vec<Vec<Row>>, Error> {
         let tables = self.api.unchanged(&batch.iter().map(|changes| &*changes.layout).collect::<Vec<_>>()).await?;
-        let (mut partials, mut presumed) = (Vec::new(), Vec::new());
+        let mut partials = Vec::new();
+        let mut presumed = Vec::new();
         for (Changes { layout, ops }, table) in batch.iter().zip(&tables) {
             check_collation(layout, table)?;
             let Open { stage, steps } = &mut self.open;
@@ -121,7 +122,9 @@ impl BigQuery {
         let Some(step) = step::of_load(load, &mut stage).await? else { return Ok(0) };
         let table = self.api.unchanged(&[load.layout]).await?.remove(0);
         check_collation(load.layout, &table)?;
-        let (name, next, parameters) = (self.staging_name(), self.claim.next(), stage.parameters().map_err(spool)?);
+        let name = self.staging_name();
+        let next = self.claim.next();
+        let parameters = stage.parameters().map_err(spool)?;
         let staging = parameters.is_none().then(|| self.api.dialect.table(&name));
         let merge = Merge::new(&self.api.dialect, &step, &table).statement(staging.as_deref());
         let transaction = self.claim.transaction(&next, &format!("{merge}SET _datasync_count = @@row_count;\n"));
@@ -150,7 +153,8 @@ impl BigQuery {
 
     fn parts(&self, steps: &[(Step, Table)], staging: Option<&str>) -> Vec<Part> {
         let staging = staging.map(|name| self.api.dialect.table(name));
-        let (mut parts, mut count) = (vec![(String::new(), 0)], 0);
+        let mut parts = vec![(String::new(), 0)];
+        let mut count = 0;
         for (step, table) in steps {
             let statement = Merge::new(&self.api.dialect, step, table).statement(staging.as_deref());
             match parts.last_mut() {

@@ -11,7 +11,8 @@ use crate::step::{Action, Builder, op};
 
 impl BigQuery {
     pub(crate) async fn compare_rows(&self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
-        let (mut builder, mut stage) = (Builder::new(0, layout, Action::Clear), Stage::new(&self.spool_dir));
+        let mut builder = Builder::new(0, layout, Action::Clear);
+        let mut stage = Stage::new(&self.spool_dir);
         for (number, row) in rows.iter().enumerate() {
             builder.key(&layout.key_of(row))?;
             let mut cells = builder.row(op::INSERT, row)?;
@@ -19,7 +20,8 @@ impl BigQuery {
             stage.push(0, &cells)?;
         }
         let table = self.api.unchanged(&[layout]).await?.remove(0);
-        let (name, parameters) = (self.staging_name(), stage.parameters().map_err(spool)?);
+        let name = self.staging_name();
+        let parameters = stage.parameters().map_err(spool)?;
         let staging = parameters.is_none().then(|| self.api.dialect.table(&name));
         let query = Merge::new(&self.api.dialect, &builder.step, &table).differences(staging.as_deref());
         let records = match parameters {

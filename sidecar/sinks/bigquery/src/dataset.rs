@@ -24,7 +24,9 @@ pub fn unless<T>(cause: Cause, result: Result<T, Failure>) -> Result<Option<T>, 
 
 impl Api {
     pub async fn locate_or_create(&mut self) -> Result<(), Error> {
-        let (project, dataset, wanted) = (self.project(), self.dataset(), self.dialect.0.location.as_deref());
+        let project = self.project();
+        let dataset = self.dataset();
+        let wanted = self.dialect.0.location.as_deref();
         let get = || persist(|| self.client.dataset().get(project, dataset));
         let reading = || self.could_not(format!("read dataset {dataset}"));
         let found = match unless(Cause::NotFound, get().await).map_err(reading())? {
@@ -56,7 +58,8 @@ impl Api {
 
     /// A dataset that doesn't exist has none.
     pub async fn table_names(&self) -> Result<Vec<String>, Error> {
-        let (mut names, mut token) = (Vec::new(), None::<String>);
+        let mut names = Vec::new();
+        let mut token = None::<String>;
         loop {
             let page = persist(|| async {
                 let options = ListOptions::default().max_results(1000);

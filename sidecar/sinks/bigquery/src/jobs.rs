@@ -51,10 +51,12 @@ impl Api {
     }
 
     async fn rows_of(&self, id: String) -> Result<Vec<Record>, Failure> {
-        let (mut records, mut token) = (Vec::new(), None::<String>);
+        let mut records = Vec::new();
+        let mut token = None::<String>;
         loop {
             let page = persist(|| async {
-                let (location, page_token) = (self.location.clone(), token.clone());
+                let location = self.location.clone();
+                let page_token = token.clone();
                 let asked = GetQueryResultsParameters {
                     location,
                     page_token,
@@ -130,7 +132,8 @@ impl Api {
 
     /// Waits for a job to end, and gives its error.
     async fn outcome(&self, id: &str, known: Option<Job>) -> Result<Option<Failure>, Failure> {
-        let (mut status, mut pause) = (known.and_then(|job| job.status), SHORTEST_POLL);
+        let mut status = known.and_then(|job| job.status);
+        let mut pause = SHORTEST_POLL;
         loop {
             if let Some(ended) = status.filter(|status| status.state.as_deref() == Some("DONE")) {
                 return Ok(ended.error_result.map(Failure::from));

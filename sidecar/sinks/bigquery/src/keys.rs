@@ -34,12 +34,16 @@ impl Api {
         let mut rest = (0..partials.len()).flat_map(|at| (0..partials[at].keys.len()).map(move |row| (at, row)));
         let mut next = rest.next();
         while next.is_some() {
-            let (mut selects, mut parameters, mut asked, mut size) = (Vec::new(), Vec::new(), Vec::new(), 0);
+            let mut selects = Vec::new();
+            let mut parameters = Vec::new();
+            let mut asked = Vec::new();
+            let mut size = 0;
             let mut text = 0;
             while let Some((at, _)) = next.filter(|_| size < 2 * INLINE && selects.len() < TABLES && text < TEXT) {
                 let Partial { layout, table, keys } = &partials[at];
                 let layout = layout.narrowed(&layout.key);
-                let (mut builder, mut rows) = (Builder::new(at as i64, &layout, Action::Clear), Vec::new());
+                let mut builder = Builder::new(at as i64, &layout, Action::Clear);
+                let mut rows = Vec::new();
                 while let Some((_, row)) = next.filter(|(other, _)| *other == at && size < 2 * INLINE) {
                     let cells = [vec![asked.len().to_string()], builder.key(&keys[row].0)?].concat();
                     size += cells.iter().map(|cell| cell.len() + 4).sum::<usize>();

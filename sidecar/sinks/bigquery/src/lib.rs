@@ -50,7 +50,8 @@ pub async fn connect(access: Access<'_>) -> Result<Box<dyn Sink>, Error> {
     let Some(Ok(Address::BigQuery(dataset))) = Address::parse(access.address) else {
         return Err(Error::new(ErrorKind::Refused, "the sink's address is not of the form bigquery://project/dataset"));
     };
-    let (api, spool_dir) = (Api::new(dataset, access.secret).await?, access.spool_dir.to_owned());
+    let api = Api::new(dataset, access.secret).await?;
+    let spool_dir = access.spool_dir.to_owned();
     Ok(Box::new(BigQuery { api, open: Open::new(&spool_dir), spool_dir, claim: Claim::default() }))
 }
 

@@ -50,13 +50,15 @@ impl<'a> Merge<'a> {
             Action::Change(ops) => (self.typed(staging, false), self.changing(ops)),
             Action::Load { inserts } => (self.typed(staging, false), self.loading(*inserts)),
         };
-        let (same_key, clauses) = (self.same_key("t", "v"), list(clauses.into_iter().flatten(), "\n"));
+        let same_key = self.same_key("t", "v");
+        let clauses = list(clauses.into_iter().flatten(), "\n");
         format!("MERGE INTO {target} AS t USING ({rows}) AS s\nON {same_key} AND {}\n{clauses};\n", self.bounds())
     }
 
     /// A query for the heads of the step's rows, which are in a parameter, whose keys the table lacks.
     pub fn absent(&self) -> String {
-        let (rows, same_key) = (self.typed(None, false), self.same_key("o", "v"));
+        let rows = self.typed(None, false);
+        let same_key = self.same_key("o", "v");
         format!(
             "SELECT s.head FROM ({rows}) AS s LEFT JOIN {} ON {same_key} WHERE {} IS NULL",
             self.old(),
@@ -72,7 +74,8 @@ impl<'a> Merge<'a> {
                 distinct(&column.native, &format!("o.{}", quote(&column.name)), &format!("s.v{index}"))
             )
         };
-        let (marks, rows) = (list(self.written().map(mark), ", "), self.typed(staging, false));
+        let marks = list(self.written().map(mark), ", ");
+        let rows = self.typed(staging, false);
         format!(
             "SELECT head, marks FROM (SELECT s.head, IF({} IS NULL, NULL, ARRAY_TO_STRING([{marks}], '')) AS marks \
              FROM ({rows}) AS s LEFT JOIN {} ON {}) WHERE marks IS NULL OR STRPOS(marks, 'x') > 0",
@@ -136,7 +139,8 @@ impl<'a> Merge<'a> {
         let values = self.written().map(|(index, column)| format!("{} AS v{index}", typed(column, index)));
         let former = self.key().filter(|_| with_former);
         let former = former.map(|(index, c)| format!("{} AS f{index}", typed(c, self.step.columns.len() + index)));
-        let (columns, source) = (list(values.chain(former), ", "), source(staging, self.step.number));
+        let columns = list(values.chain(former), ", ");
+        let source = source(staging, self.step.number);
         format!("SELECT {HEAD_SQL} AS head, {columns} FROM {source}")
     }
 
@@ -150,7 +154,8 @@ impl<'a> Merge<'a> {
         );
         let values = self.written().map(|(index, column)| format!("{} AS v{index}", Self::or_kept("o", index, column)));
         let others = self.others().map(|(index, column)| format!("o.{} AS x{index}", quote(&column.name)));
-        let (columns, rows) = (list(values.chain(others), ", "), self.typed(staging, true));
+        let columns = list(values.chain(others), ", ");
+        let rows = self.typed(staging, true);
         format!("SELECT {head}, {columns} FROM ({rows}) AS s LEFT JOIN {} ON {}", self.old(), self.same_key("o", "f"))
     }
 
@@ -173,7 +178,8 @@ impl<'a> Merge<'a> {
     }
 
     fn changing(&self, ops: &BTreeSet<char>) -> Vec<Option<String>> {
-        let (has, is) = (|op| ops.contains(&op), |op| format!("s.head = '{op}'"));
+        let has = |op| ops.contains(&op);
+        let is = |op| format!("s.head = '{op}'");
         let mut clauses = Vec::new();
         if has(DELETE) || has(MOVE) {
             clauses.push(Some(format!("WHEN MATCHED AND {} THEN DELETE", is(DELETE))));
@@ -200,9 +206,11 @@ impl<'a> Merge<'a> {
 
     /// Only rows that differ are touched, so that the statement's count is theirs.
     fn loading(&self, inserts: bool) -> Vec<Option<String>> {
-        let (mut values, mut differences) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut differences = Vec::new();
         for (index, column) in self.written().filter(|(_, column)| column.updated) {
-            let (name, value) = (quote(&column.name), format!("s.v{index}"));
+            let name = quote(&column.name);
+            let value = format!("s.v{index}");
             differences.push(distinct(&column.native, &format!("t.{name}"), &value));
             values.push((name, value));
         }

@@ -80,17 +80,20 @@ impl<'a> Builder<'a> {
         let others = layout.indexes().filter(|index| !layout.key.contains(index));
         let indexes: Vec<usize> = layout.key.iter().copied().chain(others).collect();
         let column = |&index: &usize| {
-            let (name, native) = (layout.target(index).name.clone(), layout.native(index).clone());
+            let name = layout.target(index).name.clone();
+            let native = layout.native(index).clone();
             Column { name, native, updated: !layout.key.contains(&index), kept: false, range: None }
         };
-        let (table, retained) = (layout.table.name.name.clone(), layout.retained.clone());
+        let table = layout.table.name.name.clone();
+        let retained = layout.retained.clone();
         let columns = indexes.iter().map(column).collect();
         Self { layout, indexes, step: Step { number, table, action, columns, key_width: layout.key.len(), retained } }
     }
 
     fn encode<'c>(&self, index: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
         self.layout.encode(index, given).map_err(|reason| {
-            let (table, column) = (&self.step.table, &self.layout.target(index).name);
+            let table = &self.step.table;
+            let column = &self.layout.target(index).name;
             Error::new(ErrorKind::Refused, format!("a value doesn't fit target column {table}.{column}: {reason}"))
         })
     }
@@ -118,7 +121,8 @@ impl<'a> Builder<'a> {
 
     /// The head and the staged cells of a row.
     pub fn row(&mut self, op: char, row: &Row) -> Result<Vec<String>, Error> {
-        let (given, is_partial) = (row.cells().collect::<Vec<_>>(), op != op::INSERT && !row.is_whole());
+        let given = row.cells().collect::<Vec<_>>();
+        let is_partial = op != op::INSERT && !row.is_whole();
         let mut cells = Vec::with_capacity(self.indexes.len() + 1);
         cells.push(String::from(op));
         for (step_index, &index) in self.indexes.iter().enumerate() {
@@ -139,7 +143,8 @@ fn identity(key: &[String]) -> Box<str> {
 
 pub fn of_effects(number: i64, layout: &Layout, effects: &[Effect], stage: &mut Stage) -> Result<Step, Error> {
     let mut builder = Builder::new(number, layout, Action::Clear);
-    let (mut taken, mut ops) = (HashSet::default(), BTreeSet::new());
+    let mut taken = HashSet::default();
+    let mut ops = BTreeSet::new();
     for effect in effects.iter().rev() {
         let Some(image) = &effect.image else { continue };
         if taken.insert(identity(&builder.key(&layout.key_of(image))?)) {

@@ -104,8 +104,8 @@ impl From<Resource> for Table {
         let other_kind = resource.r#type.as_deref().filter(|kind| *kind != "TABLE");
         let column = |field: &Field| {
             let ty = other_kind.map_or_else(|| field.ty(), |kind| Native::Other.named(format!("part of a {kind}")));
-            let (not_null, defaulted) =
-                (field.mode.as_deref() == Some("REQUIRED"), field.default_value_expression.is_some());
+            let not_null = field.mode.as_deref() == Some("REQUIRED");
+            let defaulted = field.default_value_expression.is_some();
             TargetColumn { not_null, defaulted, ..TargetColumn::plain(&field.name, ty) }
         };
         let key = Vec::<String>::deserialize(&resource.table_constraints["primaryKey"]["columns"]);
@@ -116,7 +116,8 @@ impl From<Resource> for Table {
             ..TargetTable::default()
         };
 
-        let (by_time, by_range) = (&resource.time_partitioning, &resource.range_partitioning);
+        let by_time = &resource.time_partitioning;
+        let by_range = &resource.range_partitioning;
         let is_required = resource.require_partition_filter || by_time["requirePartitionFilter"] == true;
         let column = by_time["field"].as_str().or(by_range["field"].as_str());
         let required_filter = is_required.then(|| column.map_or("_PARTITIONTIME".into(), quote));

@@ -52,7 +52,8 @@ pub fn columns<'a>(rows: impl Iterator<Item = &'a Row> + Clone, mut encodings: V
         for row in rows.clone() {
             for ((cell, array), encoding) in row.cells().zip(&mut arrays).zip(&mut encodings) {
                 if array.push(cell).is_none() && *encoding != Encoding::Text {
-                    (*encoding, is_done) = (Encoding::Text, false);
+                    *encoding = Encoding::Text;
+                    is_done = false;
                 }
             }
         }

@@ -36,7 +36,8 @@ pub enum Encoding {
 impl Encoding {
     /// The one for the target column at `index`, if there is one.
     pub fn of(layout: &Layout, index: usize) -> Option<Self> {
-        let (source, target) = (layout.columns[index].source_type.base(), layout.target(index).ty.base());
+        let source = layout.columns[index].source_type.base();
+        let target = layout.target(index).ty.base();
         Some(match target.oid {
             oid::TEXT | oid::VARCHAR | oid::BPCHAR | oid::JSON => Self::Text,
             _ if matches!(target.form, Form::Enum(_)) => Self::Text,
@@ -160,7 +161,9 @@ fn put_numeric(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 
 fn days(text: &[u8]) -> Option<i64> {
     let [_, _, _, _, b'-', _, _, b'-', _, _] = text else { return None };
-    let (year, month, day) = (digits(&text[..4])?, digits(&text[5..7])?, digits(&text[8..])?);
+    let year = digits(&text[..4])?;
+    let month = digits(&text[5..7])?;
+    let day = digits(&text[8..])?;
     let date = Date::new(year as i16, month as i8, day as i8).ok().filter(|_| year > 0)?;
     Some(date.duration_since(EPOCH).as_hours() / 24)
 }

@@ -66,7 +66,8 @@ pub async fn copy_range(
 
 /// The rows are staged in a transaction that is rolled back.
 pub async fn tally_rows(target: &Target, load: &Load<'_>, most: usize) -> Result<Tally, Error> {
-    let (table, all) = (Table::new(load.layout), load.layout.indexes().collect::<Vec<_>>());
+    let table = Table::new(load.layout);
+    let all = load.layout.indexes().collect::<Vec<_>>();
     let texts = |column: &dyn Fn(usize) -> String| {
         let text = |index| {
             format!("CASE WHEN pg_catalog.num_nulls({0}) = 0 THEN pg_catalog.format('%s', {0}) END", column(index))

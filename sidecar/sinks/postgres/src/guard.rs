@@ -33,7 +33,8 @@ impl Guards {
         if let Some(guard) = self.by_table.get(&table.name).filter(|known| Arc::ptr_eq(&known.table, table)) {
             return Ok(guard.clone());
         }
-        let (quoted, doing) = (table.name.to_string(), writing(&table.name));
+        let quoted = table.name.to_string();
+        let doing = writing(&table.name);
         self.made += 1;
         let name = format!("guard{}", self.made);
         let former = self.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();

@@ -135,7 +135,8 @@ impl Sink for PostgresSink {
         let size = batch.iter().flat_map(|changes| &changes.ops).map(Op::size).sum();
         self.release_held();
         let room = self.queue.make_room(size).await?;
-        let (no_misses, batch) = (vec![Vec::new(); batch.len()], Batch::of(batch));
+        let no_misses = vec![Vec::new(); batch.len()];
+        let batch = Batch::of(batch);
         let is_quiet = size < LARGE && self.queue.is_empty();
         if is_quiet && batch.needs_no_answer() {
             self.held = Some(batch);
@@ -163,7 +164,8 @@ impl Sink for PostgresSink {
 
     async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let query = sql::Table::new(layout).scan(after, limit);
-        let (backend, table) = (self.backend().await?, &layout.table.name);
+        let backend = self.backend().await?;
+        let table = &layout.table.name;
         let rows = async { backend.target.query_typed(&query, &[]).await.context(error::reading(table)) };
         let rows = backend.target.read(table, rows).await?;
         Ok(rows.iter().map(|row| Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())

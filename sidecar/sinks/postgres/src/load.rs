@@ -151,8 +151,10 @@ fn merge(table: &Table, load: &Load) -> Vec<String> {
 /// Pairs the staged rows of a keyless table with the target's, first those that are equal throughout, and then those
 /// that differ only in a seam. Updating a row, instead of replacing it, spares its retained columns.
 fn reconcile(table: &Table, load: &Load) -> Vec<String> {
-    let (only, layout) = (&table.only, load.layout);
-    let (all, matched) = (layout.indexes().collect::<Vec<_>>(), table.matched());
+    let only = &table.only;
+    let layout = load.layout;
+    let all = layout.indexes().collect::<Vec<_>>();
+    let matched = table.matched();
     let staged = |indexes| table.row_text(indexes, |index| format!("s.c{index}"));
     let as_source = layout.indexes().map(|index| {
         format!("t.{} AS {}", ident(&layout.target(index).name), ident(&layout.columns[index].source_name))

@@ -48,7 +48,8 @@ impl<T: Send + 'static> Queue<T> {
     /// Waits until all is done, and lends what the pieces work on.
     pub async fn finish(&mut self) -> Result<OwnedMutexGuard<T>, Error> {
         let failure = outcome(self.last.as_mut()).await.err();
-        (self.last, self.failure) = (None, self.failure.take().or(failure));
+        self.last = None;
+        self.failure = self.failure.take().or(failure);
         match &self.failure {
             Some(failure) => Err(failure.clone()),
             None => Ok(self.shared.clone().lock_owned().await),
@@ -69,7 +70,9 @@ impl<T: Send + 'static> Queue<T> {
         room: Option<OwnedSemaphorePermit>,
         work: impl FnOnce(OwnedMutexGuard<T>) -> Work + Send + 'static,
     ) {
-        let (mut earlier, shared, failure) = (self.last.take(), self.shared.clone(), self.failure.clone());
+        let mut earlier = self.last.take();
+        let shared = self.shared.clone();
+        let failure = self.failure.clone();
         let piece = async move {
             let _room = room;
             failure.map_or(Ok(()), Err)?;

@@ -47,10 +47,8 @@ pub async fn describe_families(target: &Target, names: &[&Name]) -> Result<datas
     let type_list = describe::oid_array(types.iter().copied());
     let remedy = target.replica().remedy();
     let is_replica = remedy.is_none();
-    let (described, found) = (
-        [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)],
-        [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)],
-    );
+    let described = [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)];
+    let found = [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)];
     let (json, findings, money_digits) = futures_util::try_join!(
         target.query_typed_one(describe::QUERY, &described),
         target.query_typed_one(include_str!("findings.sql"), &found),

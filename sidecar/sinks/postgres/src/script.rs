@@ -58,7 +58,8 @@ impl<'a> Script<'a> {
 
     /// One that commits, with any open transaction. The checkpoint comes first, as it makes the transaction's settings.
     pub fn commit(backend: &'a mut Backend, checkpoint: Checkpoint, durably: bool) -> Self {
-        let (mut pipeline, values) = (Pipeline::default(), backend.checkpoint.advance(checkpoint, durably));
+        let mut pipeline = Pipeline::default();
+        let values = backend.checkpoint.advance(checkpoint, durably);
         backend.prepared.execute(&mut pipeline, ADVANCE, &values);
         Self { backend, pipeline, steps: vec![Step::Advance] }
     }

@@ -83,7 +83,10 @@ impl Sets {
         }
 
         let (cleared, effects) = net(layout, ops);
-        let (mut deletes, mut moves, mut updates, mut new) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut deletes = Vec::new();
+        let mut moves = Vec::new();
+        let mut updates = Vec::new();
+        let mut new = Vec::new();
         for effect in &effects {
             match (&effect.origin, &effect.image) {
                 (_, None) => deletes.push(effect),
@@ -140,7 +143,8 @@ fn vacate(table: &Table, moves: &[&Effect]) -> Statement {
 }
 
 fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
-    let (layout, count) = (table.layout, effects.len());
+    let layout = table.layout;
+    let count = effects.len();
     let masks = !images(effects).all(Row::is_whole);
     let input = Input { values: true, origins: moving || layout.key.is_empty(), masks };
     let mut indexes: Vec<usize> = layout.indexes().filter(|index| moving || !layout.key.contains(index)).collect();
@@ -162,7 +166,8 @@ pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
     let copy = |format, rows: &[&Row]| is_many(rows).then(|| table.copy(format)).flatten();
     let layout = table.layout;
     let encodings: Option<Vec<_>> = layout.indexes().map(|index| Encoding::of(layout, index)).collect();
-    let (mut inserts, mut others) = (Vec::new(), Vec::new());
+    let mut inserts = Vec::new();
+    let mut others = Vec::new();
     let rows = match encodings.zip(copy(Format::Binary, rows)) {
         Some((encodings, sql)) => {
             let blocks =

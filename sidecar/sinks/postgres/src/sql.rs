@@ -139,7 +139,8 @@ impl<'a> Table<'a> {
             };
         }
         let matched = self.matched();
-        let (ours, theirs) = (self.row_text(&matched, |index| format!("r.o{index}")), self.own_text(&matched));
+        let ours = self.row_text(&matched, |index| format!("r.o{index}"));
+        let theirs = self.own_text(&matched);
         let with = format!(
             "ours AS (SELECT r.*, {ours} AS text, row_number() OVER (PARTITION BY {ours}) AS nth FROM ({rows}) r), \
              theirs AS (SELECT t.tableoid AS part, t.ctid AS tid, {theirs} AS text, row_number() OVER (PARTITION BY {theirs}) AS nth \

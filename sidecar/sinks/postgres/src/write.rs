@@ -40,7 +40,8 @@ impl Backend {
     }
 
     async fn write_with_care(&mut self, Changes { layout, ops }: &Changes, guard: &Guard) -> Result<Vec<Row>, Error> {
-        let (mut rest, mut misses) = (vec![&ops[..]], Vec::new());
+        let mut rest = vec![&ops[..]];
+        let mut misses = Vec::new();
         while let Some(ops) = rest.pop() {
             match self.attempt(&[Part { layout, guard, sets: &Sets::of(layout, ops, true) }]).await {
                 Err(ScriptError::Constraint(_)) if ops.len() > 1 => {
@@ -59,9 +60,12 @@ impl Backend {
         let firsts: Vec<usize> = parts.iter().map(|part| script.write(part.guard, part.sets)).collect();
         let answers = script.run().await?;
 
-        let (mut sequel, mut is_needed, mut misses) = (Script::sequel(self), false, Vec::new());
+        let mut sequel = Script::sequel(self);
+        let mut is_needed = false;
+        let mut misses = Vec::new();
         for (Part { layout, sets, .. }, first) in parts.iter().zip(firsts) {
-            let (table, mut unmatched) = (&layout.table.name, Vec::new());
+            let table = &layout.table.name;
+            let mut unmatched = Vec::new();
             for (step, statement) in (first..).zip(&sets.statements) {
                 let found =
                     answers.value(step, &Type::INT4_ARRAY).context(writing(table)).map_err(ScriptError::Other)?;

@@ -43,7 +43,8 @@ pub async fn read_writers(target: &Target) -> Result<WriterRecord, Error> {
     if survey.get(0) {
         let row =
             target.query_typed_one("SELECT version, body::text FROM datasync.writers", &[]).await.context(DOING)?;
-        (record.version, record.text) = (row.get(0), row.get(1));
+        record.version = row.get(0);
+        record.text = row.get(1);
     }
     Ok(record)
 }

@@ -23,7 +23,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let rows = std::io::stdin().lines().collect::<Result<Vec<_>, _>>()?;
 
     let mutation = |row: &String| {
-        let (empty, cells) = (Mutation::new_insert_or_update_builder(table), columns.iter().zip(row.split('\t')));
+        let empty = Mutation::new_insert_or_update_builder(table);
+        let cells = columns.iter().zip(row.split('\t'));
         cells.fold(empty, |mutation, (column, value)| mutation.set(column).to(value.to_owned())).build()
     };
     let began = Instant::now();

@@ -123,7 +123,8 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
         let table = Name::flat(table);
         if kind == "table" {
             let parent = (!name.is_empty()).then(|| Name::flat(name));
-            let (name, parents) = (table.clone(), parent.iter().cloned().collect());
+            let name = table.clone();
+            let parents = parent.iter().cloned().collect();
             let shape = TargetTable { name, parents, unique: vec![Vec::new()], ..TargetTable::default() };
             tables.insert(table, Table { shape, interleaved_in: parent, ..Table::default() });
             continue;
@@ -143,7 +144,8 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
             }
             "index" => {
                 let index = table.indexes.entry(detail.to_owned()).or_default();
-                (index.columns, index.stores) = (index.columns + 1, index.stores || ordinal == "0");
+                index.columns = index.columns + 1;
+                index.stores = index.stores || ordinal == "0";
             }
             _ if table.shape.parents.contains(&Name::flat(name)) => {}
             _ => table.shape.parents.push(Name::flat(name)),
@@ -156,7 +158,8 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
 /// Ranks the tables, and leaves each only the parents that can be copied before it.
 fn relate(tables: &mut BTreeMap<Name, Table>) {
     let rank = |name: &Name| {
-        let (mut reached, mut queue) = (BTreeSet::from([name]), vec![name]);
+        let mut reached = BTreeSet::from([name]);
+        let mut queue = vec![name];
         while let Some(next) = queue.pop() {
             let parents = tables.get(next).into_iter().flat_map(|table| &table.shape.parents);
             queue.extend(parents.filter(|parent| reached.insert(parent)));
@@ -166,7 +169,8 @@ fn relate(tables: &mut BTreeMap<Name, Table>) {
     let ranks: BTreeMap<Name, _> = tables.keys().map(|name| (name.clone(), rank(name))).collect();
     let parents: BTreeSet<Name> = tables.values().flat_map(|table| table.shape.parents.clone()).collect();
     for (name, table) in tables {
-        (table.rank, table.has_dependants) = (ranks[name], parents.contains(name));
+        table.rank = ranks[name];
+        table.has_dependants = parents.contains(name);
         table.shape.parents.retain(|parent| ranks.get(parent).is_some_and(|rank| *rank < ranks[name]));
     }
 }

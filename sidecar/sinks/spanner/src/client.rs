@@ -114,7 +114,8 @@ impl Client {
     }
 
     pub async fn read(&self, doing: &str, read: ConfiguredReadRequestBuilder) -> Result<Vec<Vec<Value>>, Error> {
-        let (snapshot, read) = (self.0.single_use().build(), read.build());
+        let snapshot = self.0.single_use().build();
+        let read = read.build();
         within(CALL_TIMEOUT, doing, Box::pin(async move { all_rows(snapshot.execute_read(read).await?).await })).await
     }
 

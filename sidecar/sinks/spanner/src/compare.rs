@@ -15,7 +15,8 @@ const KEYS: usize = 2_000;
 impl SpannerSink {
     pub(crate) async fn compare_rows(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         let table = self.table(&layout.table.name)?;
-        let (mapping, mut differences) = (Mapping::new(table.clone(), layout)?, Vec::new());
+        let mapping = Mapping::new(table.clone(), layout)?;
+        let mut differences = Vec::new();
         let values: Vec<usize> = layout.indexes().filter(|index| !layout.key.contains(index)).collect();
         let columns: Vec<usize> =
             table.key.iter().copied().chain(values.iter().map(|&index| mapping.indexes[index])).collect();

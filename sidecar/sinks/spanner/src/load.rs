@@ -32,7 +32,9 @@ impl Work for Piece {
     /// Writes only the rows that differ, and counts them.
     async fn prepare(&self, transaction: &ReadWriteTransaction) -> Result<(Vec<Mutation>, usize), Trouble> {
         let Job { mapping, updates, inserts, is_blind } = &*self.0;
-        let (table, mut rows, mut mutations) = (&mapping.table, Vec::with_capacity(self.1.len()), Vec::new());
+        let table = &mapping.table;
+        let mut rows = Vec::with_capacity(self.1.len());
+        let mut mutations = Vec::new();
         for row in &self.1 {
             let mut cells = mapping.blank();
             mapping.fill(&mut cells, row)?;
@@ -71,7 +73,9 @@ impl SpannerSink {
         let is_blind = load.fresh && load.inserts && table.values().all(|index| updates.contains(&index));
         let job = Arc::new(Job { mapping, updates, inserts: load.inserts, is_blind });
 
-        let (mut waiting, mut weight, mut differing) = (Vec::new(), Weight::default(), 0);
+        let mut waiting = Vec::new();
+        let mut weight = Weight::default();
+        let mut differing = 0;
         for rows in rows_of(load.blocks, load.layout) {
             for row in rows? {
                 let own = weight::of_write(&table, &row);
@@ -90,14 +94,17 @@ impl SpannerSink {
     async fn load_piece(&mut self, job: &Arc<Job>, rows: Vec<Row>) -> Result<u64, Error> {
         let table = &job.mapping.table;
         let doing = format!("could not write to target table {}", table.name());
-        let (mut rest, mut most, mut differing) = (&rows[..], rows.len(), 0);
+        let mut rest = &rows[..];
+        let mut most = rows.len();
+        let mut differing = 0;
         while !rest.is_empty() {
             let (rows, later) = rest.split_at(most.min(rest.len()));
             match self.advance(&doing, self.mark.clone(), Some(Box::new(Piece(job.clone(), rows.to_vec())))).await {
                 Ok(count) => (rest, differing) = (later, differing + count.unwrap_or(rows.len()) as u64),
                 Err(error) if error.kind == ErrorKind::TooLarge && rows.len() > 1 => {
                     tracing::warn!("{error}; trying again with smaller commits");
-                    (most, self.halvings) = (rows.len().div_ceil(2), self.halvings + 1);
+                    most = rows.len().div_ceil(2);
+                    self.halvings = self.halvings + 1;
                 }
                 Err(Error { kind: ErrorKind::TooLarge, message, .. }) => {
                     let layout = &job.mapping.layout;

@@ -50,7 +50,8 @@ impl Mapping {
 
     fn encode(&self, index: usize, cell: Cell) -> Result<Value, Error> {
         self.layout.encode(index, cell).map(to_wire).map_err(|reason| {
-            let (table, column) = (self.table.name(), &self.layout.target(index).name);
+            let table = self.table.name();
+            let column = &self.layout.target(index).name;
             Error::new(ErrorKind::Refused, format!("a value doesn't fit target column {table}.{column}, as {reason}"))
         })
     }

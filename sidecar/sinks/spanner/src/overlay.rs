@@ -106,7 +106,8 @@ impl Overlay {
             if keys.is_empty() || self.cleared {
                 continue;
             }
-            let (table, is_alone) = (&self.table, keys.len() == 1);
+            let table = &self.table;
+            let is_alone = keys.len() == 1;
             let columns: Vec<_> =
                 table.key.iter().copied().chain(table.values().filter(|_| need == Need::Values)).collect();
             let read = reading(table.name(), table.names(&columns), key_set(keys)).build();
@@ -166,7 +167,9 @@ impl Overlay {
     }
 
     pub fn into_mutations(self) -> Mutations {
-        let (table, mut writes, mut deletes) = (&*self.table, Vec::with_capacity(self.slots.len()), Vec::new());
+        let table = &*self.table;
+        let mut writes = Vec::with_capacity(self.slots.len());
+        let mut deletes = Vec::new();
         for Slot { key, need, stored, fate } in self.slots {
             match fate {
                 Fate::Untouched => {}

@@ -17,10 +17,12 @@ impl SpannerSink {
         after: Option<&[String]>,
         limit: usize,
     ) -> Result<Vec<Row>, Error> {
-        let (table, layout) = (self.table(&layout.table.name)?, layout.narrowed(&layout.key));
+        let table = self.table(&layout.table.name)?;
+        let layout = layout.narrowed(&layout.key);
         let mapping = Mapping::new(table.clone(), &layout)?;
         let doing = format!("could not read the keys of {}", table.name());
-        let (mut after, mut keys) = (after.map(|key| mapping.key(&Row::from_texts(key))).transpose()?, Vec::new());
+        let mut after = after.map(|key| mapping.key(&Row::from_texts(key))).transpose()?;
+        let mut keys = Vec::new();
         while keys.len() < limit {
             // The empty key is a prefix of every key, so as a closed end it takes them all in.
             let range =

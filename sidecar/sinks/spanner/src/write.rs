@@ -42,7 +42,8 @@ struct Commit {
 #[async_trait]
 impl Work for Commit {
     async fn prepare(&self, transaction: &ReadWriteTransaction) -> Result<(Vec<Mutation>, usize), Trouble> {
-        let (mut tables, mut room) = (Vec::new(), weight::CAPACITY.most.bytes);
+        let mut tables = Vec::new();
+        let mut room = weight::CAPACITY.most.bytes;
         for steps in self.tables.iter() {
             let mut overlay = Overlay::new(steps[0].mapping.table.clone(), steps[0].cleared && !self.emptied);
             let mut located = Vec::new();
@@ -124,7 +125,8 @@ impl SpannerSink {
             _ if tables.len() > 5 => format!("could not write to {} target tables", tables.len()),
             _ => format!("could not write to target tables {}", list(tables.iter().map(|table| table.name()), ", ")),
         };
-        let (grouped, mut emptied) = (Arc::new(grouped), !self.can_clear(&cleared, room).await?);
+        let grouped = Arc::new(grouped);
+        let mut emptied = !self.can_clear(&cleared, room).await?;
         loop {
             if emptied {
                 self.empty(&cleared).await?;

@@ -95,7 +95,8 @@ impl Message {
             },
             b'D' => Self::Delete { relation: bytes.try_get_u32()?, old: row(bytes, b"KO")? },
             b'T' => {
-                let (count, _options) = (bytes.try_get_u32()?, bytes.try_get_u8()?);
+                let count = bytes.try_get_u32()?;
+                let _options = bytes.try_get_u8()?;
                 // Collecting results reserves nothing, so a false count costs no memory.
                 Self::Truncate { relations: (0..count).map(|_| bytes.try_get_u32()).collect::<Result<_, _>>()? }
             }
