@@ -116,10 +116,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_auto_create IS 'Internal: checks auto_create_table against the kind of sink';
 
-CREATE OR REPLACE FUNCTION datasync._planned_columns(sync_table datasync._sync_table) RETURNS SETOF datasync.column_plan
+CREATE OR REPLACE FUNCTION datasync._planned_columns(synced_table datasync._sync_table) RETURNS SETOF datasync.column_plan
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT c.* FROM datasync.table_plan p JOIN datasync.column_plan c USING (table_id)
-    WHERE p.table_id = sync_table.id AND c.state <> 'retained' AND p.relid = sync_table.relid;
+    WHERE p.table_id = synced_table.id AND c.state <> 'retained' AND p.relid = synced_table.relid;
 END;
 COMMENT ON FUNCTION datasync._planned_columns IS 'Internal: the state of each present column that a table''s plan knows';
 
@@ -143,10 +143,10 @@ DECLARE
     parts text[] := datasync._name_parts(table_name, 2);
     schemas text[] := datasync._schemas_for(parts);
     relation oid := datasync._relation(table_name);
-    sync_table datasync._sync_table;
+    synced_table datasync._sync_table;
 BEGIN
     PERFORM datasync._check_home(sync);
-    SELECT * INTO sync_table FROM datasync._sync_table m
+    SELECT * INTO synced_table FROM datasync._sync_table m
     WHERE m.id IN (SELECT s.table_id FROM datasync.shape s
                    WHERE s.relid = relation OR s.schema_name = ANY (schemas) AND s.table_name = parts[cardinality(parts)])
       AND m.sync_id = sync.id AND NOT m.removed
@@ -155,16 +155,16 @@ BEGIN
         RAISE 'table % is not in sync "%"', table_name, sync.name USING ERRCODE = 'undefined_table',
             HINT = format('SELECT table_name FROM datasync.tables WHERE sync = %L;', sync.name);
     END IF;
-    RETURN sync_table;
+    RETURN synced_table;
 END $$;
 COMMENT ON FUNCTION datasync._find_table IS 'Internal: finds a table of a sync by name';
 
-CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, sync_table datasync._sync_table) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, synced_table datasync._sync_table) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF sync_table.relid IS NULL OR (SELECT state = 'excluded' FROM datasync.table_plan WHERE table_id = sync_table.id) THEN
-        RAISE 'table % is not carried by sync "%"', sync_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
-            DETAIL = CASE WHEN sync_table.relid IS NULL THEN 'It has been dropped.' ELSE 'It is excluded.' END, HINT = 'TABLE datasync.tables;';
+    IF synced_table.relid IS NULL OR (SELECT state = 'excluded' FROM datasync.table_plan WHERE table_id = synced_table.id) THEN
+        RAISE 'table % is not carried by sync "%"', synced_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = CASE WHEN synced_table.relid IS NULL THEN 'It has been dropped.' ELSE 'It is excluded.' END, HINT = 'TABLE datasync.tables;';
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._check_present IS 'Internal: refuses a table that has been dropped or rejected';

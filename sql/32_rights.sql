@@ -93,9 +93,9 @@ COMMENT ON FUNCTION datasync._check_condition IS 'Internal: refuses a condition 
 CREATE OR REPLACE FUNCTION datasync._readable_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    sync_table datasync._sync_table := datasync._find_table(sync, table_name);
+    synced_table datasync._sync_table := datasync._find_table(sync, table_name);
 BEGIN
-    PERFORM datasync._check_reader(datasync._caller(), sync_table.relid);
-    RETURN sync_table;
+    PERFORM datasync._check_reader(datasync._caller(), synced_table.relid);
+    RETURN synced_table;
 END $$;
 COMMENT ON FUNCTION datasync._readable_table IS 'Internal: finds a table of a sync that the caller may read';

@@ -152,7 +152,7 @@ CREATE OR REPLACE FUNCTION datasync.add_table(
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table;
+    synced_table datasync._sync_table;
 BEGIN
     -- First, so that two calls take turns.
     PERFORM datasync._touch(s.id);
@@ -160,9 +160,9 @@ BEGIN
         RAISE '% is already in sync "%"', table_name, sync USING ERRCODE = 'duplicate_object',
             HINT = format('SELECT * FROM datasync.tables WHERE sync = %L;', sync);
     ELSIF datasync._starred(table_name) IS NULL THEN
-        sync_table := datasync._find_table(s, table_name);
-        PERFORM datasync._configure(s, sync_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
-        PERFORM datasync._report_blockers(s.id, sync_table.id, '{table_name, key, excluded_key}', is_joining => true);
+        synced_table := datasync._find_table(s, table_name);
+        PERFORM datasync._configure(s, synced_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
+        PERFORM datasync._report_blockers(s.id, synced_table.id, '{table_name, key, excluded_key}', is_joining => true);
     ELSIF num_nonnulls(target, key, include, exclude, new_columns, on_truncate, auto_create_table) = 0 THEN
         PERFORM datasync._report_blockers(s.id, NULL, '{}');
     ELSE
@@ -170,7 +170,7 @@ BEGIN
             HINT = 'Set them for the sync with datasync.alter_sync(), or for a table with datasync.alter_table().';
     END IF;
     PERFORM datasync._audit(sync, 'add_table', jsonb_build_object(
-        'table_name', coalesce(sync_table.name, table_name), 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
+        'table_name', coalesce(synced_table.name, table_name), 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
         'on_truncate', on_truncate, 'auto_create_table', auto_create_table));
 END $$;
 COMMENT ON FUNCTION datasync.add_table IS

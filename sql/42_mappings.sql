@@ -20,23 +20,23 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._report_blockers IS 'Internal: warns of what a sink cannot take until it is mapped, or raises it if it is of a fatal kind';
 
-CREATE OR REPLACE FUNCTION datasync._column(sync_table datasync._sync_table, column_name text) RETURNS pg_attribute LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._column(synced_table datasync._sync_table, column_name text) RETURNS pg_attribute LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     found_column pg_attribute;
 BEGIN
     SELECT * INTO found_column FROM pg_attribute
-    WHERE attrelid = sync_table.relid AND attname::text = column_name AND attnum > 0 AND NOT attisdropped;
+    WHERE attrelid = synced_table.relid AND attname::text = column_name AND attnum > 0 AND NOT attisdropped;
     IF NOT FOUND THEN
-        RAISE 'column "%" of table % does not exist', column_name, sync_table.name USING ERRCODE = 'undefined_column',
+        RAISE 'column "%" of table % does not exist', column_name, synced_table.name USING ERRCODE = 'undefined_column',
             HINT = format('SELECT column_name FROM datasync.columns WHERE sync = %L AND table_name = %L;',
-                          (SELECT name FROM datasync.sync WHERE id = sync_table.sync_id), sync_table.name);
+                          (SELECT name FROM datasync.sync WHERE id = synced_table.sync_id), synced_table.name);
     END IF;
     RETURN found_column;
 END $$;
 COMMENT ON FUNCTION datasync._column IS 'Internal: finds a column of a synced table by its bare name';
 
-CREATE OR REPLACE FUNCTION datasync._check_key(sync_table datasync._sync_table, key text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._check_key(synced_table datasync._sync_table, key text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     numbers smallint[];
@@ -46,61 +46,61 @@ DECLARE
     repeated text;
 BEGIN
     FOREACH part IN ARRAY key LOOP
-        named := datasync._column(sync_table, part);
+        named := datasync._column(synced_table, part);
         IF named.attnum = ANY (numbers) OR named.attgenerated <> '' THEN
             RAISE 'column "%" cannot be in the key, as it is %', part,
                     CASE WHEN named.attgenerated <> '' THEN 'generated' ELSE 'there already' END
                 USING ERRCODE = 'invalid_parameter_value', HINT = 'Name each column once, and none that is generated.';
-        ELSIF EXISTS (SELECT FROM datasync._planned_columns(sync_table) c
+        ELSIF EXISTS (SELECT FROM datasync._planned_columns(synced_table) c
                       WHERE c.column_id = named.attnum AND c.state IN ('excluded', 'withheld')) THEN
             RAISE 'column "%" cannot be in the key, as it is not carried', part
                 USING ERRCODE = 'invalid_parameter_value', HINT = 'TABLE datasync.columns;';
         END IF;
         numbers := numbers || named.attnum;
     END LOOP;
-    IF EXISTS (SELECT FROM pg_index WHERE indrelid = sync_table.relid AND indisunique AND indisvalid AND indimmediate
+    IF EXISTS (SELECT FROM pg_index WHERE indrelid = synced_table.relid AND indisunique AND indisvalid AND indimmediate
                   AND indpred IS NULL AND (indkey::smallint[])[0:indnkeyatts - 1] <@ numbers) THEN
         RETURN;
     END IF;
-    repeated := datasync._repeated_key(datasync._caller(), sync_table.relid, names);
+    repeated := datasync._repeated_key(datasync._caller(), synced_table.relid, names);
     IF repeated IS NOT NULL THEN
-        RAISE '(%) does not identify the rows of %', names, sync_table.name USING ERRCODE = 'unique_violation',
+        RAISE '(%) does not identify the rows of %', names, synced_table.name USING ERRCODE = 'unique_violation',
             DETAIL = format('More than one row has %s.', repeated), HINT = 'Name more columns, or others.';
     END IF;
-    RAISE NOTICE 'no index keeps (%) of % unique, and rows that share a key become one at the target', names, sync_table.name
-        USING HINT = format('CREATE UNIQUE INDEX CONCURRENTLY ON %s (%s);', sync_table.name, names);
+    RAISE NOTICE 'no index keeps (%) of % unique, and rows that share a key become one at the target', names, synced_table.name
+        USING HINT = format('CREATE UNIQUE INDEX CONCURRENTLY ON %s (%s);', synced_table.name, names);
 END $$;
 COMMENT ON FUNCTION datasync._check_key IS 'Internal: refuses columns that cannot identify a table''s rows';
 
-CREATE OR REPLACE FUNCTION datasync._set_key(sync_table datasync._sync_table, key text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._set_key(synced_table datasync._sync_table, key text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
 #variable_conflict use_variable
 DECLARE
     change record;
 BEGIN
     IF key <> '{}' THEN
-        PERFORM datasync._check_key(sync_table, key);
+        PERFORM datasync._check_key(synced_table, key);
     END IF;
-    UPDATE datasync.sync_table t SET key = nullif(ARRAY(SELECT unnest(key)), '{}') WHERE t.id = sync_table.id;
-    PERFORM datasync._rekey(sync_table.id);
+    UPDATE datasync.sync_table t SET key = nullif(ARRAY(SELECT unnest(key)), '{}') WHERE t.id = synced_table.id;
+    PERFORM datasync._rekey(synced_table.id);
     -- In this transaction, so that every row after it streams with its new key.
-    PERFORM datasync._mend_identity(ARRAY[sync_table.relid]);
+    PERFORM datasync._mend_identity(ARRAY[synced_table.relid]);
     UPDATE datasync.change c SET changed_by = datasync._role()
-    WHERE c.sync_id = sync_table.sync_id AND c.table_id = sync_table.id AND c.open AND c.kind = 'change_key'
+    WHERE c.sync_id = synced_table.sync_id AND c.table_id = synced_table.id AND c.open AND c.kind = 'change_key'
       AND c.xid = pg_current_xact_id()::text::bigint
     RETURNING c.id, c.summary INTO change;
-    IF EXISTS (SELECT FROM datasync._change_verdicts(sync_table.sync_id, sync_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
+    IF EXISTS (SELECT FROM datasync._change_verdicts(synced_table.sync_id, synced_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
         RAISE NOTICE 'the sync will pause at change % (breaking): %', change.id, change.summary
             USING HINT = format('SELECT datasync.approve(%s);', change.id);
     END IF;
 EXCEPTION WHEN lock_not_available THEN
-    RAISE 'table % is busy, and its new key needs a brief lock', sync_table.name USING ERRCODE = 'lock_not_available',
+    RAISE 'table % is busy, and its new key needs a brief lock', synced_table.name USING ERRCODE = 'lock_not_available',
         HINT = 'Try again.';
 END $$;
 COMMENT ON FUNCTION datasync._set_key IS 'Internal: names the columns that identify a table''s rows, or with none goes back to its own';
 
 CREATE OR REPLACE FUNCTION datasync._configure(
-    sync datasync.sync, sync_table datasync._sync_table, target text, key text[], include text[], exclude text[],
+    sync datasync.sync, synced_table datasync._sync_table, target text, key text[], include text[], exclude text[],
     new_columns text, on_truncate text, auto_create_table boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -109,16 +109,16 @@ BEGIN
             datasync._choice('on_truncate', on_truncate, 'approve', 'ignore', 'mirror', 'default'),
             datasync._check_auto_create(sync.id, auto_create_table);
     UPDATE datasync.sync_table t SET
-        target = coalesce(datasync._target_name(sync.id, target, sync_table.schema_name), t.target),
+        target = coalesce(datasync._target_name(sync.id, target, synced_table.schema_name), t.target),
         new_columns = nullif(coalesce(new_columns, t.new_columns), 'default'),
         on_truncate = nullif(coalesce(on_truncate, t.on_truncate), 'default'),
         auto_create_table = coalesce(auto_create_table, t.auto_create_table)
-    WHERE t.id = sync_table.id;
+    WHERE t.id = synced_table.id;
     IF num_nonnulls(include, exclude) > 0 THEN
-        PERFORM datasync._select(sync_table, include, exclude);
+        PERFORM datasync._select(synced_table, include, exclude);
     END IF;
     IF key IS NOT NULL THEN
-        PERFORM datasync._set_key(sync_table, key);
+        PERFORM datasync._set_key(synced_table, key);
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._configure IS 'Internal: stores a table''s own settings';
@@ -129,16 +129,16 @@ CREATE OR REPLACE FUNCTION datasync.alter_table(
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     PERFORM datasync._touch(s.id);
-    PERFORM datasync._configure(s, sync_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
+    PERFORM datasync._configure(s, synced_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
     IF num_nonnulls(target, key, include, exclude) > 0 THEN
-        PERFORM datasync._report_blockers(s.id, sync_table.id, ARRAY[
+        PERFORM datasync._report_blockers(s.id, synced_table.id, ARRAY[
             'excluded_key', CASE WHEN target IS NOT NULL THEN 'table_name' END, CASE WHEN key IS NOT NULL THEN 'key' END]);
     END IF;
     PERFORM datasync._audit(sync, 'alter_table', jsonb_build_object(
-        'table_name', sync_table.name, 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
+        'table_name', synced_table.name, 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
         'on_truncate', on_truncate, 'auto_create_table', auto_create_table));
 END $$;
 COMMENT ON FUNCTION datasync.alter_table IS

@@ -1,29 +1,29 @@
 -- What becomes of a table's columns: their names, which are left out, and which are computed.
 
-CREATE OR REPLACE FUNCTION datasync._named(sync_table datasync._sync_table, column_name text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN jsonb_build_object('format', datasync._format(), 'relid', sync_table.relid::bigint,
-                          'number', (datasync._column(sync_table, column_name)).attnum, 'name', column_name);
+CREATE OR REPLACE FUNCTION datasync._named(synced_table datasync._sync_table, column_name text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('format', datasync._format(), 'relid', synced_table.relid::bigint,
+                          'number', (datasync._column(synced_table, column_name)).attnum, 'name', column_name);
 COMMENT ON FUNCTION datasync._named IS 'Internal: a column as a mapping names it';
 
 CREATE OR REPLACE FUNCTION datasync.map_column(sync text, table_name text, column_name text, target text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
-    named jsonb := datasync._named(sync_table, column_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
+    named jsonb := datasync._named(synced_table, column_name);
 BEGIN
     PERFORM datasync._check_column_name(s.id, target), datasync._touch(s.id);
     UPDATE datasync.sync_table t SET columns = to_jsonb(ARRAY(
         SELECT r FROM jsonb_array_elements(t.columns) r WHERE NOT r @> (named - 'name' - 'format')
         UNION ALL SELECT named || jsonb_build_object('target', coalesce(map_column.target, column_name))))
-    WHERE t.id = sync_table.id;
-    PERFORM datasync._report_blockers(s.id, sync_table.id, '{column_name}', column_name);
-    PERFORM datasync._audit(sync, 'map_column', jsonb_build_object('table_name', sync_table.name, 'column_name', column_name, 'target', target));
+    WHERE t.id = synced_table.id;
+    PERFORM datasync._report_blockers(s.id, synced_table.id, '{column_name}', column_name);
+    PERFORM datasync._audit(sync, 'map_column', jsonb_build_object('table_name', synced_table.name, 'column_name', column_name, 'target', target));
 END $$;
 COMMENT ON FUNCTION datasync.map_column IS
     'Writes a column under another name, or with NULL under its own. A target column that it had is retained';
 
-CREATE OR REPLACE FUNCTION datasync._select(sync_table datasync._sync_table, include text[], exclude text[]) RETURNS void LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._select(synced_table datasync._sync_table, include text[], exclude text[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -35,9 +35,9 @@ BEGIN
     END IF;
     UPDATE datasync.sync_table t SET selection = t.selection || jsonb_strip_nulls(jsonb_build_object(
         'format', datasync._format(), 'version', nextval('datasync.edit'),
-        'include', CASE WHEN include IS NOT NULL THEN ARRAY(SELECT datasync._named(sync_table, name) FROM unnest(include) name) END,
-        'exclude', CASE WHEN exclude IS NOT NULL THEN ARRAY(SELECT datasync._named(sync_table, name) FROM unnest(exclude) name) END))
-    WHERE t.id = sync_table.id;
+        'include', CASE WHEN include IS NOT NULL THEN ARRAY(SELECT datasync._named(synced_table, name) FROM unnest(include) name) END,
+        'exclude', CASE WHEN exclude IS NOT NULL THEN ARRAY(SELECT datasync._named(synced_table, name) FROM unnest(exclude) name) END))
+    WHERE t.id = synced_table.id;
 END $$;
 COMMENT ON FUNCTION datasync._select IS 'Internal: stores which columns of a table are carried';
 
@@ -63,25 +63,25 @@ CREATE OR REPLACE FUNCTION datasync.derive_column(sync text, table_name text, ta
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
     rule jsonb;
 BEGIN
     PERFORM datasync._check_column_name(s.id, coalesce(target, '')), datasync._touch(s.id);
     IF expression IS NOT NULL THEN
-        PERFORM datasync._check_present(s, sync_table);
-        rule := datasync._derivation(sync_table.relid, expression)::jsonb
-                || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', sync_table.relid::bigint,
+        PERFORM datasync._check_present(s, synced_table);
+        rule := datasync._derivation(synced_table.relid, expression)::jsonb
+                || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', synced_table.relid::bigint,
                                       'name', target, 'author', datasync._role());
-    ELSIF NOT sync_table.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
-        RAISE 'table % has no derived column "%"', sync_table.name, target USING ERRCODE = 'undefined_column',
+    ELSIF NOT synced_table.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
+        RAISE 'table % has no derived column "%"', synced_table.name, target USING ERRCODE = 'undefined_column',
             HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND state = ''derived'';', sync);
     END IF;
     UPDATE datasync.sync_table t SET derived = to_jsonb(ARRAY(
         SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> derive_column.target
         UNION ALL SELECT rule WHERE rule IS NOT NULL))
-    WHERE t.id = sync_table.id;
-    PERFORM datasync._report_blockers(s.id, sync_table.id, '{derivation, column_name}', target);
-    PERFORM datasync._audit(sync, 'derive_column', jsonb_build_object('table_name', sync_table.name, 'target', target, 'expression', expression));
+    WHERE t.id = synced_table.id;
+    PERFORM datasync._report_blockers(s.id, synced_table.id, '{derivation, column_name}', target);
+    PERFORM datasync._audit(sync, 'derive_column', jsonb_build_object('table_name', synced_table.name, 'target', target, 'expression', expression));
 END $$;
 COMMENT ON FUNCTION datasync.derive_column IS
     'Writes a target column that an immutable expression computes from the row, with the caller''s rights. NULL removes it';

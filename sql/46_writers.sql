@@ -4,17 +4,17 @@ CREATE OR REPLACE FUNCTION datasync.take_over(sync text, table_name text, confir
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
-    PERFORM datasync._check_present(s, sync_table);
+    PERFORM datasync._check_present(s, synced_table);
     IF confirm IS NOT TRUE THEN
         RAISE 'taking a target table over stops any other sync from writing it, and needs confirm => true'
             USING ERRCODE = 'invalid_parameter_value', DETAIL = 'Its rows that have the key of one of this table''s are written over.',
                   HINT = format('SELECT datasync.take_over(%L, %L, confirm => true);', sync, table_name);
     END IF;
     PERFORM datasync._touch(s.id);
-    UPDATE datasync.sync_table SET takes_over = true WHERE id = sync_table.id;
-    PERFORM datasync._audit(sync, 'take_over', jsonb_build_object('table_name', sync_table.name));
+    UPDATE datasync.sync_table SET takes_over = true WHERE id = synced_table.id;
+    PERFORM datasync._audit(sync, 'take_over', jsonb_build_object('table_name', synced_table.name));
 END $$;
 COMMENT ON FUNCTION datasync.take_over IS 'Makes a sync the one writer of a table''s target, in place of any other';
 

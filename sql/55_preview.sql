@@ -24,15 +24,15 @@ CREATE OR REPLACE FUNCTION datasync.dry_run(sync text, table_name text, sample i
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     IF sample IS NULL OR sample NOT BETWEEN 1 AND 10000 THEN
         RAISE 'invalid value for sample: %', sample USING ERRCODE = 'invalid_parameter_value', HINT = 'Use a number from 1 to 10000.';
     END IF;
-    PERFORM datasync._check_present(s, sync_table), datasync._note_undescribed(s),
-            datasync._report_blockers(s.id, sync_table.id, '{table_name, key, excluded_key, width}');
+    PERFORM datasync._check_present(s, synced_table), datasync._note_undescribed(s),
+            datasync._report_blockers(s.id, synced_table.id, '{table_name, key, excluded_key, width}');
     RETURN QUERY SELECT (parts::jsonb -> 0) || (parts::jsonb -> 1)
-                 FROM json_array_elements_text(datasync._dry_run(s.id, sync_table.id, sample)::json) parts;
+                 FROM json_array_elements_text(datasync._dry_run(s.id, synced_table.id, sample)::json) parts;
 END $$;
 COMMENT ON FUNCTION datasync.dry_run IS
     'Some of a table''s rows as the sink would get them, with _problems where a value would not fit. It writes nothing';

@@ -31,22 +31,22 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._add_job IS 'Internal: queues a job that a person has asked for, or that a plan needs';
 
-CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, sync_table datasync._sync_table, kind text, scope jsonb) RETURNS bigint
+CREATE OR REPLACE FUNCTION datasync._queue(sync datasync.sync, synced_table datasync._sync_table, kind text, scope jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    state text := (SELECT p.state FROM datasync.table_plan p WHERE table_id = sync_table.id);
+    state text := (SELECT p.state FROM datasync.table_plan p WHERE table_id = synced_table.id);
 BEGIN
     IF NOT sync.recording THEN
         RAISE 'sync "%" has never been started', sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             HINT = format('SELECT datasync.start(%L);', sync.name);
     END IF;
-    PERFORM datasync._check_present(sync, sync_table);
+    PERFORM datasync._check_present(sync, synced_table);
     IF state = 'missing' THEN
-        RAISE 'table % is not carried by sync "%"', sync_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
+        RAISE 'table % is not carried by sync "%"', synced_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = 'It is missing at the target.', HINT = 'TABLE datasync.tables;';
     END IF;
     PERFORM datasync._wake(sync.id);
-    RETURN datasync._add_job(sync_table.id, sync_table.name, kind, scope, asked => true);
+    RETURN datasync._add_job(synced_table.id, synced_table.name, kind, scope, asked => true);
 END $$;
 COMMENT ON FUNCTION datasync._queue IS 'Internal: queues a job for a table';
 
@@ -54,7 +54,7 @@ CREATE OR REPLACE FUNCTION datasync.backfill(sync text, table_name text, columns
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
     numbers smallint[];
     named record;
 BEGIN
@@ -63,21 +63,21 @@ BEGIN
             HINT = 'Leave columns out to backfill whole rows.';
     END IF;
     FOR named IN
-        SELECT n.name, coalesce((SELECT min(c.column_id) FROM datasync._planned_columns(sync_table) c WHERE c.name = n.name AND c.is_derived),
-                                (datasync._column(sync_table, n.name)).attnum) AS attnum
+        SELECT n.name, coalesce((SELECT min(c.column_id) FROM datasync._planned_columns(synced_table) c WHERE c.name = n.name AND c.is_derived),
+                                (datasync._column(synced_table, n.name)).attnum) AS attnum
         FROM unnest(columns) n (name)
     LOOP
-        IF EXISTS (SELECT FROM datasync._planned_columns(sync_table) WHERE column_id = named.attnum AND state <> 'synced') THEN
-            RAISE 'column "%" of table % is not carried by sync "%"', named.name, sync_table.name, sync
+        IF EXISTS (SELECT FROM datasync._planned_columns(synced_table) WHERE column_id = named.attnum AND state <> 'synced') THEN
+            RAISE 'column "%" of table % is not carried by sync "%"', named.name, synced_table.name, sync
                 USING ERRCODE = 'object_not_in_prerequisite_state',
-                HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND table_name = %L;', sync, sync_table.name);
+                HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND table_name = %L;', sync, synced_table.name);
         END IF;
         numbers := numbers || named.attnum;
     END LOOP;
-    RETURN datasync._queue(s, sync_table, 'backfill', jsonb_build_object(
-        'columns', numbers, 'filter', datasync._condition(sync_table.relid, where_clause),
+    RETURN datasync._queue(s, synced_table, 'backfill', jsonb_build_object(
+        'columns', numbers, 'filter', datasync._condition(synced_table.relid, where_clause),
         'names', ARRAY(SELECT jsonb_build_array(attnum, attname) FROM pg_attribute
-                       WHERE attrelid = sync_table.relid AND attnum > 0 AND NOT attisdropped AND where_clause IS NOT NULL)));
+                       WHERE attrelid = synced_table.relid AND attnum > 0 AND NOT attisdropped AND where_clause IS NOT NULL)));
 END $$;
 COMMENT ON FUNCTION datasync.backfill IS
     'Queues a job that reads a table again, or some of its columns and rows, while the stream flows. It deletes nothing';
@@ -86,17 +86,17 @@ CREATE OR REPLACE FUNCTION datasync.resync(sync text, table_name text, confirm b
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
-    sync_table datasync._sync_table := datasync._readable_table(s, table_name);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     IF confirm IS NOT TRUE THEN
         RAISE 'a resync deletes the target''s rows that the source lacks, and needs confirm => true'
             USING ERRCODE = 'invalid_parameter_value',
-            DETAIL = CASE WHEN datasync._retains(sync_table.id) THEN 'Those include the rows that it retains, or that another sync writes. A backfill deletes none.'
+            DETAIL = CASE WHEN datasync._retains(synced_table.id) THEN 'Those include the rows that it retains, or that another sync writes. A backfill deletes none.'
                           ELSE 'A backfill deletes none.' END,
-            HINT = format(CASE WHEN datasync._retains(sync_table.id) THEN 'SELECT datasync.backfill(%L, %L);'
+            HINT = format(CASE WHEN datasync._retains(synced_table.id) THEN 'SELECT datasync.backfill(%L, %L);'
                                ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, sync, table_name);
     END IF;
-    RETURN datasync._queue(s, sync_table, 'resync', '{"prune": true}');
+    RETURN datasync._queue(s, synced_table, 'resync', '{"prune": true}');
 END $$;
 COMMENT ON FUNCTION datasync.resync IS 'Queues a job that makes a target table equal to its source in place, deletes included';
 
