@@ -34,6 +34,8 @@ mod secret;
 mod servers;
 mod session;
 mod signals;
+#[cfg(test)]
+mod simulation;
 mod sinks;
 mod status;
 mod supervisor;

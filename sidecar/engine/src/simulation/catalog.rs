@@ -5,8 +5,8 @@ use std::sync::MutexGuard;
 
 use async_trait::async_trait;
 use datasync_schema::{
-    Action, Answer, Change, ChangeRow, ColumnId, Decision, Expression, Facts, JobKind, Lsn, Name, NewChange, Row, Scope,
-    Shape, ShapeRow, SourceLocale, Status, SyncTable, TableId, TablePlan, Target, Type, Warnings, diff,
+    Action, Answer, Change, ChangeRow, ColumnId, Decision, Expression, Facts, JobKind, Lsn, Name, NewChange, Row,
+    Scope, Shape, ShapeRow, SourceLocale, Status, SyncTable, TableId, TablePlan, Target, Type, Warnings, diff,
 };
 use datasync_source::Snapshot;
 use foldhash::HashSet;
@@ -71,14 +71,25 @@ impl CatalogState {
     fn add_shape(&mut self, xid: u64, before: Option<Shape>, after: Shape, facts: Facts) -> ShapeRow {
         let Name { schema: schema_name, name: table_name } = after.name.clone();
         let id = self.shapes.len() as i64 + 1;
-        let row = ShapeRow { id, sync_id: 1, table_id: TABLE, xid, schema_name, table_name, before, after: Some(after), facts };
+        let row = ShapeRow {
+            id,
+            sync_id: 1,
+            table_id: TABLE,
+            xid,
+            schema_name,
+            table_name,
+            before,
+            after: Some(after),
+            facts,
+        };
         self.shapes.push(row.clone());
         row
     }
 
     /// Records a shape and its one change, which gets the same id.
     pub fn capture(&mut self, xid: u64, before: Shape, after: Shape, facts: Facts) -> ShapeRow {
-        let [body]: [Change; 1] = diff(Some(&before), Some(&after), &facts, false).try_into().expect("it is one change");
+        let [body]: [Change; 1] =
+            diff(Some(&before), Some(&after), &facts, false).try_into().expect("it is one change");
         let row = self.add_shape(xid, Some(before), after, facts);
         self.changes.push(ChangeRow {
             id: row.id,
@@ -102,7 +113,8 @@ impl CatalogState {
 
     pub fn add_job(&mut self, kind: JobKind, scope: Scope, not_before: Lsn) {
         let id = self.jobs.len() as i64 + 1;
-        let job = Job { id, table_id: TABLE, kind, scope, is_asked_for: not_before > Lsn::ZERO, not_before, cursor: None };
+        let job =
+            Job { id, table_id: TABLE, kind, scope, is_asked_for: not_before > Lsn::ZERO, not_before, cursor: None };
         self.jobs.push(JobRow { job, is_done: false, rows_differing: 0 });
     }
 
@@ -258,7 +270,8 @@ impl PlanCatalog for World {
 #[async_trait]
 impl JobCatalog for World {
     async fn open_jobs(&self) -> Result<Vec<Job>> {
-        self.query(|state| state.catalog.jobs.iter().filter(|row| !row.is_done).map(|row| row.job.clone()).collect()).await
+        self.query(|state| state.catalog.jobs.iter().filter(|row| !row.is_done).map(|row| row.job.clone()).collect())
+            .await
     }
 
     async fn start_job(&self, _: i64, _: bool) -> Result<()> {

@@ -70,7 +70,8 @@ fn row_message(tag: u8, relation: u32, marker: u8, cells: &[Option<String>]) -> 
 
 impl Source {
     pub fn new(rows: i32) -> Self {
-        let columns = vec![column(1, "id", Type::builtin(oid::INT4, "integer", -1)), column(2, "version", Type::text())];
+        let columns =
+            vec![column(1, "id", Type::builtin(oid::INT4, "integer", -1)), column(2, "version", Type::text())];
         let key = vec![columns[0].id];
         let mut source = Self {
             shape: Shape { oid: TABLE, name: Name::new("public", "plant"), columns, key, ..Shape::default() },
@@ -189,7 +190,13 @@ impl World {
     fn commit(&self, State { source, rng, .. }: &mut State, messages: Vec<Bytes>) -> Lsn {
         let lsn = source.write_other_wal();
         let streams_at = Instant::now() + Duration::from_millis(rng.u64(..=self.setup.stream_ms));
-        source.history.push(Committed { lsn, at: SystemTime::now(), streams_at, messages, rows_after: source.rows.clone() });
+        source.history.push(Committed {
+            lsn,
+            at: SystemTime::now(),
+            streams_at,
+            messages,
+            rows_after: source.rows.clone(),
+        });
         source.write_other_wal();
         lsn
     }
@@ -233,7 +240,12 @@ impl TableSource for World {
         }
         let count = rows.len() as u64;
         let through = rows.last().filter(|_| count == query.rows).map(|(id, _)| vec![id.to_string()]);
-        Ok(Attempt::Read(Read { body: Body::Rows { rows: Rows(spool), format: query.format }, count, through, snapshot }))
+        Ok(Attempt::Read(Read {
+            body: Body::Rows { rows: Rows(spool), format: query.format },
+            count,
+            through,
+            snapshot,
+        }))
     }
 
     fn close_idle(&self) {}
@@ -298,7 +310,10 @@ impl TransactionStream for FakeStream {
         let state = &mut *self.world.state();
         assert!(durable.lsn <= state.target.durable.checkpoint.lsn, "the slot is confirmed past what is durable");
         let unfinished = state.catalog.unfinished_plan();
-        assert!(unfinished.is_none_or(|number| number > durable.plan), "the slot is confirmed under an unfinished plan");
+        assert!(
+            unfinished.is_none_or(|number| number > durable.plan),
+            "the slot is confirmed under an unfinished plan"
+        );
         state.source.confirmed = state.source.confirmed.max(Some(durable.lsn));
     }
 

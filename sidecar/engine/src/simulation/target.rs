@@ -43,10 +43,18 @@ pub struct Commit {
 
 impl Target {
     pub fn new(shape: &Shape) -> Self {
-        let column = |it: &datasync_schema::Column| TargetColumn { not_null: it.not_null, ..TargetColumn::plain(&it.name, it.ty.clone()) };
+        let column = |it: &datasync_schema::Column| TargetColumn {
+            not_null: it.not_null,
+            ..TargetColumn::plain(&it.name, it.ty.clone())
+        };
         let columns = shape.columns.iter().map(column).collect();
         Self {
-            table: TargetTable { name: shape.name.clone(), columns, unique: vec![vec!["id".into()]], ..TargetTable::default() },
+            table: TargetTable {
+                name: shape.name.clone(),
+                columns,
+                unique: vec![vec!["id".into()]],
+                ..TargetTable::default()
+            },
             committed: Contents::default(),
             durable: Contents::default(),
             commits: Vec::new(),
@@ -243,7 +251,8 @@ impl Sink for FakeSink {
                 stored.get(name) != values.get(name)
             };
             let stored = stored.get(&key_of(layout, row));
-            let indexes = stored.map(|stored| layout.indexes().filter(|&index| differs(stored, index)).collect::<Vec<_>>());
+            let indexes =
+                stored.map(|stored| layout.indexes().filter(|&index| differs(stored, index)).collect::<Vec<_>>());
             indexes.as_ref().is_none_or(|indexes| !indexes.is_empty()).then_some(Difference { row: number, indexes })
         };
         Ok(rows.iter().enumerate().filter_map(difference).collect())

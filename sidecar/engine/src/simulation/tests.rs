@@ -24,7 +24,14 @@ fn seeds() -> std::ops::Range<u64> {
 
 /// A sink like PostgreSQL's, with chunks of four rows and batches of about ten.
 fn like_postgres(seed: u64) -> Setup {
-    let limits = Limits { batch_bytes: 1000, first_rows: 4, most_rows: 4, scan_rows: 5, durable_interval: SECOND, ..Limits::default() };
+    let limits = Limits {
+        batch_bytes: 1000,
+        first_rows: 4,
+        most_rows: 4,
+        scan_rows: 5,
+        durable_interval: SECOND,
+        ..Limits::default()
+    };
     Setup { seed, rows: 20, limits, flush_interval: Duration::ZERO, call_ms: 2, stream_ms: 30 }
 }
 
@@ -38,7 +45,12 @@ fn with_capacity(seed: u64) -> Setup {
 
 /// Calls take no time, so that only the engine's own waits show.
 fn instant() -> Setup {
-    Setup { call_ms: 0, stream_ms: 0, limits: Limits { batch_bytes: 1 << 20, ..like_postgres(0).limits }, ..like_postgres(0) }
+    Setup {
+        call_ms: 0,
+        stream_ms: 0,
+        limits: Limits { batch_bytes: 1 << 20, ..like_postgres(0).limits },
+        ..like_postgres(0)
+    }
 }
 
 /// The commits that the target gets while `work` runs.
@@ -124,7 +136,10 @@ fn a_transaction_larger_than_a_batch_is_one_commit() {
         world.settle().await;
         let lsn = world.write(100);
         let commits = commits_during(world, world.settle()).await;
-        assert!(commits.iter().all(|commit| commit.checkpoint.ordinal == 0) && commits.iter().any(|it| it.checkpoint.lsn > lsn));
+        assert!(
+            commits.iter().all(|commit| commit.checkpoint.ordinal == 0)
+                && commits.iter().any(|it| it.checkpoint.lsn > lsn)
+        );
     });
 }
 

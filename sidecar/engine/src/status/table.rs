@@ -92,7 +92,7 @@ fn size(bytes: i64) -> String {
     let mut unit = "bytes";
     for larger in ["kB", "MB", "GB", "TB"] {
         if amount.abs() >= 10_240.0 {
-            amount = amount / 1024.0;
+            amount /= 1024.0;
             unit = larger;
         }
     }

@@ -144,7 +144,7 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
             }
             "index" => {
                 let index = table.indexes.entry(detail.to_owned()).or_default();
-                index.columns = index.columns + 1;
+                index.columns += 1;
                 index.stores = index.stores || ordinal == "0";
             }
             _ if table.shape.parents.contains(&Name::flat(name)) => {}

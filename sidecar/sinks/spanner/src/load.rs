@@ -104,7 +104,7 @@ impl SpannerSink {
                 Err(error) if error.kind == ErrorKind::TooLarge && rows.len() > 1 => {
                     tracing::warn!("{error}; trying again with smaller commits");
                     most = rows.len().div_ceil(2);
-                    self.halvings = self.halvings + 1;
+                    self.halvings += 1;
                 }
                 Err(Error { kind: ErrorKind::TooLarge, message, .. }) => {
                     let layout = &job.mapping.layout;
