@@ -28,7 +28,7 @@ pub async fn open(options: &Options, catalog: &PgCatalog, config: &mut Config) -
         SinkKind::Bigquery | SinkKind::Spanner | SinkKind::SpannerPostgres => {
             let message = "this sidecar was built without the BigQuery and Spanner sinks (the cargo feature \"google\"). \
                            Run one that `make` has built, and start the sync again";
-            return Err(datasync_sink::Error::new(datasync_sink::Next::Fail, message).into());
+            return Err(datasync_sink::Error::new(datasync_sink::ErrorKind::Refused, message).into());
         }
     };
     if sink.kind() != config.settings.sink_kind {
