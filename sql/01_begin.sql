@@ -1,4 +1,4 @@
-\echo Use "CREATE EXTENSION datasync" or "ALTER EXTENSION datasync UPDATE" to load this file. \quit
+-- The start of every script: one that creates the catalog or updates it, with the library or without.
 
 SET LOCAL client_min_messages = warning;
 
@@ -6,9 +6,8 @@ SET LOCAL client_min_messages = warning;
 -- tables, so to wait for one while holding another could deadlock it.
 DO $$
 DECLARE
-    relations text := (SELECT string_agg(objid::regclass::text, ', ') FROM pg_depend JOIN pg_class c ON c.oid = objid
-                       WHERE classid = 'pg_class'::regclass AND deptype = 'e' AND relkind = 'r'
-                         AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'datasync'));
+    relations text := (SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
+                       WHERE relnamespace = 'datasync'::regnamespace AND relkind = 'r' AND relname NOT IN ('checkpoint', 'writers'));
     patience text := current_setting('lock_timeout');
 BEGIN
     FOR attempt IN 1..600 LOOP
@@ -28,5 +27,5 @@ END $$;
 
 -- What is there already keeps the rights that people have granted on it: see 95_grants.sql.
 SELECT set_config('datasync.existing', ARRAY(
-    SELECT unnest(ARRAY[objid, extnamespace]) FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
-    WHERE extname = 'datasync' AND deptype = 'e')::text, true);
+    SELECT unnest(ARRAY[objid, refobjid]) FROM pg_depend
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'datasync'::regnamespace AND to_regclass('datasync.sync') IS NOT NULL)::text, true);

@@ -34,9 +34,3 @@ COMMENT ON VIEW datasync._sync_table IS 'Internal: each synced table, with the r
 -- Each stored document has the number of its format, so that a later version can read it. One without any is of the first.
 CREATE OR REPLACE FUNCTION datasync._format() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 2;
 COMMENT ON FUNCTION datasync._format IS 'Internal: the format of the JSON that this version stores';
-
--- It is made with the first sync, as CREATE EXTENSION must write no row: see 98_neighbours.sql.
-CREATE OR REPLACE FUNCTION datasync._make_seal() RETURNS void LANGUAGE sql BEGIN ATOMIC
-    INSERT INTO datasync.seal SELECT gen_random_uuid()::text || gen_random_uuid() ON CONFLICT DO NOTHING;
-END;
-COMMENT ON FUNCTION datasync._make_seal IS 'Internal: makes the key that signs expressions, unless there is one';

@@ -44,6 +44,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_home IS 'Internal: refuses a sync that a dump or a copy has brought here, until it is recovered';
 
+CREATE OR REPLACE FUNCTION datasync._require_library(feature text, instead text) RETURNS void LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF datasync._level() <> 'library' THEN
+        RAISE '% needs the extension''s library', feature USING ERRCODE = 'feature_not_supported', HINT = instead;
+    END IF;
+END $$;
+COMMENT ON FUNCTION datasync._require_library IS 'Internal: refuses what only the library can do, and names what to use instead';
+
 CREATE OR REPLACE FUNCTION datasync._address(sync_id integer) RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT coalesce(c.sink, s.sink_shown) FROM datasync.sync s LEFT JOIN datasync.credential c ON c.sync_id = s.id WHERE s.id = _address.sync_id);
 COMMENT ON FUNCTION datasync._address IS 'Internal: a sink''s address, with any password';
@@ -124,7 +133,7 @@ END;
 COMMENT ON FUNCTION datasync._planned_columns IS 'Internal: the state of each present column that a table''s plan knows';
 
 CREATE OR REPLACE FUNCTION datasync._schemas_for(parts text[]) RETURNS text[] LANGUAGE sql STABLE
-RETURN CASE WHEN cardinality(parts) = 1 THEN datasync._caller_schemas()::text[]
+RETURN CASE WHEN cardinality(parts) = 1 THEN datasync._schemas_with(parts[1])
             WHEN parts[1] = 'pg_temp' THEN ARRAY[pg_my_temp_schema()::regnamespace::text] ELSE parts[1:1] END;
 COMMENT ON FUNCTION datasync._schemas_for IS 'Internal: the schemas in which the caller would find a table''s name';
 
@@ -138,7 +147,7 @@ COMMENT ON FUNCTION datasync._relation IS 'Internal: the relation that a name me
 
 -- A table goes by its present name, by the one that it had when it was dropped, and by the one at the stream's position.
 CREATE OR REPLACE FUNCTION datasync._find_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     parts text[] := datasync._name_parts(table_name, 2);
     schemas text[] := datasync._schemas_for(parts);
@@ -146,12 +155,18 @@ DECLARE
     synced_table datasync._sync_table;
 BEGIN
     PERFORM datasync._check_home(sync);
-    SELECT * INTO synced_table FROM datasync._sync_table m
-    WHERE m.id IN (SELECT s.table_id FROM datasync.shape s
-                   WHERE s.relid = relation OR s.schema_name = ANY (schemas) AND s.table_name = parts[cardinality(parts)])
-      AND m.sync_id = sync.id AND NOT m.removed
-    ORDER BY m.relid = relation DESC NULLS LAST, m.id DESC LIMIT 1;
-    IF NOT FOUND THEN
+    FOR attempt IN 1..2 LOOP
+        SELECT * INTO synced_table FROM datasync._sync_table m
+        WHERE m.id IN (SELECT s.table_id FROM datasync.shape s
+                       WHERE s.relid = relation OR s.schema_name = ANY (schemas) AND s.table_name = parts[cardinality(parts)])
+          AND m.sync_id = sync.id AND NOT m.removed
+        ORDER BY m.relid = relation DESC NULLS LAST, m.id DESC LIMIT 1;
+        EXIT WHEN attempt = 2 OR relation IS NULL OR synced_table.relid = relation;
+        -- It may be a table that has just arrived, or taken another's place.
+        PERFORM datasync._catch_up(sync.id) WHERE synced_table.id IS NOT NULL OR EXISTS (
+            SELECT FROM datasync.sync_schema f, datasync._followable(f.schema_name) r WHERE f.sync_id = sync.id AND r = relation);
+    END LOOP;
+    IF synced_table.id IS NULL THEN
         RAISE 'table % is not in sync "%"', table_name, sync.name USING ERRCODE = 'undefined_table',
             HINT = format('SELECT table_name FROM datasync.tables WHERE sync = %L;', sync.name);
     END IF;
@@ -179,3 +194,12 @@ LANGUAGE sql BEGIN ATOMIC
             detail text, new_schema text, blocker_kind text, blocker text, fix text, fix_statement text)) v;
 END;
 COMMENT ON FUNCTION datasync._change_verdicts IS 'Internal: _judge as rows';
+
+CREATE OR REPLACE FUNCTION datasync._describe(text, text) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (
+@describe@
+    );
+END $$;
+COMMENT ON FUNCTION datasync._describe IS 'Internal: describes some tables and some further types, each given as the text of an array of OIDs';

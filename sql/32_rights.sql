@@ -3,6 +3,32 @@
 -- The API runs with its owner's rights, so it checks the caller's itself. A sync that no superuser made has an owner,
 -- who must be able to read every table in it for as long as it runs: tables join a sync without anyone's call.
 
+-- Where the server runs one role's code in another's session, as for an index's expression, the session's role says
+-- nothing about who is calling. The server refuses UNLISTEN in just those places.
+CREATE OR REPLACE FUNCTION datasync._refuse_restricted() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UNLISTEN datasync_unused;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE 'cannot call datasync within a security-restricted operation' USING ERRCODE = 'insufficient_privilege';
+END $$;
+COMMENT ON FUNCTION datasync._refuse_restricted IS 'Internal: refuses a call from code that the server runs for another role';
+
+CREATE OR REPLACE FUNCTION datasync._caller() RETURNS oid LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM datasync._refuse_restricted();
+    RETURN quote_ident(datasync._role())::regrole;
+END $$;
+COMMENT ON FUNCTION datasync._caller IS 'Internal: the role whose rights a call of the API is held to';
+
+-- It is called with the rights of the catalog's owner. Publishing a table and setting its identity take its ownership.
+CREATE OR REPLACE FUNCTION datasync._unowned(relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
+    WITH RECURSIVE down (oid) AS (
+        SELECT relation UNION SELECT inhrelid FROM down JOIN pg_partitioned_table ON partrelid = down.oid JOIN pg_inherits ON inhparent = down.oid)
+    SELECT format('GRANT %s TO %I;', relowner::regrole, current_user) FROM down JOIN pg_class USING (oid)
+    WHERE datasync._level() <> 'library' AND relkind <> 'f' AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1;
+END;
+COMMENT ON FUNCTION datasync._unowned IS 'Internal: the statement that would let datasync publish a table, unless it may';
+
 CREATE OR REPLACE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT CASE
         WHEN NOT has_schema_privilege(r.oid, relnamespace, 'USAGE') THEN
@@ -54,6 +80,8 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
     SELECT CASE
         WHEN s.owner IS NOT NULL AND datasync._owner(s) IS NULL THEN
             format('the sync''s owner %I does not exist. Give it another: SELECT datasync.alter_sync(%L, owner => current_user);', s.owner, s.name)
+        WHEN datasync._unowned(relation) IS NOT NULL THEN
+            format('role %I, which installed datasync, may not publish %s. To let it: %s', current_user, relation::regclass, datasync._unowned(relation))
         ELSE (SELECT format('%s %s may not read all rows of %s. To let it: %s', who, reader::regrole, relid::regclass, fix)
               FROM (SELECT 'the sync''s owner', datasync._owner(s), t.relid FROM datasync.table_plan t
                     WHERE s.owner IS NOT NULL AND relation IS NULL AND t.sync_id = s.id AND t.state = 'carried'
@@ -90,7 +118,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_condition IS 'Internal: refuses a condition through which its author could act as the sidecar';
 
-CREATE OR REPLACE FUNCTION datasync._readable_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._readable_table(sync datasync.sync, table_name text) RETURNS datasync._sync_table LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     synced_table datasync._sync_table := datasync._find_table(sync, table_name);

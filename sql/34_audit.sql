@@ -15,10 +15,14 @@ CREATE OR REPLACE FUNCTION datasync._audit(sync text, action text, details jsonb
 END;
 COMMENT ON FUNCTION datasync._audit IS 'Internal: appends to the audit log, leaving out what is NULL';
 
-CREATE OR REPLACE FUNCTION datasync._audit_decision(change datasync.change, action text) RETURNS void LANGUAGE sql
-RETURN datasync._audit((SELECT name FROM datasync.sync WHERE id = change.sync_id), action, jsonb_build_object(
+CREATE OR REPLACE FUNCTION datasync._decision(change datasync.change) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_strip_nulls(jsonb_build_object(
     'change', change.id, 'kind', change.kind, 'summary', change.summary, 'action', change.action, 'backfill', change.backfill,
     'target', coalesce(change.target_column, datasync._qualified(change.target_table)), 'note', change.note));
+COMMENT ON FUNCTION datasync._decision IS 'Internal: what has been decided about a change, for the audit log';
+
+CREATE OR REPLACE FUNCTION datasync._audit_decision(change datasync.change, action text) RETURNS void LANGUAGE sql
+RETURN datasync._audit((SELECT name FROM datasync.sync WHERE id = change.sync_id), action, datasync._decision(change));
 COMMENT ON FUNCTION datasync._audit_decision IS 'Internal: logs what has been decided about a change';
 
 CREATE OR REPLACE VIEW datasync.audit AS SELECT id, sync, action, detail, done_by, logged_in_as, done_at FROM datasync.audit_entry ORDER BY id;

@@ -18,13 +18,22 @@ CREATE OR REPLACE FUNCTION datasync._publisher(relation regclass) RETURNS text L
 END;
 COMMENT ON FUNCTION datasync._publisher IS 'Internal: a publication that sends the rows of a table of the catalog';
 
-CREATE OR REPLACE FUNCTION datasync._check_unpublished(relation regclass, what text) RETURNS void LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION datasync._check_private(relation regclass, what text) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    instead text := 'Put it in a file in the sidecar''s --secrets-dir, and pass the file''s name as secret.';
 BEGIN
-    IF datasync._publisher(relation) IS NOT NULL THEN
+    IF datasync._level() <> 'library' THEN
+        RAISE 'every dump of this database would have %', what USING ERRCODE = 'invalid_parameter_value',
+            DETAIL = 'Only an extension can keep a table out of dumps.', HINT = instead;
+    ELSIF datasync._publisher(relation) IS NOT NULL THEN
         RAISE 'publication "%" would send % to its subscribers', datasync._publisher(relation), what
-            USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = format('It includes table %s.', relation),
-                  HINT = 'Put it in a file in the sidecar''s --secrets-dir, and pass the file''s name as secret.';
+            USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = format('It includes table %s.', relation), HINT = instead;
     END IF;
 END $$;
-COMMENT ON FUNCTION datasync._check_unpublished IS 'Internal: refuses to store a secret in a table that someone publishes';
+COMMENT ON FUNCTION datasync._check_private IS 'Internal: refuses to store a secret in a table that is dumped, or that someone publishes';
+
+CREATE OR REPLACE FUNCTION datasync._for_subscribers() RETURNS text LANGUAGE sql STABLE
+RETURN CASE datasync._level() WHEN 'library' THEN 'run this in each database that subscribes to it: CREATE EXTENSION datasync;'
+                              ELSE 'run this for each database that subscribes to it: datasync install --source <conninfo>' END;
+COMMENT ON FUNCTION datasync._for_subscribers IS 'Internal: how to give the subscribers of a publication the tables of the catalog';

@@ -74,30 +74,44 @@ LANGUAGE sql BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._new_table IS 'Internal: makes a synced table, with any mappings that an earlier table has left to it';
 
+-- Without the library a table's first row in shape has only its name. The sidecar adds its shape, and any earlier mappings.
 CREATE OR REPLACE FUNCTION datasync._enlist(sync datasync.sync, relations oid[], followed boolean) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     newcomer record;
-    name text;
+    relation regclass;
     table_id integer;
+    table_ids integer[];
 BEGIN
-    FOR newcomer IN SELECT * FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json)
-                               AS (relid oid, schema_name text, table_name text, has_key boolean, shape jsonb, mapping jsonb) LOOP
-        PERFORM datasync._check_reader(r, newcomer.relid) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
-        name := format('%I.%I', newcomer.schema_name, newcomer.table_name);
+    FOREACH relation IN ARRAY relations LOOP
+        PERFORM datasync._check_reader(r, relation) FROM unnest(ARRAY[datasync._caller(), datasync._owner(sync)]) r;
+        IF datasync._unowned(relation) IS NOT NULL THEN
+            RAISE 'role "%", which installed datasync, may not publish table %', current_user, relation USING ERRCODE = 'insufficient_privilege',
+                DETAIL = 'That takes the rights of the table''s owner.', HINT = datasync._unowned(relation);
+        END IF;
+    END LOOP;
+    PERFORM datasync._lock_generated(relations);
+    FOR newcomer IN
+        SELECT n.*, nspname, relname, relreplident, format('%I.%I', nspname, relname) AS name
+        FROM json_to_recordset(datasync._newcomers(sync.id, relations)::json) AS n (relid oid, has_key boolean, shape jsonb, mapping jsonb)
+             JOIN pg_class c ON c.oid = relid JOIN pg_namespace s ON s.oid = relnamespace
+        ORDER BY nspname, relname
+    LOOP
         table_id := (datasync._new_table(sync.id, followed, newcomer.mapping)).id;
+        table_ids := table_ids || table_id;
         IF newcomer.mapping IS NOT NULL THEN
-            RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', name
+            RAISE NOTICE 'table % keeps the mappings that it had in the sync, and what was left out stays out', newcomer.name
                 USING HINT = format('SELECT * FROM datasync.columns WHERE sync = %L;', sync.name);
         END IF;
         INSERT INTO datasync.shape (sync_id, table_id, relid, schema_name, table_name, after, facts)
-        VALUES (sync.id, table_id, newcomer.relid, newcomer.schema_name, newcomer.table_name, newcomer.shape, datasync._listed());
-        IF NOT newcomer.has_key AND NOT (datasync._dialect(sync.id)).needs_key
-           AND (SELECT relreplident <> 'f' FROM pg_class WHERE oid = newcomer.relid) THEN
-            RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced', name
+        VALUES (sync.id, table_id, newcomer.relid, newcomer.nspname, newcomer.relname, newcomer.shape, datasync._listed());
+        IF NOT newcomer.has_key AND NOT (datasync._dialect(sync.id)).needs_key AND newcomer.relreplident <> 'f' THEN
+            RAISE NOTICE 'table % has no usable key, so it gets REPLICA IDENTITY FULL while it is synced', newcomer.name
                 USING HINT = 'A primary key makes its copy resumable and its updates far cheaper.';
         END IF;
     END LOOP;
+    PERFORM datasync._check_identities(relations);
+    PERFORM datasync._defer(sync.id, 'join', table_ids) WHERE table_ids IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION datasync._enlist IS 'Internal: adds tables to a sync, and records their first shapes';
 
@@ -182,12 +196,31 @@ CREATE OR REPLACE FUNCTION datasync._remember_names(shapes datasync.shape[]) RET
 END;
 COMMENT ON FUNCTION datasync._remember_names IS 'Internal: keeps the names in shapes that are about to go';
 
+-- No shape is left to keep them out if the schema is added again, but for those that were rejected.
+CREATE OR REPLACE FUNCTION datasync._welcome_back(sync_id integer, table_ids integer[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    welcome integer[] := ARRAY(
+        SELECT unnest(table_ids) EXCEPT
+        SELECT c.table_id FROM datasync.change c WHERE c.sync_id = _welcome_back.sync_id AND c.status = 'rejected' AND c.column_name IS NULL);
+BEGIN
+    PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (welcome) AND h.table_name <> ''));
+    UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (welcome) AND h.table_name <> '';
+END $$;
+COMMENT ON FUNCTION datasync._welcome_back IS 'Internal: lets the tables that were removed with their schema come back with it';
+
+CREATE OR REPLACE FUNCTION datasync._close_changes(sync_id integer, table_ids integer[]) RETURNS void LANGUAGE sql BEGIN ATOMIC
+    UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
+    WHERE c.sync_id = _close_changes.sync_id AND c.table_id = ANY (table_ids) AND c.open;
+END;
+COMMENT ON FUNCTION datasync._close_changes IS 'Internal: closes the changes of tables that have been removed';
+
 CREATE OR REPLACE FUNCTION datasync.remove_table(sync text, table_name text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     starred text := datasync._starred(table_name);
     table_ids integer[];
-    welcome integer[];
+    is_deferred boolean;
 BEGIN
     IF starred IS NULL THEN
         table_ids := ARRAY[(datasync._find_table(s, table_name)).id];
@@ -200,18 +233,16 @@ BEGIN
         table_ids := ARRAY(SELECT m.id FROM datasync._sync_table m WHERE m.sync_id = s.id AND m.followed AND NOT m.removed AND m.schema_name = starred);
     END IF;
     -- Their plans go, and with them what was rejected, withheld or ignored. The mappings say so from now on.
-    UPDATE datasync.sync_table t SET removed = true, (columns, selection, retains) = (
-        SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
-    WHERE t.id = ANY (table_ids);
-    IF starred IS NOT NULL THEN
-        -- No shape is left to keep them out if the schema is added again, but for those that were rejected.
-        welcome := ARRAY(SELECT unnest(table_ids) EXCEPT
-                         SELECT c.table_id FROM datasync.change c WHERE c.sync_id = s.id AND c.status = 'rejected' AND c.column_name IS NULL);
-        PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (welcome)));
-        UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (welcome);
+    is_deferred := datasync._defer(s.id, 'remove', table_ids, jsonb_build_object('schema', starred));
+    IF is_deferred THEN
+        UPDATE datasync.sync_table t SET removed = true WHERE t.id = ANY (table_ids);
+    ELSE
+        UPDATE datasync.sync_table t SET removed = true, (columns, selection, retains) = (
+            SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
+        WHERE t.id = ANY (table_ids);
     END IF;
-    UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
-    WHERE c.sync_id = s.id AND c.table_id = ANY (table_ids) AND c.open;
+    PERFORM datasync._welcome_back(s.id, table_ids) WHERE starred IS NOT NULL;
+    PERFORM datasync._close_changes(s.id, table_ids) WHERE NOT is_deferred;
     PERFORM datasync._touch(s.id), datasync._audit(sync, 'remove_table', jsonb_build_object('table_name', table_name));
 END $$;
 COMMENT ON FUNCTION datasync.remove_table IS

@@ -24,9 +24,11 @@ END;
 COMMENT ON FUNCTION datasync._partition_query IS 'Internal: a query for the rows of one partition';
 
 CREATE OR REPLACE FUNCTION datasync._leaves(root oid) RETURNS SETOF oid LANGUAGE sql STABLE BEGIN ATOMIC
-    WITH RECURSIVE down (oid) AS (
-        SELECT root UNION SELECT inhrelid FROM down JOIN pg_partitioned_table ON partrelid = down.oid JOIN pg_inherits ON inhparent = down.oid)
-    SELECT oid FROM down JOIN pg_class USING (oid) WHERE relkind <> 'p';
+    WITH RECURSIVE down (oid, kind) AS (
+        SELECT oid, relkind FROM pg_class WHERE oid = root
+        UNION ALL SELECT inhrelid, (SELECT relkind FROM pg_class WHERE oid = inhrelid)
+                  FROM down, LATERAL (SELECT * FROM pg_inherits WHERE inhparent = down.oid AND kind = 'p' OFFSET 0) i)
+    SELECT oid FROM down WHERE kind <> 'p';
 END;
 COMMENT ON FUNCTION datasync._leaves IS 'Internal: a table''s partitions that hold rows, found without locking them';
 

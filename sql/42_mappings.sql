@@ -62,7 +62,14 @@ BEGIN
                   AND indpred IS NULL AND (indkey::smallint[])[0:indnkeyatts - 1] <@ numbers) THEN
         RETURN;
     END IF;
-    repeated := datasync._repeated_key(datasync._caller(), synced_table.relid, names);
+    -- The code that a scan can run is the table owner's, so it may run as that role too. Rolling back leaves nothing in the session.
+    BEGIN
+        SELECT datasync._repeated_key(CASE WHEN datasync._may_act_as(reader) THEN reader ELSE relowner END, oid, names) INTO repeated
+        FROM pg_class, datasync._caller() reader WHERE oid = synced_table.relid;
+        RAISE SQLSTATE 'DS000';
+    EXCEPTION WHEN SQLSTATE 'DS000' THEN
+        NULL;
+    END;
     IF repeated IS NOT NULL THEN
         RAISE '(%) does not identify the rows of %', names, synced_table.name USING ERRCODE = 'unique_violation',
             DETAIL = format('More than one row has %s.', repeated), HINT = 'Name more columns, or others.';
@@ -82,14 +89,19 @@ BEGIN
         PERFORM datasync._check_key(synced_table, key);
     END IF;
     UPDATE datasync.sync_table t SET key = nullif(ARRAY(SELECT unnest(key)), '{}') WHERE t.id = synced_table.id;
-    PERFORM datasync._rekey(synced_table.id);
+    -- Without a chosen key, the table's own is that of the identity index that it had.
+    PERFORM datasync._give_back_index(synced_table.relid) WHERE key = '{}';
+    IF NOT datasync._defer(synced_table.sync_id, 'rekey', ARRAY[synced_table.id], jsonb_build_object('key', nullif(key, '{}'))) THEN
+        PERFORM datasync._rekey(synced_table.id);
+    END IF;
     -- In this transaction, so that every row after it streams with its new key.
-    PERFORM datasync._mend_identity(ARRAY[synced_table.relid]);
-    UPDATE datasync.change c SET changed_by = datasync._role()
+    PERFORM datasync._check_identities(ARRAY[synced_table.relid]), datasync._mend_identity(ARRAY[synced_table.relid]);
+    SELECT c.id, c.summary INTO change FROM datasync.change c
     WHERE c.sync_id = synced_table.sync_id AND c.table_id = synced_table.id AND c.open AND c.kind = 'change_key'
-      AND c.xid = pg_current_xact_id()::text::bigint
-    RETURNING c.id, c.summary INTO change;
-    IF EXISTS (SELECT FROM datasync._change_verdicts(synced_table.sync_id, synced_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
+      AND c.xid = pg_current_xact_id()::text::bigint;
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM datasync._change_verdicts(synced_table.sync_id, synced_table.id) v WHERE v.id = change.id AND v.route = 'wait') THEN
         RAISE NOTICE 'the sync will pause at change % (breaking): %', change.id, change.summary
             USING HINT = format('SELECT datasync.approve(%s);', change.id);
     END IF;

@@ -1,5 +1,34 @@
 -- Computing generated and derived columns for the sidecar and for dry_run.
 
+-- One that has been dropped is read as text, and a domain as its base, since stored values may break a later constraint.
+CREATE OR REPLACE FUNCTION datasync._type_name(type oid, typmod integer) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t pg_type;
+BEGIN
+    SELECT * INTO t FROM pg_type WHERE oid = type;
+    RETURN CASE WHEN t.oid IS NULL THEN 'text' WHEN t.typtype = 'd' THEN datasync._type_name(t.typbasetype, t.typtypmod) ELSE format_type(type, typmod) END;
+END $$;
+COMMENT ON FUNCTION datasync._type_name IS 'Internal: the type as which stored values of a type are read, as SQL';
+
+-- It takes an array with an array of the inputs' texts for each row, and gives an array of the values' texts.
+CREATE OR REPLACE FUNCTION datasync._query(expression text) RETURNS text LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    e jsonb := expression;
+BEGIN
+    IF datasync._is_sealed(e::text) IS NOT TRUE THEN
+        RAISE 'the expression of a computed column was not written by this database' USING ERRCODE = 'insufficient_privilege';
+    END IF;
+    RETURN format(
+        'SELECT json_agg(CASE WHEN num_nulls(v) = 0 THEN format(''%%s'', v) END ORDER BY n) FROM ('
+        'SELECT e.n, (SELECT (%s)::%s FROM (SELECT %s) t) AS v FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY e (r, n) OFFSET 0) computed',
+        e ->> 'sql', datasync._type_name((e #>> '{ty,0}')::oid, (e #>> '{ty,1}')::integer),
+        (SELECT string_agg(format('(e.r ->> %s)::%s%s AS %I', n - 1, datasync._type_name((i #>> '{ty,0}')::oid, (i #>> '{ty,1}')::integer),
+                                  ' COLLATE ' || (i ->> 'collation'), i ->> 'name'), ', ' ORDER BY n)
+         FROM jsonb_array_elements(e -> 'inputs') WITH ORDINALITY inputs (i, n)));
+END $$;
+COMMENT ON FUNCTION datasync._query IS 'Internal: the query that computes an expression for many rows, if this database has sealed it';
+
 -- The rows are halved until each that raises is alone. An error that isn't the rows' fault is the caller's.
 -- Only an expression that fails to find a name under pg_catalog alone is given the usual path. What it says is kept from
 -- the caller, as that could quote values.

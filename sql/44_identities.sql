@@ -1,4 +1,4 @@
--- The replica identity that publishing demands. The library decides which tables need FULL: see its module identity.
+-- The replica identity that publishing demands. Which tables need FULL is in the next file.
 --
 -- These statements lock the application's tables, so they give up at once if a table is busy, and are tried again.
 
@@ -44,7 +44,7 @@ COMMENT ON FUNCTION datasync._set_identity IS 'Internal: sets one table''s repli
 -- Another publication may count on FULL: if it sends updates and the table has no other identity, or if it filters rows.
 CREATE OR REPLACE FUNCTION datasync._is_full_needed(forced datasync.forced_identity) RETURNS boolean LANGUAGE sql STABLE BEGIN ATOMIC
     WITH RECURSIVE up (oid) AS (
-        SELECT forced.relid UNION SELECT inhparent FROM up JOIN pg_class c USING (oid) JOIN pg_inherits ON inhrelid = up.oid WHERE relispartition)
+        SELECT forced.relid::oid UNION SELECT inhparent FROM up JOIN pg_class c USING (oid) JOIN pg_inherits ON inhrelid = up.oid WHERE relispartition)
     SELECT EXISTS (
             SELECT FROM up JOIN pg_publication_rel r ON prrelid = up.oid JOIN pg_publication p ON p.oid = prpubid
             WHERE pubname LIKE 'datasync\_%' OR (pubupdate OR pubdelete) AND to_jsonb(r) ->> 'prqual' IS NOT NULL)

@@ -28,7 +28,7 @@ COMMENT ON FUNCTION datasync._taken_over IS 'Internal: notes that the sidecar ha
 CREATE OR REPLACE FUNCTION datasync._writers() RETURNS text LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
-                   WHERE c.oid = to_regclass('datasync.writers') AND relkind = 'r' AND NOT relhasindex
+                   WHERE c.oid = to_regclass('datasync.writers') AND relkind = 'r' AND NOT relhasindex AND has_table_privilege(c.oid, 'SELECT')
                      AND attname = 'body' AND atttypid = 'json'::regtype AND attgenerated = '') THEN
         RETURN NULL;
     END IF;

@@ -11,16 +11,6 @@ CREATE OR REPLACE FUNCTION datasync._timeline() RETURNS integer LANGUAGE sql
 RETURN CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::integer END;
 COMMENT ON FUNCTION datasync._timeline IS 'Internal: the server''s timeline, which each promotion changes';
 
-CREATE OR REPLACE FUNCTION datasync._fork(sync_id integer) RETURNS pg_lsn LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-BEGIN ATOMIC
-    SELECT coalesce((
-        SELECT m[2]::pg_lsn
-        FROM regexp_matches(pg_read_file(format('pg_wal/%s.history', lpad(upper(to_hex(now)), 8, '0')), 0, 1 << 20, true), '^(\d+)\t(\S+)', 'gn') m
-        WHERE m[1]::integer = p.timeline), '0/0')
-    FROM datasync.progress p, datasync._timeline() now WHERE p.sync_id = _fork.sync_id AND p.timeline <> now;
-END;
-COMMENT ON FUNCTION datasync._fork IS 'Internal: where the server''s history left the one that a sync has been reading, if it has';
-
 CREATE OR REPLACE FUNCTION datasync._slot_fault(sync_id integer) RETURNS text LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT format('replication slot %s %s, so changes are missing', s.slot_name, cause)

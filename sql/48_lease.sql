@@ -39,11 +39,14 @@ COMMENT ON FUNCTION datasync._lease IS 'Internal: makes this connection''s sidec
 -- Every version of the sidecar calls this first, so its signature and meaning never change.
 CREATE OR REPLACE FUNCTION datasync._greet(sidecar text) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    installed text := (SELECT extversion FROM pg_extension WHERE extname = 'datasync');
     library text := datasync._version();
+    installed text := coalesce((SELECT extversion FROM pg_extension WHERE extname = 'datasync'), library);
     mismatch text := CASE
         WHEN library <> installed THEN
             format('the extension is of version %s and its library of %s. Run: ALTER EXTENSION datasync UPDATE;', installed, library)
+        WHEN _greet.sidecar <> installed AND datasync._level() <> 'library' THEN
+            format('the sidecar is of version %s and the catalog of %s. Run the later sidecar, after its: datasync install --source <conninfo>',
+                   left(_greet.sidecar, 40), installed)
         WHEN _greet.sidecar <> installed THEN
             format('the sidecar is of version %s and the extension of %s. Install the same version of both.', left(_greet.sidecar, 40), installed) END;
     told text := 'A sidecar serves nothing, as ' || mismatch;

@@ -72,6 +72,7 @@ BEGIN
         RAISE 'sync "%" cannot move to another kind of sink', sync USING ERRCODE = 'feature_not_supported',
             HINT = 'Create another sync for it.';
     END IF;
+    PERFORM datasync._require_library('guard', 'Run your migrations in CI, and then: datasync check --source <conninfo>') WHERE guard;
     PERFORM datasync._answer_for(old_sync) WHERE num_nonnulls(sink, secret, deny_columns) > 0;
     PERFORM datasync._set_owner(old_sync.id, owner);
     UPDATE datasync.sync s SET
@@ -93,7 +94,7 @@ BEGIN
         max_retained_wal = CASE WHEN max_retained_wal IS NULL THEN s.max_retained_wal ELSE datasync._wal_limit(max_retained_wal) END
     WHERE s.id = old_sync.id;
     IF moves THEN
-        PERFORM datasync._check_unpublished('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
+        PERFORM datasync._check_private('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
         DELETE FROM datasync.credential WHERE sync_id = old_sync.id;
         INSERT INTO datasync.credential SELECT old_sync.id, sink WHERE sink <> address ->> 'shown';
         UPDATE datasync.progress SET described_at = NULL, may_share = may_share AND old_sync.sink_shown = address ->> 'shown' WHERE sync_id = old_sync.id;
@@ -174,17 +175,31 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_slot_free IS 'Internal: refuses a sync that could get no slot, even in place of its own';
 
+-- What happened to the tables before the first start is no change: each begins with the shape that it has then.
+CREATE OR REPLACE FUNCTION datasync._forget_history(sync_id integer, started_in bigint) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    -- These have joined since, and have only their names yet.
+    spared integer[] := ARRAY(SELECT unnest(table_ids) FROM datasync.observation o WHERE o.sync_id = sync_id AND kind = 'join');
+BEGIN
+    DELETE FROM datasync.sync_table t USING datasync._sync_table m
+    WHERE m.id = t.id AND m.sync_id = sync_id AND m.relid IS NULL AND m.followed AND m.id <> ALL (spared);
+    DELETE FROM datasync.shape s WHERE s.sync_id = sync_id AND (
+        NOT EXISTS (SELECT FROM datasync.sync_table t WHERE t.id = s.table_id)
+        OR EXISTS (SELECT FROM datasync.shape later WHERE later.table_id = s.table_id AND later.id > s.id));
+    UPDATE datasync.shape s SET before = NULL, facts = datasync._listed(), xid = started_in, observation = NULL
+    WHERE s.sync_id = sync_id AND s.table_id <> ALL (spared);
+END $$;
+COMMENT ON FUNCTION datasync._forget_history IS 'Internal: leaves each table of a sync only its last shape, as of the transaction that starts it';
+
 CREATE OR REPLACE FUNCTION datasync._begin_recording(starting datasync.sync) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM datasync._check_slot_free(starting);
-    -- What happened to the tables before the first start is no change: each begins with the shape that it has now.
-    DELETE FROM datasync.sync_table t USING datasync._sync_table m
-    WHERE m.id = t.id AND m.sync_id = starting.id AND m.relid IS NULL AND m.followed;
-    DELETE FROM datasync.shape s WHERE s.sync_id = starting.id AND (
-        NOT EXISTS (SELECT FROM datasync.sync_table t WHERE t.id = s.table_id)
-        OR EXISTS (SELECT FROM datasync.shape later WHERE later.table_id = s.table_id AND later.id > s.id));
-    UPDATE datasync.shape SET before = NULL, facts = datasync._listed(), xid = DEFAULT WHERE sync_id = starting.id;
+    IF NOT datasync._defer(starting.id, 'start') THEN
+        PERFORM datasync._forget_history(starting.id, pg_current_xact_id()::text::bigint);
+    END IF;
     UPDATE datasync.sync SET recording = true WHERE id = starting.id;
 END $$;
 COMMENT ON FUNCTION datasync._begin_recording IS 'Internal: prepares a sync''s first start';
@@ -237,14 +252,9 @@ BEGIN
     DELETE FROM datasync.shape WHERE sync_id = s.id;
     DELETE FROM datasync.change WHERE sync_id = s.id;
     DELETE FROM datasync.suspect WHERE sync_id = s.id;
+    DELETE FROM datasync.observation WHERE sync_id = s.id;
     PERFORM datasync._drop_publication(s);
     PERFORM datasync._give_back_identities();
     PERFORM datasync._drop_slot_at_commit(s.slot_name), datasync._wake(s.id), datasync._audit(sync, 'drop_sync');
 END $$;
 COMMENT ON FUNCTION datasync.drop_sync IS 'Drops a sync with its slot and publication, sidecar or not. The target keeps its tables';
-
-CREATE OR REPLACE FUNCTION datasync._uninstall(statement text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM datasync.drop_sync(name) FROM datasync.sync;
-END $$;
-COMMENT ON FUNCTION datasync._uninstall IS 'Internal: drops every sync, in the transaction of the statement that drops the extension';

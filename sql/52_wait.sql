@@ -26,10 +26,15 @@ BEGIN
         RETURN CASE WHEN EXISTS (SELECT FROM datasync.table_plan p JOIN datasync.sync_table t ON t.id = table_id
                                  WHERE p.sync_id = s.id AND NOT removed AND p.state = 'missing') THEN 'incomplete' ELSE s.state END;
     ELSIF s.state = 'pending_schema_approval' THEN
-        IF s.answered OR s.proved OR (s.troubled OR NOT datasync._is_served(s.id))
-                                     AND EXISTS (SELECT FROM datasync._change_verdicts(s.id) WHERE route = 'wait') THEN
-            RETURN s.state;
-        END IF;
+        BEGIN
+            IF s.answered OR s.proved OR (s.troubled OR NOT datasync._is_served(s.id))
+                                         AND EXISTS (SELECT FROM datasync._change_verdicts(s.id) WHERE route = 'wait') THEN
+                RETURN s.state;
+            END IF;
+        EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            -- Only a sidecar can say whether it still waits.
+            NULL;
+        END;
     END IF;
     IF clock_timestamp() > began + timeout THEN
         RAISE 'timed out waiting for sync "%", which is %', sync, s.state USING ERRCODE = 'lock_not_available',

@@ -14,13 +14,14 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
+    PERFORM datasync._catch_up(s.id);
     PERFORM datasync._note_undescribed(s), datasync._report_blockers(s.id, NULL, '{}');
     RETURN QUERY SELECT json_array_elements_text(datasync._target_ddl(s.id)::json);
 END $$;
 COMMENT ON FUNCTION datasync.target_ddl IS
     'Idempotent statements that make the target fit the sync, pending changes included. They destroy nothing';
 
-CREATE OR REPLACE FUNCTION datasync.dry_run(sync text, table_name text, sample integer DEFAULT 10) RETURNS SETOF jsonb
+CREATE OR REPLACE FUNCTION datasync._table_to_sample(sync text, table_name text, sample integer, OUT sync_id integer, OUT table_id integer)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
@@ -31,8 +32,17 @@ BEGIN
     END IF;
     PERFORM datasync._check_present(s, synced_table), datasync._note_undescribed(s),
             datasync._report_blockers(s.id, synced_table.id, '{table_name, key, excluded_key, width}');
-    RETURN QUERY SELECT (parts::jsonb -> 0) || (parts::jsonb -> 1)
-                 FROM json_array_elements_text(datasync._dry_run(s.id, synced_table.id, sample)::json) parts;
+    sync_id := s.id;
+    table_id := synced_table.id;
+END $$;
+COMMENT ON FUNCTION datasync._table_to_sample IS 'Internal: checks the arguments of a dry run, and finds its table';
+
+CREATE OR REPLACE FUNCTION datasync.dry_run(sync text, table_name text, sample integer DEFAULT 10) RETURNS SETOF jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM datasync._require_library('dry_run in SQL', 'Run this in a shell: datasync dry-run --source <conninfo> SYNC TABLE');
+    RETURN QUERY SELECT sampled::jsonb FROM datasync._table_to_sample(sync, table_name, sample) t,
+                                            json_array_elements_text(datasync._dry_run(t.sync_id, t.table_id, sample)::json) sampled;
 END $$;
 COMMENT ON FUNCTION datasync.dry_run IS
     'Some of a table''s rows as the sink would get them, with _problems where a value would not fit. It writes nothing';
@@ -55,12 +65,19 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN
 END;
 COMMENT ON FUNCTION datasync._source_warnings IS 'Internal: what at the source keeps rows from a sync, or gives its password away';
 
+-- Amazon's servers go by a role instead of the attribute.
+CREATE OR REPLACE FUNCTION datasync._may_replicate(role oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN (SELECT rolsuper OR rolreplication OR pg_has_role(oid, to_regrole('rds_replication'), 'MEMBER') IS TRUE FROM pg_roles WHERE oid = role);
+COMMENT ON FUNCTION datasync._may_replicate IS 'Internal: whether a role may use replication slots';
+
 CREATE OR REPLACE FUNCTION datasync._source_findings(sync datasync.sync) RETURNS TABLE (severity text, object text, problem text, fix text)
 LANGUAGE sql BEGIN ATOMIC
     SELECT f.severity, f.object, f.problem, f.fix
     FROM datasync.progress p LEFT JOIN pg_roles r ON rolname = p.sidecar_role,
          LATERAL (SELECT count(*) AS slots, bool_or(slot_name = sync.slot_name) IS TRUE AS has_slot,
                          bool_or(slot_name = sync.slot_name AND active) IS TRUE AS is_read FROM pg_replication_slots) s,
+         LATERAL (SELECT string_agg(format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname), ' ' ORDER BY evtname DESC) FROM pg_event_trigger
+                  WHERE evtname LIKE 'datasync\_%' AND evtenabled <> 'A') e (lax),
          LATERAL (VALUES
              (current_setting('wal_level') <> 'logical', 'error', 'wal_level', format('it is %s, not logical', current_setting('wal_level')),
               'Restart the server after: ALTER SYSTEM SET wal_level = logical;'),
@@ -77,14 +94,15 @@ LANGUAGE sql BEGIN ATOMIC
               'To lose the slot instead: ALTER SYSTEM SET max_slot_wal_keep_size = ''100GB'';'),
              (NOT has_slot AND EXISTS (SELECT FROM pg_prepared_xacts), 'warning', 'prepared transactions',
               'the slot cannot be made until they end', 'TABLE pg_prepared_xacts;'),
-             (EXISTS (SELECT FROM pg_event_trigger WHERE evtname IN ('datasync_ddl_start', 'datasync_ddl_end') AND evtenabled <> 'A'),
-              'warning', 'event triggers', 'they do not always fire, so some changes are only found after their commit',
-              'ALTER EVENT TRIGGER datasync_ddl_start ENABLE ALWAYS; ALTER EVENT TRIGGER datasync_ddl_end ENABLE ALWAYS;'),
+             (datasync._level() = 'polling', 'info', 'event triggers', 'there are none, so changes are only found after their commit',
+              'SELECT datasync.attach_triggers();'),
+             (datasync._level() <> 'polling' AND lax IS NOT NULL, 'warning', 'event triggers',
+              'they do not always fire, so some changes are only found after their commit', lax),
              (datasync._publisher('datasync.sync') IS NOT NULL, 'warning', 'publication ' || quote_ident(datasync._publisher('datasync.sync')),
               'it includes the tables of datasync, and a subscriber that lacks them stops',
-              'Run this in each database that subscribes to it: CREATE EXTENSION datasync;'),
+              'R' || substr(datasync._for_subscribers(), 2)),
              (NOT datasync._is_served(sync.id), 'warning', 'sidecar', 'none serves this sync', 'Start one: datasync run --source <conninfo>'),
-             (NOT (rolsuper OR rolreplication), 'error', 'sidecar', format('its role %s may not replicate', r.oid::regrole),
+             (NOT datasync._may_replicate(r.oid), 'error', 'sidecar', format('its role %s may not replicate', r.oid::regrole),
               format('ALTER ROLE %s REPLICATION;', r.oid::regrole)),
              (p.trouble IS NOT NULL, 'error', 'sink', p.trouble, 'Mend that, or set another sink or secret with datasync.alter_sync().'),
              (datasync._address(sync.id) <> sync.sink_shown, 'warning', 'sink', 'its address holds a password',
@@ -98,6 +116,10 @@ LANGUAGE sql BEGIN ATOMIC
          datasync._unreadable(r.oid, m.relid) fix
     WHERE p.sync_id = sync.id AND fix IS NOT NULL
     UNION ALL
+    SELECT 'error', m.name, format('role %I, which installed datasync, may not publish it', current_user), fix
+    FROM datasync._sync_table m, datasync._unowned(m.relid) fix
+    WHERE m.sync_id = sync.id AND NOT m.removed AND datasync._level() <> 'library' AND fix IS NOT NULL
+    UNION ALL
     SELECT 'warning', object, problem, fix FROM datasync._source_warnings(sync.id)
     UNION ALL
     SELECT 'warning', m.name, 'its row-level security is not carried, so whoever may read the target table sees every row',
@@ -106,18 +128,31 @@ LANGUAGE sql BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._source_findings IS 'Internal: what in the source''s settings and rights would stop a sync';
 
+CREATE OR REPLACE FUNCTION datasync._planner_findings(sync datasync.sync) RETURNS TABLE (severity text, object text, problem text, fix text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    BEGIN
+        PERFORM datasync._catch_up(sync.id);
+    EXCEPTION WHEN object_not_in_prerequisite_state THEN
+        GET STACKED DIAGNOSTICS problem = MESSAGE_TEXT, fix = PG_EXCEPTION_HINT;
+        RETURN QUERY SELECT 'error', 'tables', problem, fix;
+        RETURN;
+    END;
+    PERFORM datasync._note_undescribed(sync);
+    RETURN QUERY
+        SELECT * FROM json_to_recordset(datasync._findings(sync.id)::json) AS (severity text, object text, problem text, fix text)
+        UNION SELECT 'warning', c.table_name, format('change %s needs a decision: %s', c.id, c.summary),
+                     coalesce(nullif(v.fix, ''), format('SELECT datasync.approve(%s);', c.id))
+              FROM datasync._change_verdicts(sync.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail');
+END $$;
+COMMENT ON FUNCTION datasync._planner_findings IS 'Internal: what in a sync''s tables and changes would stop it, or why that is not known';
+
 CREATE OR REPLACE FUNCTION datasync.check_sync(sync text) RETURNS TABLE (severity text, object text, problem text, fix text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
-    PERFORM datasync._note_undescribed(s);
-    RETURN QUERY SELECT f.* FROM (
-        SELECT * FROM datasync._source_findings(s)
-        UNION SELECT * FROM json_to_recordset(datasync._findings(s.id)::json) AS (severity text, object text, problem text, fix text)
-        UNION SELECT 'warning', c.table_name, format('change %s needs a decision: %s', c.id, c.summary),
-                     coalesce(nullif(v.fix, ''), format('SELECT datasync.approve(%s);', c.id))
-              FROM datasync._change_verdicts(s.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail')) f
+    RETURN QUERY SELECT f.* FROM (SELECT * FROM datasync._planner_findings(s) UNION SELECT * FROM datasync._source_findings(s)) f
     ORDER BY array_position('{error, warning, info}', f.severity), f.object, f.problem;
 END $$;
 COMMENT ON FUNCTION datasync.check_sync IS

@@ -15,6 +15,8 @@ DECLARE
     c datasync.change;
     earlier record;
 BEGIN
+    -- Before the lock, which could hold up the sidecar that this waits for.
+    PERFORM datasync._catch_up(h.sync_id) FROM datasync.change h WHERE h.id = _undecided.id AND h.status = 'pending';
     SELECT * INTO c FROM datasync.change h WHERE h.id = _undecided.id FOR UPDATE;
     IF NOT FOUND THEN
         RAISE 'change % does not exist', id USING ERRCODE = 'undefined_object', HINT = 'TABLE datasync.pending_approvals;';
@@ -124,6 +126,7 @@ DECLARE
     before bigint;
     change record;
 BEGIN
+    PERFORM datasync._catch_up(s.id);
     -- One decision can bring another change to need one.
     LOOP
         before := approved;

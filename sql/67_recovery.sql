@@ -3,27 +3,72 @@
 -- A recovered sync is one that starts for the first time and has its plans already. It gets a new slot and a new
 -- checkpoint, passes the changes that were recorded before that slot, and then reads every table again.
 
+-- An author or a type that isn't here gets no OID, and the expression then raises. Only the shapes have the types' old OIDs.
+CREATE OR REPLACE FUNCTION datasync._reseal(table_id integer, rule jsonb) RETURNS jsonb LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT rule || jsonb_build_object(
+        'ty', coalesce(datasync._described_type(result, (rule #>> '{ty,typmod}')::integer), rule -> 'ty'),
+        'expression', datasync._sealed((rule -> 'expression') || jsonb_build_object(
+            'role', coalesce((SELECT oid::bigint FROM pg_roles WHERE rolname = rule ->> 'author'), 0),
+            'ty', jsonb_build_array(coalesce(result::oid::bigint, 0), rule #> '{expression,ty,1}'),
+            'inputs', ARRAY(
+                SELECT CASE WHEN (input #>> '{ty,0}')::bigint < 16384 THEN input ELSE jsonb_set(input, '{ty,0}', to_jsonb(coalesce((
+                    SELECT to_regtype(c #>> '{ty,bare}')::oid::bigint FROM datasync.shape h, jsonb_array_elements(h.after -> 'columns') c
+                    WHERE h.table_id = _reseal.table_id AND c #> '{ty,oid}' = input #> '{ty,0}' ORDER BY h.id DESC LIMIT 1), 0))) END
+                FROM jsonb_array_elements(rule #> '{expression,inputs}') input))))
+    FROM to_regtype(rule #>> '{ty,bare}') result;
+END;
+COMMENT ON FUNCTION datasync._reseal IS 'Internal: a restored derived column, with the OIDs that its author and types have here';
+
 -- In a restored dump, every OID and column number in the catalog means something else. So each table keeps only its
 -- plan, matched with the live table by name, and whatever was pending is found again as the difference between the two.
-CREATE OR REPLACE FUNCTION datasync._settle_in(restored datasync.sync) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._settle(sync_id integer, tables json) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
     m record;
 BEGIN
-    PERFORM datasync._make_seal();
-    DELETE FROM datasync.change WHERE sync_id = restored.id AND open;
-    DELETE FROM datasync.suspect WHERE sync_id = restored.id;
-    FOR m IN SELECT * FROM json_to_recordset(datasync._rematch(restored.id)::json)
-                        AS (id integer, relid oid, schema_name text, table_name text, shape jsonb, plan jsonb, columns jsonb, selection jsonb, derived jsonb) LOOP
+    DELETE FROM datasync.change c WHERE c.sync_id = sync_id AND open;
+    DELETE FROM datasync.suspect s WHERE s.sync_id = sync_id;
+    FOR m IN SELECT r.* FROM json_to_recordset(tables) AS r (id integer, relid oid, schema_name text, table_name text, shape jsonb, plan jsonb,
+                                                             columns jsonb, selection jsonb, derived jsonb)
+                             JOIN datasync.sync_table t USING (id) WHERE t.sync_id = sync_id LOOP
         DELETE FROM datasync.shape WHERE table_id = m.id AND id < (SELECT max(id) FROM datasync.shape WHERE table_id = m.id);
         -- The lowest transaction id is one that every snapshot sees.
-        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = datasync._listed(), relid = m.relid,
+        UPDATE datasync.shape SET xid = 3, before = NULL, after = m.shape, facts = datasync._listed(), relid = m.relid, observation = NULL,
             schema_name = coalesce(m.schema_name, schema_name), table_name = coalesce(m.table_name, table_name)
         WHERE table_id = m.id;
-        PERFORM datasync._store_table_plans(restored.id, jsonb_build_array(m.plan)) WHERE m.plan IS NOT NULL;
-        UPDATE datasync.sync_table SET columns = m.columns, selection = m.selection, derived = m.derived WHERE id = m.id;
+        PERFORM datasync._store_table_plans(sync_id, jsonb_build_array(m.plan)) WHERE m.plan IS NOT NULL;
+        UPDATE datasync.sync_table SET columns = m.columns, selection = m.selection, derived = datasync._own_rules(sync_id, m.derived) WHERE id = m.id;
     END LOOP;
+END $$;
+COMMENT ON FUNCTION datasync._settle IS 'Internal: stores a restored sync''s shapes, plans and mappings, in the numbers that this database has for their names';
+
+-- The sidecar may say which columns a derived one reads, but neither what it computes nor for whom.
+CREATE OR REPLACE FUNCTION datasync._own_rules(sync_id integer, rules jsonb) RETURNS jsonb LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT coalesce(jsonb_agg(own || jsonb_build_object('relid', rule -> 'relid', 'expression', rule -> 'expression') ORDER BY n), '[]')
+    FROM jsonb_array_elements(rules) WITH ORDINALITY r (rule, n),
+         LATERAL (SELECT own FROM datasync.sync_table t, jsonb_array_elements(t.derived) own
+                  WHERE t.sync_id = _own_rules.sync_id AND t.derived <> '[]' AND own -> 'version' = rule -> 'version'
+                    AND own #> '{expression,seal}' = rule #> '{expression,seal}' LIMIT 1) o
+    WHERE datasync._is_sealed((rule -> 'expression')::text);
+END;
+COMMENT ON FUNCTION datasync._own_rules IS 'Internal: those of some derived columns that a person has defined in a sync';
+
+CREATE OR REPLACE FUNCTION datasync._settle_in(restored datasync.sync) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relations oid[] := ARRAY(SELECT c.oid FROM datasync._sync_table m JOIN pg_namespace n ON nspname = schema_name::name
+                                  JOIN pg_class c ON relnamespace = n.oid AND relname = table_name::name
+                             WHERE sync_id = restored.id AND NOT removed AND relid IS NOT NULL AND relkind IN ('r', 'p'));
+BEGIN
+    PERFORM datasync._make_seal();
+    PERFORM datasync._check_reader(datasync._caller(), r) FROM unnest(relations) r;
+    PERFORM datasync._lock_generated(relations);
+    UPDATE datasync.sync_table t SET derived = to_jsonb(ARRAY(SELECT datasync._reseal(t.id, rule) FROM jsonb_array_elements(derived) rule))
+    WHERE sync_id = restored.id AND derived <> '[]';
     UPDATE datasync.sync SET home = DEFAULT WHERE id = restored.id;
-    PERFORM datasync._compare(restored.id, NULL, '[]');
+    IF NOT datasync._defer(restored.id, 'restore') THEN
+        PERFORM datasync._settle(restored.id, datasync._rematch(restored.id)::json);
+        PERFORM datasync._check_identities(relations), datasync._compare(restored.id, NULL, '[]');
+    END IF;
 END $$;
 COMMENT ON FUNCTION datasync._settle_in IS 'Internal: binds a sync that has been restored to this database';
 
@@ -62,7 +107,9 @@ BEGIN
         PERFORM datasync._settle_in(s);
     END IF;
     PERFORM datasync._recover_alerts(s.id);
-    PERFORM datasync._check_reader(datasync._caller(), relid) FROM datasync._sync_table WHERE sync_id = s.id AND NOT removed;
+    -- Until the sidecar has matched a restored sync's tables, their OIDs are another database's.
+    PERFORM datasync._check_reader(datasync._caller(), relid) FROM datasync._sync_table
+    WHERE sync_id = s.id AND NOT removed AND (s.home = datasync._home() OR datasync._level() = 'library');
     PERFORM datasync._audit(sync, 'recover', jsonb_build_object('sink', s.sink_shown)), datasync._check_slot_free(s), datasync.start(sync);
 END $$;
 COMMENT ON FUNCTION datasync.recover IS

@@ -7,34 +7,40 @@ SELECT s.name AS sync, s.sink_shown AS sink,
              ORDER BY 1) AS tables,
        policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard, copy_workers, copy_rate,
        secret, auto_create_table, on_bad_value, flush_interval, deny_columns, slot_name, created_by, created_at,
-       max_retained_wal, owner
+       max_retained_wal, owner, datasync._level() AS capture
 FROM datasync.sync s;
 COMMENT ON VIEW datasync.syncs IS 'Each sync and its settings';
 
-CREATE OR REPLACE VIEW datasync._open_change AS
-SELECT c.id, s.name AS sync, c.table_name, c.column_name, c.kind, c.class, v.fit,
-       c.summary || '. ' || v.detail AS detail, v.action,
-       CASE c.status WHEN 'pending' THEN array_remove(v.possible, v.action) ELSE '{}' END AS alternatives,
-       c.changed_by, c.changed_at, c.statement, c.status, c.decided_by, c.decided_at, c.note,
-       c.sync_id, v.route IN ('wait', 'withhold', 'fail') AS needs_person
-FROM datasync.sync s, datasync._change_verdicts(s.id) v JOIN datasync.change c USING (id)
-WHERE c.open;
-COMMENT ON VIEW datasync._open_change IS 'Internal: the changes that the sidecar is not done with, and what will become of them';
+-- The changes are read after the verdicts, which may have waited for the sidecar to record them.
+CREATE OR REPLACE FUNCTION datasync._changes(sync_id integer, with_closed boolean) RETURNS TABLE (
+    id bigint, table_name text, column_name text, kind text, class text, fit text, detail text, action text, alternatives text[], changed_by text,
+    changed_at timestamptz, statement text, status text, decided_by text, decided_at timestamptz, note text, needs_person boolean
+) LANGUAGE plpgsql SECURITY DEFINER ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    verdicts json := (SELECT json_agg(v) FROM datasync._change_verdicts(sync_id) v);
+BEGIN
+    RETURN QUERY
+    SELECT c.id, c.table_name, c.column_name, c.kind, c.class, v.fit, c.summary || '. ' || v.detail, v.action,
+           CASE c.status WHEN 'pending' THEN array_remove(v.possible, v.action) ELSE '{}' END, c.changed_by, c.changed_at, c.statement,
+           c.status, c.decided_by, c.decided_at, c.note, v.route IN ('wait', 'withhold', 'fail')
+    FROM json_to_recordset(verdicts) v (id bigint, route text, fit text, action text, possible text[], detail text)
+         JOIN datasync.change c ON c.id = v.id AND c.open
+    UNION ALL
+    SELECT c.id, c.table_name, c.column_name, c.kind, c.class, c.fit, c.summary || '. ' || c.detail, c.action, '{}', c.changed_by, c.changed_at,
+           c.statement, c.status, c.decided_by, c.decided_at, c.note, false
+    FROM datasync.change c WHERE with_closed AND c.sync_id = _changes.sync_id AND NOT c.open;
+END $$;
+COMMENT ON FUNCTION datasync._changes IS 'Internal: a sync''s open changes with what will become of them, and perhaps its closed ones';
 
 CREATE OR REPLACE VIEW datasync.pending_approvals AS
-SELECT id, sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at
-FROM datasync._open_change WHERE needs_person AND status = 'pending' ORDER BY id;
+SELECT c.id, s.name AS sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at
+FROM datasync.sync s, datasync._changes(s.id, false) c WHERE needs_person AND status = 'pending' ORDER BY c.id;
 COMMENT ON VIEW datasync.pending_approvals IS 'The changes that need a person, and what approving each would do at the target';
 
 CREATE OR REPLACE VIEW datasync.changes AS
-SELECT id, sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at,
+SELECT c.id, s.name AS sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at,
        statement, status, decided_by, decided_at, note
-FROM datasync._open_change
-UNION ALL
-SELECT c.id, s.name, table_name, column_name, kind, class, fit, summary || '. ' || detail, action, '{}', changed_by, changed_at,
-       statement, status, decided_by, decided_at, note
-FROM datasync.change c JOIN datasync.sync s ON s.id = c.sync_id WHERE NOT open
-ORDER BY id;
+FROM datasync.sync s, datasync._changes(s.id, true) c ORDER BY c.id;
 COMMENT ON VIEW datasync.changes IS 'Every schema change that a sync has seen, with its statement and its decision';
 
 CREATE OR REPLACE VIEW datasync._mapping AS

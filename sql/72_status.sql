@@ -13,14 +13,16 @@ FROM datasync.sync_state t,
               FROM datasync.job WHERE sync_id = t.sync_id AND kind NOT IN ('verify', 'refetch') AND coalesce(ended_at >= queued, true)) wave;
 COMMENT ON VIEW datasync._loading IS 'Internal: how far the copies, backfills and resyncs of each sync that has any have come';
 
--- A catalog that can't be read is something for status to report.
-CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text)
+-- A catalog that can't be read, or verdicts that no sidecar has stored, are something for status to report.
+CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text, OUT unknown text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     SELECT count(*), min(id), (array_agg(v.fix_statement ORDER BY id))[1] INTO count, first, fix
     FROM datasync._change_verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail');
 EXCEPTION WHEN internal_error THEN
     error := SQLERRM;
+WHEN object_not_in_prerequisite_state OR feature_not_supported THEN
+    unknown := SQLERRM;
 END $$;
 COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, the first of them, and what must be run before that';
 
@@ -63,6 +65,7 @@ FROM datasync.sync s
              (8, p.warning IS NOT NULL, 'warn', p.warning, p.next_step),
              (9, pending.count > 0 AND t.state <> 'pending_schema_approval', 'warn',
               format('Changes that need a decision: %s; see datasync.pending_approvals.', pending.count), decision),
+             (9, pending.unknown IS NOT NULL, CASE WHEN served THEN 'warn' ELSE 'ok' END, upper(left(pending.unknown, 1)) || substr(pending.unknown, 2) || '.', NULL),
              (13, p.remark IS NOT NULL, 'ok', p.remark, NULL),
              (14, t.state = 'stopped', 'ok', NULL, start)
              UNION ALL (SELECT 8.5, true, 'warn', concat(problem, coalesce(': ' || fix, '.')), fix

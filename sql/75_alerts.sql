@@ -155,7 +155,7 @@ BEGIN
         RAISE 'alert "%" already exists', alert USING ERRCODE = 'duplicate_object',
             HINT = format('Choose another name, or drop it first: SELECT datasync.drop_alert(%L);', alert);
     END IF;
-    PERFORM datasync._check_unpublished('datasync.alert_address', 'the alert''s URL') WHERE made.concealed;
+    PERFORM datasync._check_private('datasync.alert_address', 'the alert''s URL') WHERE made.concealed;
     INSERT INTO datasync.alert_address SELECT made.id, destination WHERE made.concealed;
     PERFORM datasync._audit(sync, 'create_alert', jsonb_strip_nulls(jsonb_build_object(
         'alert', alert, 'kind', kind, 'channel', channel, 'destination', made.destination, 'secret', secret,

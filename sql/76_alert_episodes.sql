@@ -71,7 +71,9 @@ DECLARE
     news boolean;
 BEGIN
     SELECT * INTO e FROM datasync.alert_episode WHERE (alert_id, sync_id) = (a.id, seen.sync_id);
-    IF finding IS NULL THEN
+    IF a.kind = 'schema_drift' AND seen.pending IS NULL THEN
+        RETURN;
+    ELSIF finding IS NULL THEN
         IF FOUND THEN
             DELETE FROM datasync.alert_episode WHERE (alert_id, sync_id) = (a.id, seen.sync_id);
             PERFORM datasync._queue_alert(e, 'resolved', datasync._alert_status(seen) || datasync._alert_body(

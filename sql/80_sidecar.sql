@@ -35,16 +35,16 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms'
 DECLARE
     suspects text;
 BEGIN
-    WITH taken AS (DELETE FROM datasync.suspect s WHERE s.sync_id = _check.sync_id AND table_id IS NULL RETURNING statement)
-    SELECT coalesce(json_agg(statement), '[]') INTO suspects FROM taken;
-    PERFORM datasync._compare(sync_id, table_id, suspects);
+    -- Without the library, the sidecar has just compared them.
+    IF datasync._level() = 'library' THEN
+        WITH taken AS (DELETE FROM datasync.suspect s WHERE s.sync_id = _check.sync_id AND table_id IS NULL RETURNING statement)
+        SELECT coalesce(json_agg(statement), '[]') INTO suspects FROM taken;
+        PERFORM datasync._compare(sync_id, table_id, suspects);
+    END IF;
     -- DDL that no trigger saw can also leave a published table refusing updates.
     BEGIN
         PERFORM datasync._publish_generated(sync_id);
-        PERFORM datasync._mend_identity(ARRAY(
-            SELECT c.oid FROM datasync.sync s JOIN pg_publication p ON pubname = slot_name
-                 JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
-            WHERE s.id = sync_id AND table_id IS NULL AND (relkind = 'p' OR NOT datasync._has_identity(c))));
+        PERFORM datasync._republish(sync_id), datasync._mend_published(sync_id) WHERE table_id IS NULL;
     EXCEPTION WHEN lock_not_available THEN
         NULL;
     END;
@@ -115,7 +115,7 @@ COMMENT ON FUNCTION datasync._store_table_plans IS 'Internal: replaces the plans
 
 -- The tables that have ended start afresh or are dropped at the target, so their jobs and quarantined values have no use.
 CREATE OR REPLACE FUNCTION datasync._finish_plan(
-    sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb
+    sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb, passed_xid bigint
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -129,11 +129,14 @@ BEGIN
 
     DELETE FROM datasync.table_plan t WHERE t.table_id = ANY (removed);
     PERFORM datasync._store_table_plans(sync_id, tables);
-    PERFORM datasync._remember_names(ARRAY(
-        SELECT s FROM datasync.table_plan t JOIN datasync.shape s ON s.table_id = t.table_id AND s.id < t.shape_id
-        WHERE t.table_id = ANY (changed) AND (s.schema_name, s.table_name) <> (t.schema_name, t.table_name)));
-    DELETE FROM datasync.shape s USING datasync.table_plan t
-    WHERE t.table_id = ANY (changed) AND s.table_id = t.table_id AND s.id < t.shape_id;
+    UPDATE datasync.shape s SET observation = NULL WHERE s.xid = passed_xid AND s.sync_id = sync_id AND s.observation IS NOT NULL;
+    IF datasync._may_forget_shapes(sync_id) THEN
+        PERFORM datasync._remember_names(ARRAY(
+            SELECT s FROM datasync.table_plan t JOIN datasync.shape s ON s.table_id = t.table_id AND s.id < t.shape_id
+            WHERE t.table_id = ANY (changed) AND (s.schema_name, s.table_name) <> (t.schema_name, t.table_name)));
+        DELETE FROM datasync.shape s USING datasync.table_plan t
+        WHERE t.table_id = ANY (changed) AND s.table_id = t.table_id AND s.id < t.shape_id AND s.observation IS NULL;
+    END IF;
 
     DELETE FROM datasync.bad_value b WHERE b.table_id = ANY (removed || changed) AND (
         b.table_id = ANY (ended) OR (b.table_id, lower(b.target_column)) NOT IN (
@@ -164,3 +167,22 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._finish_plan IS
     'Internal: puts a plan into force once the sink has committed under it, closing its changes and queueing its jobs';
+
+CREATE OR REPLACE FUNCTION datasync._stored(sync_id integer) RETURNS json LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT json_build_object(
+        'settings', s, 'is_described', p.described_at IS NOT NULL,
+        'streams_generated', current_setting('server_version_num')::integer >= 180000,
+        'sync_tables', ARRAY(SELECT json_build_array(t, t.xmin::text) FROM datasync.sync_table t WHERE t.sync_id = s.id),
+        'schemas', ARRAY(SELECT schema_name FROM datasync.sync_schema f WHERE f.sync_id = s.id),
+        'former_names', ARRAY(SELECT json_build_array(json_build_object('schema', schema_name, 'name', table_name), table_id)
+                              FROM datasync.former_name f WHERE f.sync_id = s.id),
+        'shapes', ARRAY(SELECT h FROM datasync.shape h WHERE h.sync_id = s.id ORDER BY id),
+        'plans', ARRAY(SELECT body FROM datasync.table_plan t WHERE t.sync_id = s.id),
+        'claims', ARRAY(SELECT json_build_array(target, c) FROM datasync.claim c WHERE c.sync_id = s.id),
+        'changes', ARRAY(SELECT c FROM datasync.change c WHERE c.sync_id = s.id AND open),
+        'target_tables', ARRAY(SELECT json_build_array(name, body) FROM datasync.target t WHERE t.sync_id = s.id AND kind = 'table'),
+        'target_types', ARRAY(SELECT json_build_array(name, body) FROM datasync.target t WHERE t.sync_id = s.id AND kind = 'type'))
+    FROM datasync.sync s JOIN datasync.progress p ON p.sync_id = s.id WHERE s.id = _stored.sync_id;
+END;
+COMMENT ON FUNCTION datasync._stored IS 'Internal: all of a sync''s catalog that the planner reads';

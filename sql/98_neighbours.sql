@@ -8,6 +8,6 @@ BEGIN
     IF publication IS NOT NULL THEN
         RAISE WARNING 'publication "%" includes the tables of datasync', publication
             USING DETAIL = 'A subscriber that lacks them stops at their first row.',
-                  HINT = 'Before you create a sync or an alert, run this in each database that subscribes to it: CREATE EXTENSION datasync;';
+                  HINT = 'Before you create a sync or an alert, ' || datasync._for_subscribers();
     END IF;
 END $$;

@@ -2,24 +2,17 @@
 
 use std::ffi::CStr;
 
-use pgrx::{PgSqlErrorCode, pg_sys};
+use pgrx::pg_sys;
 
-use crate::pg::report::Report;
-use crate::pg::{self, spi};
+use crate::pg::{self, spi, text};
 
 /// The `search_path` of every function of the API.
 const OURS: &CStr = c"pg_catalog, pg_temp";
 
-/// The session's role. Where the server runs one role's code in another's session, as for an index's expression, that
-/// says nothing about who is calling.
+/// The session's role. The API has asked `datasync._caller` by now, which refuses a call that isn't that role's.
 pub fn role() -> u32 {
-    // SAFETY: both only read the backend's own state.
-    let (is_restricted, role) = unsafe { (pg_sys::InSecurityRestrictedOperation(), pg_sys::GetOuterUserId()) };
-    if is_restricted {
-        let message = "cannot call datasync within a security-restricted operation";
-        Report::new(PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE, message).error();
-    }
-    role.into()
+    // SAFETY: it only reads the backend's own state.
+    unsafe { pg_sys::GetOuterUserId() }.into()
 }
 
 /// Runs `work` as `role`, which can neither become another nor leave anything in the session.
@@ -39,9 +32,10 @@ pub fn as_role<T>(role: u32, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Runs `work` with the caller's rights and search path.
-pub fn as_caller<T>(work: impl FnOnce() -> T) -> T {
-    as_role(role(), || with_search_path(work))
+/// Runs a query with one parameter as `role`.
+pub fn evaluate(role: u32, query: &str, parameter: &str, search_path: &str) -> Option<String> {
+    let run = || pg::with_settings(&[(c"search_path", &text::to_c(search_path))], || spi::read(query, &[parameter]));
+    as_role(role, || pg::with_stream_output(run))
 }
 
 /// Runs `work` with the caller's search path.
@@ -51,7 +45,8 @@ pub fn with_search_path<T>(work: impl FnOnce() -> T) -> T {
 
 /// The schemas on the caller's search path, as an array's text.
 pub fn schemas() -> String {
-    as_caller(|| spi::read("SELECT pg_catalog.current_schemas(true)", &[])).unwrap_or_default()
+    as_role(role(), || with_search_path(|| spi::read("SELECT pg_catalog.current_schemas(true)", &[])))
+        .unwrap_or_default()
 }
 
 /// The innermost `search_path` that one of our functions has set aside.

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use datasync_schema::{Route, TableId};
+use datasync_schema::{Route, Stored, TableId, forecast};
 use pgrx::{PgSqlErrorCode, PgXactCallbackEvent, pg_guard, pg_sys, register_xact_callback};
 
+use crate::caller;
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
 use crate::pg::{self, lookup, preserve_error_encoding, spi};
-use crate::{caller, forecast};
 
 thread_local! {
     /// The transaction that last recorded a change, and the (sync, table_id) pairs that it changed.

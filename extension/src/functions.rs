@@ -1,16 +1,17 @@
-//! The entry points that `sql/20_library.sql` declares. Text goes in and out as bytes in the database's encoding.
+//! The entry points that `sql/library/20_library.sql` declares. Text goes in and out as bytes in the database's encoding.
 
 use datasync_conninfo::Conninfo;
 use datasync_schema::address::Address;
-use datasync_schema::{ColumnId, Settings, SinkKind, TableId};
+use datasync_schema::recording::{self, Live, Newcomer};
+use datasync_schema::{Settings, SinkKind, Stored, TableId, forecast};
 use pgrx::prelude::*;
 use serde::Serialize;
 
 use crate::pg::report::Report;
 use crate::pg::scan::Latest;
 use crate::pg::trigger::Trigger;
-use crate::pg::{preserve_error_encoding, text};
-use crate::{commit, expression, forecast, identity, joining, live, seal};
+use crate::pg::{self, preserve_error_encoding, spi, text};
+use crate::{caller, commit, identity};
 
 fn json(value: &impl Serialize) -> Vec<u8> {
     text::to_server(&text::to_json(value))
@@ -27,18 +28,8 @@ fn version() -> &'static str {
 }
 
 #[pg_extern]
-fn home() -> String {
-    crate::home::identity()
-}
-
-#[pg_extern]
-fn caller() -> pg_sys::Oid {
-    crate::caller::role().into()
-}
-
-#[pg_extern]
 fn caller_schemas() -> Vec<u8> {
-    text::to_server(&crate::caller::schemas())
+    text::to_server(&caller::schemas())
 }
 
 #[pg_extern]
@@ -66,14 +57,18 @@ fn sink(address: &[u8]) -> Vec<u8> {
 
 #[pg_extern]
 fn newcomers(sync: i32, relids: Vec<pg_sys::Oid>) -> Vec<u8> {
-    of_sync(sync, |latest, settings| joining::newcomers(latest, settings, relids.into_iter().map(u32::from)))
+    of_sync(sync, |latest, settings| {
+        let row = |Newcomer { shape, mapping }| serde_json::json!({"relid": shape.oid, "has_key": !shape.key.is_empty(), "shape": shape, "mapping": mapping});
+        let tables = latest.tables(&relids.into_iter().map(u32::from).collect()).into_values();
+        tables.map(|table| row(recording::newcomer(latest, latest, settings, table.shape))).collect::<Vec<_>>()
+    })
 }
 
 #[pg_extern]
 fn mapping_of(table_id: i32) -> Vec<u8> {
     json(&Latest::with(|latest| {
         let sync_table = latest.sync_table(TableId(table_id))?;
-        Some(joining::inheritable(latest, &latest.settings(sync_table.sync_id)?, &sync_table))
+        Some(recording::inheritable(latest, &latest.settings(sync_table.sync_id)?, &sync_table))
     }))
 }
 
@@ -84,7 +79,7 @@ fn judge(sync: i32, table_id: Option<i32>) -> Vec<u8> {
 
 #[pg_extern]
 fn mappings(sync: i32) -> Vec<u8> {
-    of_sync(sync, forecast::mappings)
+    of_sync(sync, |latest, settings| forecast::mappings(latest, settings))
 }
 
 #[pg_extern]
@@ -100,7 +95,7 @@ fn capabilities(sink_kind: &str) -> Vec<u8> {
 
 #[pg_extern]
 fn findings(sync: i32) -> Vec<u8> {
-    of_sync(sync, forecast::findings)
+    of_sync(sync, |latest, settings| forecast::findings(latest, settings, pg::version::STREAMS_GENERATED))
 }
 
 #[pg_extern]
@@ -112,7 +107,7 @@ fn rekey(table_id: i32) {
 
 #[pg_extern]
 fn target_ddl(sync: i32) -> Vec<u8> {
-    of_sync(sync, forecast::target_ddl)
+    of_sync(sync, |latest, settings| forecast::target_ddl(latest, settings))
 }
 
 #[pg_extern]
@@ -128,60 +123,50 @@ fn compare(sync: i32, table_id: Option<i32>, suspects: &[u8]) {
 }
 
 #[pg_extern]
-fn mend_identity(relids: Vec<pg_sys::Oid>) {
-    preserve_error_encoding(|| {
-        crate::capture::quietly(|| identity::mend(&relids.into_iter().map(u32::from).collect::<Vec<_>>()));
-    })
+fn seal(expression: &[u8]) -> String {
+    crate::seal::of(&text::from_json(&text::from_server(expression)))
 }
 
 #[pg_extern]
-fn force_identities(relid: pg_sys::Oid, most: i32) -> bool {
-    preserve_error_encoding(|| {
-        crate::capture::quietly(|| identity::force_some(relid.into(), most.unsigned_abs() as usize))
-    })
+fn read_latest(query: &str, parameter: &str) -> Option<Vec<u8>> {
+    preserve_error_encoding(|| pg::with_snapshot(|| spi::read(query, &[parameter])).map(|it| text::to_server(&it)))
 }
 
 #[pg_extern]
-fn condition(relid: pg_sys::Oid, clause: &[u8]) -> Vec<u8> {
-    preserve_error_encoding(|| text::to_server(&expression::condition(relid.into(), &text::from_server(clause))))
+fn run_quietly(query: &str, parameter: &[u8]) {
+    preserve_error_encoding(|| crate::capture::quietly(|| spi::write(query, &[&text::from_server(parameter)])));
 }
 
 #[pg_extern]
-fn derivation(relid: pg_sys::Oid, sql: &[u8]) -> Vec<u8> {
-    preserve_error_encoding(|| {
-        let (ty, expression) =
-            crate::pg::with_snapshot(|| expression::derivation(relid.into(), &text::from_server(sql)));
-        json(&serde_json::json!({"ty": ty, "expression": expression}))
-    })
+fn chosen_key(relid: pg_sys::Oid) -> Vec<i16> {
+    Latest::with(|latest| identity::chosen_key(latest, relid.into()))
 }
 
 #[pg_extern]
-fn generated(relid: pg_sys::Oid, attnum: i16) -> Vec<u8> {
-    let id = ColumnId::Attnum(attnum);
-    let read = || {
-        let shape = live::tables([relid.into()]).into_values().next()?.shape;
-        shape.column(id).filter(|column| column.generated).and_then(|_| expression::generated(shape.oid, id))
-    };
-    json(&crate::pg::if_unlocked(relid.into(), || crate::pg::with_snapshot(read)).unwrap_or_else(|| {
-        Report::new(PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE, "the table of a generated column is locked").error();
-    }))
+fn forced(relid: pg_sys::Oid) -> Option<Vec<u8>> {
+    Latest::with(|latest| identity::forced(latest, relid.into())).as_ref().map(json)
 }
 
 #[pg_extern]
-fn query(expression: &[u8]) -> Vec<u8> {
-    preserve_error_encoding(|| text::to_server(&seal::query(&text::from_json(&text::from_server(expression)))))
+fn forget_forced(relid: pg_sys::Oid) {
+    Latest::with(|latest| identity::forget_forced(latest, relid.into()));
+}
+
+#[pg_extern]
+fn unpublish_now(membership: pg_sys::Oid) {
+    pg::unpublish(membership.into());
 }
 
 #[pg_extern]
 fn rematched_tables(sync: i32) -> Vec<u8> {
-    of_sync(sync, crate::rematch::sync_tables)
+    of_sync(sync, |latest, settings| recording::restored_tables(latest, latest, settings))
 }
 
 #[pg_extern]
 fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
     preserve_error_encoding(|| {
         let [query, parameter, search_path] = [query, parameter, search_path].map(text::from_server);
-        expression::evaluate(role.into(), &query, &parameter, &search_path).map(|it| text::to_server(&it))
+        caller::evaluate(role.into(), &query, &parameter, &search_path).map(|it| text::to_server(&it))
     })
 }
 
@@ -224,7 +209,12 @@ fn end_statement() {
     preserve_error_encoding(|| crate::capture::end(&trigger));
 }
 
-// The event triggers of a catalog that is still of 0.1.0.
+// What the event triggers of a catalog that is still of 0.1.0 call.
+
+#[pg_extern]
+fn mend_identity(relids: Vec<pg_sys::Oid>) {
+    preserve_error_encoding(|| crate::capture::quietly(|| identity::keep_updatable(relids.into_iter().map(u32::from))));
+}
 
 #[pg_extern]
 fn ddl_start(call: pg_sys::FunctionCallInfo) {

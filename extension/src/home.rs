@@ -1,20 +1,17 @@
 //! What ties the syncs to one database and one installation of the extension.
 
-use datasync_schema::Name;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::ObjectType::{OBJECT_EXTENSION, OBJECT_SCHEMA};
 use pgrx::pg_sys::RoleSpecType::{ROLESPEC_CURRENT_ROLE, ROLESPEC_CURRENT_USER};
 use pgrx::pg_sys::{self, NodeTag};
 
+use crate::pg;
 use crate::pg::report::Report;
 use crate::pg::trigger::Trigger;
-use crate::pg::{self, lookup};
 
-/// A physical replica has the same. A restored dump has another catalog, and a copy of a template is another database.
-pub fn identity() -> String {
-    // SAFETY: both only read the server's own state.
-    let (system, database) = unsafe { (pg_sys::GetSystemIdentifier(), u32::from(pg_sys::MyDatabaseId)) };
-    format!("{system}/{database}/{}", lookup::relation_named(&Name::new("datasync", "defaults")).unwrap_or(0))
+/// What `datasync._home` gives.
+pub fn identity() -> Option<String> {
+    pg::spi::read("SELECT datasync._home()", &[])
 }
 
 /// Raises unless the catalog is of the library's version, so that nothing is written to one that may read it otherwise.

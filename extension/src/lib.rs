@@ -5,17 +5,13 @@ mod caller;
 mod capture;
 mod catalog;
 mod commit;
-mod drift;
 mod dry_run;
-mod expression;
-mod forecast;
 mod functions;
 mod home;
 mod identity;
-mod joining;
+mod journal;
 mod live;
 mod pg;
-mod rematch;
 mod seal;
 mod walsender;
 

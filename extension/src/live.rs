@@ -1,57 +1,58 @@
 //! Tables as they are in the system catalogs now.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use datasync_schema::describe::{self, Description};
-use datasync_schema::{MONEY_DIGITS, Shape, SourceLocale, Type};
+use datasync_schema::recording::{Live, LiveTable, Obstacle};
+use datasync_schema::{ColumnId, Expression, Name};
+use pgrx::pg_sys;
 
-use crate::pg::{self, report, spi, text};
+use crate::pg::scan::Latest;
+use crate::pg::{self, lookup, report, spi, text};
 
-pub struct Table {
-    pub shape: Shape,
-    /// Whether its changes can reach the stream.
-    pub logged: bool,
-    pub in_extension: bool,
-    /// The partitioned tables above it.
-    pub ancestors: Vec<u32>,
+fn read(sql: &str, parameters: &[&str]) -> Option<String> {
+    pg::with_plain_output(|| spi::read(sql, parameters))
 }
 
-/// Those of `relids` that are tables, under the active snapshot. Their partitions have no constraints yet.
-pub fn tables(relids: impl IntoIterator<Item = u32>) -> HashMap<u32, Table> {
-    let json = pg::with_plain_output(|| spi::read(describe::QUERY, &[&describe::oid_array(relids), "{}"]));
-    let read = |description: Description| {
-        let table = |table: &describe::Table| {
-            let shape = description.shape(table)?;
-            Ok((
-                table.oid,
-                Table {
-                    shape,
-                    logged: table.logged,
-                    in_extension: table.in_extension,
-                    ancestors: table.ancestors.iter().map(|(oid, _)| *oid).collect(),
-                },
-            ))
+impl Live for Latest {
+    fn tables(&self, relids: &BTreeSet<u32>) -> HashMap<u32, LiveTable> {
+        const OBSTACLES: &str = "SELECT json_agg(o) FROM datasync._obstacles($1::oid[]) o";
+        let relids = describe::oid_array(relids.iter().copied());
+        let obstacles: Vec<Obstacle> =
+            read(OBSTACLES, &[&relids]).map(|json| text::from_json(&json)).unwrap_or_default();
+        let tables = |description: Description| {
+            let table = |table: &describe::Table| Ok((table.oid, LiveTable::read(&description, table, &obstacles)?));
+            description.tables.iter().map(table).collect::<Result<_, describe::Error>>()
         };
-        description.tables.iter().map(table).collect::<Result<_, describe::Error>>()
-    };
-    Description::parse(&json.unwrap_or_default()).and_then(read).unwrap_or_else(|error| report::internal(error))
-}
+        let json = read(describe::QUERY, &[&relids, "{}"]).unwrap_or_default();
+        Description::parse(&json).and_then(tables).unwrap_or_else(|error| report::internal(error))
+    }
 
-pub fn ty(oid: u32, typmod: i32) -> Type {
-    let read =
-        |sql, first: &str, second: &str| pg::with_plain_output(|| spi::read(sql, &[first, second])).unwrap_or_default();
-    let described = Description::parse(&read(describe::QUERY, "{}", &describe::oid_array([oid])));
-    let ty = described.and_then(|described| described.ty(oid, -1)).unwrap_or_else(|error| report::internal(error));
-    ty.modified(typmod, read("SELECT format_type($1::oid, $2::int)", &oid.to_string(), &typmod.to_string()))
-}
+    fn relation_named(&self, name: &Name) -> Option<u32> {
+        lookup::relation_named(name)
+    }
 
-pub fn locale() -> SourceLocale {
-    let digits = pg::with_stream_output(|| spi::read(MONEY_DIGITS, &[])).and_then(|digits| digits.parse().ok());
-    SourceLocale::new(text::is_unchecked(), digits.expect("the query gives a small number"))
-}
+    /// One that is locked is taken to.
+    fn has_rows(&self, leaf: u32) -> bool {
+        let size = || spi::read("SELECT pg_catalog.pg_relation_size($1::pg_catalog.oid)", &[&leaf.to_string()]);
+        pg::if_unlocked(leaf, size).is_none_or(|size| size.is_some_and(|size| size != "0"))
+    }
 
-/// Whether a partition may hold rows. One that is locked is taken to.
-pub fn has_rows(leaf: u32) -> bool {
-    let size = || spi::read("SELECT pg_catalog.pg_relation_size($1::pg_catalog.oid)", &[&leaf.to_string()]);
-    pg::if_unlocked(leaf, size).is_none_or(|size| size.is_some_and(|size| size != "0"))
+    fn expression(&self, relid: u32, column: ColumnId) -> Option<Option<Expression>> {
+        const SQL: &str = "SELECT datasync._generated($1::oid, $2::int2)";
+        let json = pg::if_unlocked(relid, || read(SQL, &[&relid.to_string(), &i16::from(column).to_string()]))?;
+        Some(text::from_json(&json?))
+    }
+
+    fn constraint(&self, leaf: u32) -> Option<String> {
+        // SAFETY: the function takes an OID and gives `text` or null.
+        let call = || unsafe {
+            pgrx::direct_function_call_as_datum(pg_sys::pg_get_partition_constraintdef, &[Some(leaf.into())])
+                .map(|datum| text::from_datum(datum))
+        };
+        // It keeps a lock of its own, which would hold up other people's DDL until this transaction ends.
+        pg::if_unlocked(leaf, || {
+            pg::with_plain_output(call).inspect(|_| pg::unlock(leaf)).unwrap_or_else(|| "true".into())
+        })
+    }
 }

@@ -46,8 +46,13 @@ WHERE state = 'failed' AND detail ~ '^(could not (write|commit)|the value of )';
 UPDATE datasync.progress SET trouble = NULL;
 
 -- Jobs hold keys, so they aren't for whoever may dump. Only leaving the extension ends a table's being dumped.
-ALTER EXTENSION datasync DROP TABLE datasync.job;
-ALTER EXTENSION datasync ADD TABLE datasync.job;
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'datasync') THEN
+        ALTER EXTENSION datasync DROP TABLE datasync.job;
+        ALTER EXTENSION datasync ADD TABLE datasync.job;
+    END IF;
+END $$;
 
 DROP FUNCTION IF EXISTS datasync._shapes;
 DROP FUNCTION IF EXISTS datasync._derive, datasync._compute, datasync._evaluate;
@@ -96,3 +101,62 @@ FROM datasync.table_plan, jsonb_array_elements(body -> 'columns') c, CAST(c #>> 
 
 -- Another sync writes the table too.
 ALTER TABLE datasync.target ADD is_shared boolean NOT NULL DEFAULT false;
+
+DROP FUNCTION IF EXISTS datasync._fork;
+
+-- A dump of a catalog that is no extension has this table too, and must name the same tables when it is restored.
+ALTER TABLE datasync.forced_identity ALTER relid TYPE regclass;
+
+-- The rest is used only without the library. Like shape, observation is written in the application's transaction.
+CREATE TABLE datasync.observation (
+    id bigserial PRIMARY KEY,
+    sync_id integer NOT NULL,
+    xid bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
+    kind text NOT NULL CHECK (kind IN ('ddl', 'note', 'join', 'rekey', 'remove', 'start', 'restore')),
+    -- Whether the sync had been started by then.
+    recording boolean NOT NULL,
+    -- The synced tables that a call of the API was about.
+    table_ids integer[] NOT NULL,
+    -- The relations that were looked for, the names of those that were there, and all that was found.
+    relids oid[] NOT NULL,
+    names text[] COLLATE "C" NOT NULL,
+    survey json NOT NULL,
+    statement jsonb NOT NULL,
+    logged_in_as text NOT NULL DEFAULT session_user,
+    observed_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX observation_by_sync ON datasync.observation (sync_id, id);
+CREATE INDEX observation_by_table ON datasync.observation USING gin (relids, names) WITH (fastupdate = off);
+COMMENT ON TABLE datasync.observation IS 'Internal: tables as a statement or a call left them, until the sidecar has recorded their shapes and changes';
+
+-- The observation that a row was recorded from, until the stream has passed that. In a row for no table, the one that it marks.
+ALTER TABLE datasync.shape ADD observation bigint;
+
+CREATE TABLE datasync.forecast (
+    sync_id integer PRIMARY KEY REFERENCES datasync.sync ON DELETE CASCADE,
+    -- What _basis and _fingerprint gave for the catalog that it was made from. No basis if that had more to be recorded.
+    basis text,
+    fingerprint text NOT NULL,
+    -- It takes in all that was committed by then.
+    taken_at timestamptz NOT NULL,
+    verdicts jsonb NOT NULL,
+    mappings json NOT NULL,
+    blockers json NOT NULL,
+    findings json NOT NULL,
+    target_ddl json NOT NULL
+);
+COMMENT ON TABLE datasync.forecast IS 'Internal: what the sidecar''s planner makes of each sync, for the views';
+
+CREATE TABLE datasync.sealed_expression (seal text NOT NULL);
+ALTER TABLE datasync.sealed_expression REPLICA IDENTITY FULL;
+CREATE INDEX sealed_expression_by_seal ON datasync.sealed_expression (seal);
+COMMENT ON TABLE datasync.sealed_expression IS 'Internal: the hash of each expression that this database has checked';
+
+CREATE TABLE datasync.doomed_slot (
+    slot_name text NOT NULL,
+    -- How often its trigger has fired in a row, and in which message of the client's.
+    firings integer NOT NULL DEFAULT 0,
+    fired_in timestamptz NOT NULL DEFAULT statement_timestamp()
+);
+ALTER TABLE datasync.doomed_slot REPLICA IDENTITY FULL;
+COMMENT ON TABLE datasync.doomed_slot IS 'Internal: the slots that this transaction drops when it commits';

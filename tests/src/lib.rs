@@ -12,6 +12,7 @@
 //! are tied to the *thread* that starts them and die with it, so start them from the test's own thread.
 
 pub mod bigquery;
+mod capture;
 mod case;
 mod certificate;
 mod cluster;
@@ -35,6 +36,7 @@ mod target;
 mod wait;
 
 pub use bigquery::BigQuery;
+pub use capture::{Capture, capture};
 pub use case::Case;
 pub use certificate::{Authority, Identity};
 pub use cluster::{Cluster, ClusterBuilder};

@@ -2,7 +2,7 @@
 
 use crate::compare::{self, Columns};
 use crate::session::line;
-use crate::{Database, PATIENCE, Sidecar, Target, literal, until_ok};
+use crate::{Capture, Database, PATIENCE, Sidecar, Target, capture, literal, program, until_ok};
 
 /// A source, a target, a sidecar, and the sync between them. [`Setup`](crate::Setup) makes one.
 pub struct Rig<T: Target = Database> {
@@ -158,6 +158,7 @@ impl<T: Target> Rig<T> {
     /// The statements that `datasync.target_ddl` gives now.
     #[track_caller]
     pub fn target_ddl(&self) -> Vec<String> {
+        self.plan_offline();
         self.source.ask_lines(&format!("SELECT * FROM datasync.target_ddl({})", literal(&self.name)))
     }
 
@@ -306,7 +307,21 @@ impl<T: Target> Rig<T> {
         }
     }
 
+    /// Without the library and with no sidecar running, has `datasync check` do the planning that the views need.
+    pub fn plan_offline(&self) {
+        if capture() != Capture::Library && !self.sidecar.is_running() {
+            let mut check = program("datasync");
+            check
+                .args(["check", "--source", &self.source.conninfo(), "--sync", &self.name])
+                .output()
+                .expect("run datasync");
+        }
+    }
+
     fn select(&self, columns: &str, view: &str, rest: &str) -> String {
+        if !matches!(view, "syncs" | "jobs" | "audit") {
+            self.plan_offline();
+        }
         format!("SELECT {columns} FROM datasync.{view} WHERE sync = {} {rest}", literal(&self.name))
     }
 }

@@ -1,6 +1,8 @@
 //! Builds a [`Rig`]: a source with its tables, a target, and a sync named `dw` between them.
 
-use crate::{AnyTarget, Cluster, ClusterBuilder, Database, RELEASED, Rig, Sidecar, Sink, Target, literal, stage};
+use crate::{
+    AnyTarget, Cluster, ClusterBuilder, Database, RELEASED, Rig, Sidecar, Sink, Target, capture, literal, stage,
+};
 
 /// By default one cluster holds the databases `source` and `target`, the sync covers `public.*` with the product's
 /// own default settings, and the target's tables come from `datasync.target_ddl`. The sidecar logs in to
@@ -162,11 +164,13 @@ impl Setup {
             TargetTables::Script(script) if script.is_empty() => {}
             TargetTables::Script(script) => target.run_ddl(std::slice::from_ref(script)),
         }
-        let version = if self.is_released { format!("VERSION '{RELEASED}'") } else { String::new() };
-        let install = if is_cloned { String::new() } else { format!("CREATE EXTENSION datasync {version};") };
+        if self.is_released {
+            source.run(&format!("CREATE EXTENSION datasync VERSION '{RELEASED}'"));
+        } else if !is_cloned {
+            capture().install(&source);
+        }
         source.run(&format!(
-            "{install}
-             CREATE ROLE sidecar LOGIN REPLICATION BYPASSRLS IN ROLE datasync_sidecar, pg_read_all_data;
+            "CREATE ROLE sidecar LOGIN REPLICATION BYPASSRLS IN ROLE datasync_sidecar, pg_read_all_data;
              SELECT datasync.create_sync('dw', sink => {}, tables => {}{});",
             literal(&target.sink()),
             literal(&self.tables),

@@ -4,23 +4,20 @@
 //! an inherited column, `ALTER INDEX` on a table. So `touched` listens for invalidations instead of reading commands,
 //! and adds the few statements that alter a type or a schema and invalidate nothing. If none of those relations
 //! concerns a sync, which takes a few index probes to find, capture is done. Otherwise `datasync._after_ddl` is called,
-//! which turns any error into a warning, and has `record` compare the tables with their last shapes.
+//! which turns any error into a warning, and has the [`Recorder`] compare the tables with their last shapes.
 
 mod announce;
-mod assign;
-mod record;
 mod statement;
 mod touched;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::TableId;
+use datasync_schema::recording::{Cause, Recorder, Statement};
+use datasync_schema::{Settings, Stored, TableId};
 use pgrx::{IntoDatum, pg_sys};
 
 pub use self::announce::Notice;
-use self::record::Recorder;
-pub use self::statement::Statement;
 use self::touched::Reach;
 pub use self::touched::begin;
 use crate::pg::scan::Latest;
@@ -60,7 +57,7 @@ pub fn end(trigger: &Trigger) {
         Reach::Details | Reach::Columns => !latest.concerned(relid, None).is_empty(),
     };
     if Latest::with(|latest| relids.iter().any(|&relid| concerns_a_sync(latest, relid))) {
-        call_own_function(c"_after_ddl", &text::to_json(&Statement::read(trigger, relids, altered)));
+        call_own_function(c"_after_ddl", &text::to_json(&statement::read(trigger, relids, altered)));
     }
 }
 
@@ -81,6 +78,10 @@ fn candidates(latest: &Latest, relid: u32) -> Vec<(i32, Option<TableId>)> {
     sync_tables.chain(followers.into_iter().map(|sync| (sync, None))).collect()
 }
 
+fn recorder<'a>(latest: &'a Latest, settings: &'a Settings, cause: Cause<'a>) -> Recorder<'a> {
+    Recorder { catalog: latest, live: latest, journal: latest, settings, cause }
+}
+
 /// Records what a statement did, and gives what its author should be told.
 pub fn statement(statement: &Statement) -> Vec<Notice> {
     crate::home::require_own_catalog();
@@ -89,18 +90,13 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
         for (sync, table_id) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {
             syncs.entry(sync).or_default().extend(table_id);
         }
+        let home = crate::home::identity();
         let record = |(sync, sync_tables): (i32, BTreeSet<TableId>)| {
             // In a restored dump, the recorded OIDs are another database's.
-            let settings = latest.settings(sync).filter(|settings| settings.home == crate::home::identity())?;
+            let settings = latest.settings(sync).filter(|settings| Some(&settings.home) == home.as_ref())?;
             let sync_tables = sync_tables.into_iter().filter_map(|id| latest.sync_table(id)).collect();
-            let recorder = Recorder {
-                latest,
-                settings: &settings,
-                statements: std::slice::from_ref(statement),
-                unseen: false,
-                rekeys: false,
-            };
-            let recorded = recorder.record(sync_tables, &statement.relids);
+            let recorded =
+                recorder(latest, &settings, Cause::Statement(statement)).record(sync_tables, &statement.relids);
             Some((settings, recorded))
         };
         syncs.into_iter().filter_map(record).collect()
@@ -113,7 +109,7 @@ pub fn compare(sync: i32, table_id: Option<TableId>, suspects: &[Statement]) {
     const FOLLOWED: &str = "SELECT json_agg(r::int8) FROM datasync.sync_schema, datasync._followable(schema_name) r WHERE sync_id = $1::int";
     Latest::with(|latest| {
         let Some(settings) = latest.settings(sync) else { return };
-        let recorder = Recorder { latest, settings: &settings, statements: suspects, unseen: true, rekeys: false };
+        let recorder = recorder(latest, &settings, Cause::Comparison(suspects));
         // Tables can trade names, so one can't be compared without the rest unless it still has its name.
         let alone = table_id.and_then(|id| latest.sync_table(id)).filter(|sync_table| {
             let shape = latest.last_shape(sync_table.id).and_then(|row| row.after);
@@ -131,16 +127,10 @@ pub fn compare(sync: i32, table_id: Option<TableId>, suspects: &[Statement]) {
 
 /// Records a synced table's shape with the key that a person has named.
 pub fn rekey(table_id: TableId) {
-    // Without a chosen key, the table's own is that of the identity index that it had.
-    Latest::with(|latest| {
-        let chooses = latest.sync_table(table_id).is_some_and(|sync_table| sync_table.key.is_some());
-        let shape = latest.last_shape(table_id).and_then(|row| row.after).filter(|_| !chooses);
-        shape.into_iter().for_each(|shape| quietly(|| crate::identity::give_back_index(latest, shape.oid)));
-    });
     Latest::with(|latest| {
         let Some(sync_table) = latest.sync_table(table_id) else { return };
         let Some(settings) = latest.settings(sync_table.sync_id) else { return };
-        Recorder { latest, settings: &settings, statements: &[], unseen: false, rekeys: true }
-            .record(vec![sync_table], &[]);
+        let role = spi::read("SELECT datasync._role()", &[]).unwrap_or_default();
+        recorder(latest, &settings, Cause::NewKey(&role)).record(vec![sync_table], &[]);
     });
 }

@@ -3,9 +3,9 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 
 use datasync_schema::Using;
+use datasync_schema::recording::Statement;
 use pgrx::pg_sys::{self, NodeTag};
 use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder};
-use serde::{Deserialize, Serialize};
 
 use crate::caller;
 use crate::pg::trigger::Trigger;
@@ -14,42 +14,22 @@ use crate::pg::{self, lookup, spi, text, version};
 /// The most of a statement's text that is kept, in bytes.
 const MAX_TEXT: usize = 16 * 1024;
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Statement {
-    /// The tables that it may have changed.
-    pub relids: Vec<u32>,
-    /// The table that an `ALTER TABLE` names and those that inherit from it, to which `using` applies.
-    pub altered: Vec<u32>,
-    pub using: Vec<Using>,
-    pub text: String,
-    pub role: String,
-    /// The settings `datasync.approve` and `datasync.note`, and whether the role may use the first.
-    pub approve: Option<String>,
-    pub note: Option<String>,
-    pub may_approve: bool,
-}
-
-impl Statement {
-    pub fn read(trigger: &Trigger, relids: Vec<u32>, altered: Option<(u32, Vec<Using>)>) -> Self {
-        let (mut tables, using) = altered.map(|(relid, using)| (vec![relid], using)).unwrap_or_default();
-        let mut next = 0;
-        while let Some(&table) = tables.get(next) {
-            tables.extend(lookup::children(table));
-            next += 1;
-        }
-        // SAFETY: the session's role exists or gives null, and every command tag has a name.
-        let (role, tag) = unsafe {
-            (
-                text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetOuterUserId(), true)),
-                text::from_c(pg_sys::GetCommandTagName(trigger.event.tag)),
-            )
-        };
-        let mut text = own_text(trigger).or(tag).unwrap_or_default().trim().to_owned();
-        text.truncate(text.floor_char_boundary(MAX_TEXT));
-        let relids = relids.into_iter().chain(tables.iter().copied()).collect();
-        Self { relids, altered: tables, using, text, role: role.unwrap_or_default(), ..Self::default() }
+/// All but what its author approves, which `datasync._author` adds.
+pub fn read(trigger: &Trigger, relids: Vec<u32>, altered: Option<(u32, Vec<Using>)>) -> Statement {
+    let (mut tables, using) = altered.map(|(relid, using)| (vec![relid], using)).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&table) = tables.get(next) {
+        tables.extend(lookup::children(table));
+        next += 1;
     }
+    // SAFETY: every command tag has a name.
+    let tag = unsafe { text::from_c(pg_sys::GetCommandTagName(trigger.event.tag)) };
+    let mut text = own_text(trigger).or(tag).unwrap_or_default().trim().to_owned();
+    text.truncate(text.floor_char_boundary(MAX_TEXT));
+    let relids = relids.into_iter().chain(tables.iter().copied()).collect();
+    // SAFETY: the session's role exists or gives null.
+    let role = unsafe { text::from_c(pg_sys::GetUserNameFromId(pg_sys::GetOuterUserId(), true)) }.unwrap_or_default();
+    Statement { relids, altered: tables, using, text: Some(text), role, ..Statement::default() }
 }
 
 /// The table of an `ALTER TABLE` with its `USING` and `SET EXPRESSION` clauses, which can rewrite values and leave the shape.

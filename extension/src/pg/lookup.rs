@@ -57,6 +57,11 @@ pub fn relation_named(name: &Name) -> Option<u32> {
         .filter(|&oid| oid != 0)
 }
 
+pub fn column_named(relid: u32, name: &str) -> Option<i16> {
+    // SAFETY: it takes a string, and gives zero for an unknown name.
+    Some(unsafe { pg_sys::get_attnum(relid.into(), text::to_c(name).as_ptr()) }).filter(|&attnum| attnum > 0)
+}
+
 /// Reads the fixed part of the rows of a system catalog whose leading index columns hold `keys`.
 ///
 /// # Safety

@@ -77,12 +77,6 @@ pub fn if_unlocked<T>(relid: u32, work: impl FnOnce() -> T) -> Option<T> {
     })
 }
 
-/// Locks a table for reading, until the transaction ends.
-pub fn lock(relid: u32) {
-    // SAFETY: any OID may be locked.
-    unsafe { pg_sys::LockRelationOid(relid.into(), pg_sys::AccessShareLock as _) };
-}
-
 /// Gives up one hold of a read lock.
 pub fn unlock(relid: u32) {
     // SAFETY: releasing a lock that isn't held only logs a warning.

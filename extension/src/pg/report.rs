@@ -59,10 +59,6 @@ impl Report {
     }
 }
 
-pub fn notice(message: String) {
-    Report::new(PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION, message).raise(PgLogLevel::NOTICE);
-}
-
 /// An error that no statement should be able to cause.
 pub fn internal(error: impl std::fmt::Display) -> ! {
     Report::new(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, error.to_string()).error()

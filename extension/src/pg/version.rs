@@ -24,26 +24,6 @@ pub unsafe fn string_value(node: *const pg_sys::Node) -> Option<String> {
     }
 }
 
-/// `node` with the expressions of `targets` in the place of those columns of `entry`, its only range entry.
-///
-/// # Safety
-/// `node` must be an expression over `entry`, and `targets` a list of `TargetEntry` over the same.
-pub unsafe fn replace_columns(
-    node: *mut pg_sys::Node,
-    entry: *mut pg_sys::RangeTblEntry,
-    targets: *mut pg_sys::List,
-) -> *mut pg_sys::Node {
-    let others = pg_sys::ReplaceVarsNoMatchOption::REPLACEVARS_CHANGE_VARNO;
-    let sublinks = std::ptr::null_mut();
-    // SAFETY: as the caller promises. An expression has no result relation, for which zero stands.
-    unsafe {
-        #[cfg(feature = "pg18")]
-        return pg_sys::ReplaceVarsFromTargetList(node, 1, 0, entry, targets, 0, others, 1, sublinks);
-        #[cfg(not(feature = "pg18"))]
-        pg_sys::ReplaceVarsFromTargetList(node, 1, 0, entry, targets, others, 1, sublinks)
-    }
-}
-
 /// Whether a command is `SET EXPRESSION`, which 17 brought.
 pub fn sets_expression(command: &pg_sys::AlterTableCmd) -> bool {
     #[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]

@@ -113,10 +113,12 @@ pub struct CopyWriter {
 }
 
 impl CopyWriter {
-    /// Sends one CopyData message. Not cancel-safe.
-    pub async fn send(&mut self, payload: &[u8]) -> Result<(), Error> {
+    /// Sends some CopyData messages in one write. Not cancel-safe.
+    pub async fn send_all(&mut self, payloads: &[Vec<u8>]) -> Result<(), Error> {
         let mut message = BytesMut::new();
-        frontend::CopyData::new(payload)?.write(&mut message);
+        for payload in payloads {
+            frontend::CopyData::new(payload.as_slice())?.write(&mut message);
+        }
         self.write(&message).await
     }
 

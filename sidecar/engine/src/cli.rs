@@ -22,6 +22,15 @@ pub enum Command {
     /// Prints the view datasync.status, and exits with the worst health in it.
     #[command(after_help = EXIT_CODES)]
     Status(Status),
+    /// Puts the catalog and the SQL API in a database that can't have the extension, or upgrades them.
+    #[command(after_help = INSTALLER)]
+    Install(Source),
+    /// Drops every sync of a database, and all that install has made. The targets keep their tables.
+    Uninstall(Source),
+    /// Prints what each open schema change would do, and exits with 1 if one needs a decision.
+    Check(Check),
+    /// Prints some of a table's rows as the sink would get them, a line of JSON each. It writes none.
+    DryRun(DryRun),
     /// Prints a shell's completion script.
     Completions {
         /// The shell that will read it
@@ -34,7 +43,7 @@ pub enum Command {
 const EXAMPLE: &str = "\
 Syncs are defined in the source database, before or after the sidecar starts:
 
-  CREATE EXTENSION datasync;
+  CREATE EXTENSION datasync;  -- or, from a shell: datasync install
   SELECT datasync.create_sync('dw', sink => 'postgresql://dw.example/dw', tables => '{public.*}');
   SELECT datasync.target_ddl('dw');  -- run its output at the target
   SELECT datasync.start('dw');";
@@ -42,6 +51,10 @@ Syncs are defined in the source database, before or after the sidecar starts:
 const ROLE: &str = "\
 The source needs wal_level = logical. The sidecar's role there needs datasync_sidecar, REPLICATION and SELECT on the
 synced tables, not superuser. The sidecar keeps no state of its own.";
+
+const INSTALLER: &str = "\
+Its role needs REPLICATION, CREATEROLE, CREATE on the database and the rights of the tables' owners, not superuser. It
+says what is lacking before it changes anything.";
 
 const EXIT_CODES: &str = "\
 Its role needs only datasync_monitor. The exit status is:
@@ -93,6 +106,36 @@ pub struct Status {
     /// How long to wait for the source's answer
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The source database, as for psql: a URI, keywords or a name. PG* variables, .pgpass and service files apply
+    #[arg(long, value_name = "CONNINFO", env = "DATASYNC_SOURCE", hide_env_values = true)]
+    pub source: String,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub at: Source,
+    /// Checks only this sync. May be repeated [default: every sync]
+    #[arg(long = "sync", value_name = "NAME", value_parser = sync_name)]
+    pub only: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct DryRun {
+    #[command(flatten)]
+    pub at: Source,
+    /// The sync's name
+    #[arg(value_parser = sync_name)]
+    pub sync: String,
+    /// The table, as in SQL
+    pub table: String,
+    /// How many rows to print, from 1 to 10000
+    #[arg(long, value_name = "ROWS", default_value = "10")]
+    pub sample: i32,
 }
 
 #[derive(Clone)]

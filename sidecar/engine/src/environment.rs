@@ -1,5 +1,6 @@
 //! All that a session reaches outside itself.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,6 +27,11 @@ pub trait Environment: Send + Sync {
     /// Starts to read the slot, without the transactions that committed before `from`. Inserts into the relation
     /// `shape_table` are among each transaction's notes.
     async fn open_stream(&self, from: Lsn, shape_table: u32) -> Result<Box<dyn TransactionStream>>;
+
+    /// Keeps the slot active while no stream is open, as a provider may drop one that looks abandoned.
+    async fn hold_slot(&self) -> Infallible {
+        std::future::pending().await
+    }
 
     /// A way for jobs to read the source's tables. Dropping it closes their connections.
     fn open_tables(&self) -> Arc<dyn TableSource>;

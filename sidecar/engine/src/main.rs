@@ -6,11 +6,14 @@
 //!
 //! A session reaches the source and the target only through the traits of `environment` and `catalog`. `servers` puts
 //! `pg` and `sinks` behind them, and `simulation` fakes in memory, for the engine's own tests.
+//!
+//! Where the source has no library, `install` sets up the catalog, and `recorder` does the library's planning.
 
 mod alerts;
 mod binding;
 mod catalog;
 mod cli;
+mod command;
 mod committer;
 mod copier;
 mod counters;
@@ -19,6 +22,7 @@ mod describe;
 mod environment;
 mod error;
 mod gate;
+mod install;
 mod jobs;
 mod logging;
 mod manual;
@@ -28,7 +32,9 @@ mod pg;
 mod pipeline;
 mod plan;
 mod plan_runner;
+mod preview;
 mod quarantine;
+mod recorder;
 mod router;
 mod secret;
 mod servers;
@@ -54,7 +60,8 @@ use clap::Parser;
 use datasync_conninfo::Conninfo;
 
 use crate::alerts::Alerts;
-use crate::cli::{Cli, Command, LogFormat, Run};
+use crate::cli::{Check, Cli, Command, DryRun, LogFormat, Run};
+use crate::command::{Failure, Outcome};
 use crate::options::Options;
 use crate::signals::stop_signal;
 
@@ -75,10 +82,39 @@ fn main() -> ExitCode {
     let done = match cli.command {
         Command::Run(arguments) => return run(arguments),
         Command::Status(arguments) => return status::run(&arguments).into(),
+        Command::Install(at) => {
+            return finish(command::run(&at.source, async |source, _| install::install(source).await));
+        }
+        Command::Uninstall(at) => {
+            return finish(command::run(&at.source, async |source, _| install::uninstall(source).await));
+        }
+        Command::Check(Check { at, only }) => {
+            return finish(command::run(&at.source, async |source, conninfo| {
+                preview::check(source, conninfo, &only).await
+            }));
+        }
+        Command::DryRun(DryRun { at, sync, table, sample }) => {
+            let dry_run =
+                async |source: &_, conninfo: &_| preview::dry_run(source, conninfo, &sync, &table, sample).await;
+            return finish(command::run(&at.source, dry_run));
+        }
         Command::Completions { shell } => print(&manual::completions(shell)),
         Command::Man => manual::page().map_err(|error| error.to_string()).and_then(|page| print(&page)),
     };
     done.map_or_else(|message| complain(&message), |()| ExitCode::SUCCESS)
+}
+
+/// Prints what a command has to say.
+fn finish(outcome: Result<Outcome, Failure>) -> ExitCode {
+    let shown = |lines: &str| lines.lines().map(|line| format!("{}\n", text::printable(line))).collect::<String>();
+    match outcome {
+        Err(Failure(message)) => complain(shown(&message).trim_end()),
+        Ok(Outcome { lines, is_success }) => match print(shown(&lines.join("\n")).as_bytes()) {
+            Err(message) => complain(&message),
+            Ok(()) if is_success => ExitCode::SUCCESS,
+            Ok(()) => ExitCode::FAILURE,
+        },
+    }
 }
 
 fn complain(message: &str) -> ExitCode {

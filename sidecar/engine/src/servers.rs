@@ -1,5 +1,6 @@
 //! The real source and target of a sync.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -36,6 +37,10 @@ impl Environment for Servers {
 
     async fn open_stream(&self, from: Lsn, shape_table: u32) -> Result<Box<dyn TransactionStream>> {
         Ok(Box::new(self.catalog.open_stream(from, shape_table, self.spool_dir()).await?))
+    }
+
+    async fn hold_slot(&self) -> Infallible {
+        self.catalog.hold_slot(self.spool_dir()).await
     }
 
     fn open_tables(&self) -> Arc<dyn TableSource> {

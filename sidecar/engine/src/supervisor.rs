@@ -43,9 +43,7 @@ async fn follow(
     loop {
         let syncs = pg::syncs(&source).await?;
         match (&syncs, std::mem::replace(connected, true)) {
-            (None, false) => {
-                tracing::warn!("the source database lacks the extension; run there: CREATE EXTENSION datasync;")
-            }
+            (None, false) => tracing::warn!("{}", pg::NOT_INSTALLED),
             (Some(syncs), false) => tracing::info!("connected to the source, which has {} syncs", syncs.len()),
             _ => {}
         }

@@ -25,6 +25,8 @@ use crate::tables::Tables;
 use crate::writers::Writers;
 
 const POLL: Duration = Duration::from_secs(1);
+/// How often the source's catalogs are looked at for changes, if it has no library and few tables.
+const LOOK: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How often the target of a sync that isn't started is tried, while it can't be described.
 const IDLE_RETRY: Duration = Duration::from_secs(3);
@@ -87,6 +89,7 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
     }
     let _lease = Lease::count();
     let (wake, mut wakes) = watch::channel(());
+    let forecast_wakes = wakes.clone();
     while let Some(poll) = catalog.poll().await? {
         let work = async {
             if poll.started {
@@ -98,6 +101,7 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
         tokio::select! {
             biased;
             changed = watch_catalog(&catalog, &poll, &mut notifications, &wake) => changed?,
+            Err(error) = stand_in_for_library(&catalog, forecast_wakes.clone()) => return Err(error),
             ended = work => ended?,
         }
         catalog.note_stream_closed().await?;
@@ -146,6 +150,35 @@ async fn watch_catalog(
                 return Ok(());
             }
             _ => return Ok(()),
+        }
+    }
+}
+
+/// Where the source has no library, records its changes and keeps the forecast current, whatever state the sync is in.
+/// Only a lost connection ends it.
+async fn stand_in_for_library(catalog: &PgCatalog, mut wakes: Wakes) -> Result<Infallible> {
+    if catalog.has_library() {
+        return std::future::pending().await;
+    }
+    let mut logged = String::new();
+    loop {
+        let began = Instant::now();
+        catalog.raise_ceiling().await?;
+        let pause = match catalog.update_forecast().await {
+            Ok(true) => LOOK.max(began.elapsed() * 10).min(LOOK * 15),
+            Ok(false) => began.elapsed(),
+            Err(error) => {
+                if error.kind.next() != Next::Stop && logged != error.message {
+                    tracing::warn!("could not judge the sync's tables: {error}; trying again");
+                    logged = error.message;
+                }
+                POLL
+            }
+        };
+        tokio::select! {
+            () = sleep(pause) => {}
+            _ = wakes.changed() => {}
+            () = catalog.until_written() => sleep(began.elapsed().min(LOOK)).await,
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::format::FormatNumber;
 use crate::ids::ColumnId;
 use crate::name::{Name, list};
-use crate::shape::{Column, Leaf, Shape};
+use crate::shape::{Column, Leaf, ReplicaIdentity, Shape};
+use crate::storage::{ColumnVersion, Storage};
 use crate::target::{Identity, TargetColumn, TargetTable};
 use crate::types::{Field, Form, Label, Type};
 
@@ -69,6 +70,14 @@ struct RawColumn {
     identity: Option<Identity>,
     inherited: bool,
     defaulted: bool,
+    version: ColumnVersion,
+}
+
+#[derive(Deserialize)]
+struct RawLeaf {
+    #[serde(flatten)]
+    leaf: Leaf,
+    file: u32,
 }
 
 #[derive(Deserialize)]
@@ -94,7 +103,8 @@ pub struct Table {
     identity: char,
     columns: Vec<RawColumn>,
     indexes: Vec<RawIndex>,
-    leaves: Vec<Leaf>,
+    leaves: Vec<RawLeaf>,
+    file: u32,
 }
 
 impl Table {
@@ -110,6 +120,14 @@ impl Table {
         index.map(|index| index.columns.clone()).unwrap_or_default()
     }
 
+    fn storage(&self) -> Storage {
+        let files = self.leaves.iter().map(|raw| (raw.leaf.oid, raw.file)).chain([(self.oid, self.file)]);
+        Storage {
+            files: files.filter(|(_, file)| *file != 0).collect(),
+            columns: self.columns.iter().map(|column| column.version).collect(),
+        }
+    }
+
     /// The columns of each index that could be the key.
     fn unique(&self) -> Vec<Vec<ColumnId>> {
         let is_filled = |&column_id: &ColumnId| {
@@ -120,20 +138,44 @@ impl Table {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(from = "RawDescription")]
 pub struct Description {
     pub tables: Vec<Table>,
     types: HashMap<TypeId, RawType>,
 }
 
+#[derive(Deserialize)]
+struct RawDescription {
+    types: Vec<RawType>,
+    tables: Vec<Table>,
+}
+
+impl From<RawDescription> for Description {
+    fn from(RawDescription { types, tables }: RawDescription) -> Self {
+        Self { tables, types: types.into_iter().map(|ty| ((ty.oid, ty.typmod), ty)).collect() }
+    }
+}
+
+/// For `deserialize_with`: reads a [`Type`], or what `datasync._described_type` gives for one.
+pub(crate) fn read_type<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Type, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Either {
+        Described { description: Description, oid: u32, typmod: i32, sql: String },
+        Built(Type),
+    }
+    match Either::deserialize(deserializer)? {
+        Either::Built(ty) => Ok(ty),
+        Either::Described { description, oid, typmod, sql } => {
+            description.ty(oid, -1).map(|ty| ty.modified(typmod, sql)).map_err(serde::de::Error::custom)
+        }
+    }
+}
+
 impl Description {
     pub fn parse(json: &str) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct Raw {
-            types: Vec<RawType>,
-            tables: Vec<Table>,
-        }
-        let Raw { types, tables } = serde_json::from_str(json)?;
-        Ok(Self { tables, types: types.into_iter().map(|ty| ((ty.oid, ty.typmod), ty)).collect() })
+        Ok(serde_json::from_str(json)?)
     }
 
     /// A type that the query was given, or that one of its tables uses.
@@ -195,7 +237,13 @@ impl Description {
             chosen: false,
             indexed: false,
             unique: table.unique(),
-            leaves: table.partitioned.then(|| table.leaves.clone()),
+            leaves: table.partitioned.then(|| table.leaves.iter().map(|raw| raw.leaf.clone()).collect()),
+            identity: match table.identity {
+                'i' => ReplicaIdentity::Index,
+                'f' => ReplicaIdentity::Full,
+                _ => ReplicaIdentity::Other,
+            },
+            storage: table.storage(),
         })
     }
 

@@ -41,7 +41,7 @@ SELECT json_build_object(
     'tables', ARRAY(
         SELECT json_build_object(
             'oid', c.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname),
-            'partitioned', relkind = 'p', 'logged', relpersistence = 'p', 'identity', relreplident,
+            'partitioned', relkind = 'p', 'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8,
             'in_extension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e' OFFSET 0),
             'ancestors', ARRAY(
                 WITH RECURSIVE up (oid) AS (
@@ -59,8 +59,16 @@ SELECT json_build_object(
                     'identity', CASE attidentity WHEN 'a' THEN 'always' WHEN 'd' THEN 'by_default' END,
                     'inherited', attinhcount > 0 AND NOT c.relispartition,
                     'defaulted', atthasdef OR atthasmissing OR attidentity <> ''
-                                 OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid))
-                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+                                 OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
+                    'version', json_build_object(
+                        'number', attnum, 'xmin', a.xmin::text::int8, 'is_own', age(a.xmin) <= 0, 'default', coalesce(d.oid::int8, 0),
+                        -- Some servers keep an option of their own, which changes with the row.
+                        'rest', hashtext(ROW(attname, attnotnull, attstattarget, attstorage, attcompression, attacl, attidentity, attgenerated,
+                                             atthasmissing, attinhcount, attislocal, attcollation, adbin,
+                                             ARRAY(SELECT o FROM unnest(attoptions) o WHERE starts_with(o, 'n_distinct')))::text COLLATE "C")))
+                FROM pg_attribute a
+                     LEFT JOIN LATERAL (SELECT oid, adbin FROM pg_attrdef WHERE atthasdef AND adrelid = attrelid AND adnum = attnum OFFSET 0) d ON true
+                WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'indexes', ARRAY(
                 SELECT json_build_object('primary', indisprimary, 'identity', indisreplident,
                                          'columns', (indkey::int2[])[0:indnkeyatts - 1],
@@ -81,7 +89,7 @@ SELECT json_build_object(
                     'oid', l.oid::int8, 'streams', l.relkind = 'r' AND l.relpersistence = 'p', 'default', is_default,
                     'name', json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = l.relnamespace),
                                               'name', l.relname),
-                    'constraint', NULL)
+                    'constraint', NULL, 'file', l.relfilenode::int8)
                 FROM down, LATERAL (SELECT * FROM pg_class WHERE oid = down.oid OFFSET 0) l
                 WHERE l.relkind <> 'p' ORDER BY l.oid))
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

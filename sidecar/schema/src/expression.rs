@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ColumnId;
-use crate::name::{ident, list};
 use crate::row::Cell;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,22 +33,6 @@ pub struct Input {
 }
 
 impl Expression {
-    /// The query that takes a [`Question`](crate::Question)'s arguments as `$1`, and gives a JSON array of the values' texts.
-    pub fn query(&self, type_name: impl Fn((u32, i32)) -> String) -> String {
-        let input = |(n, input): (usize, &Input)| {
-            let collation = input.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-            format!("(e.r ->> {n})::{}{collation} AS {}", type_name(input.ty), ident(&input.name))
-        };
-        format!(
-            "SELECT json_agg(CASE WHEN num_nulls(v) = 0 THEN format('%s', v) END ORDER BY n) FROM ( \
-                 SELECT e.n, (SELECT ({})::{} FROM (SELECT {}) t) AS v \
-                 FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY e (r, n) OFFSET 0) computed",
-            self.sql,
-            type_name(self.ty),
-            list(self.inputs.iter().enumerate().map(input), ", ")
-        )
-    }
-
     pub fn may_drift(&self) -> bool {
         self.drifts != Some(false)
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::FormatNumber;
 use crate::ids::ColumnId;
 use crate::shape::{Column, Shape};
+use crate::storage::Rewrite;
 use crate::types::{Drift, oid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub struct Facts {
     pub detour: bool,
     /// Columns whose stored values may have changed.
     pub rewritten: BTreeSet<ColumnId>,
+    /// Columns that were altered while the table was rewritten, by statements of which nothing more is known.
+    pub doubted: BTreeSet<ColumnId>,
     /// New columns that were nullable when they were added.
     pub added_nullable: BTreeSet<ColumnId>,
     /// New columns that gave the existing rows a value, and old ones whose values now read differently.
@@ -59,6 +62,7 @@ impl Facts {
             self.detour = true;
             return;
         };
+        let has_moved = new.storage.has_moved_since(&old.storage);
         for column in &new.columns {
             let Some(was) = old.column(column.id) else {
                 if !column.refuses_null() {
@@ -71,15 +75,25 @@ impl Facts {
             };
             let converted = !was.ty.is(&column.ty) && !was.ty.widens_to(&column.ty);
             let clauses = || using.iter().filter(|using| using.column == column.name);
-            let recomputed = clauses().any(|using| using.recomputes);
+            let is_seen = !self.unseen && new.storage.column(column.id).is_some_and(|version| version.is_own);
+            let keeps_type = was.ty.is(&column.ty);
+            let is_generated = was.generated && column.generated;
+            let recomputed = clauses().any(|using| using.recomputes)
+                || (is_generated && keeps_type && new.storage.has_new_expression(column.id, &old.storage));
+            let is_traced = has_moved && !is_seen && !recomputed;
+            let trace = if is_traced { new.storage.rewrite_of(column.id, &old.storage) } else { Rewrite::No };
             if converted
+                || (keeps_type && trace == Rewrite::Yes)
                 || clauses().any(|using| !using.recomputes && !using.is_plain(was, column))
-                || (recomputed && !was.ty.is(&column.ty))
+                || (recomputed && !keeps_type)
             {
                 self.rewritten.insert(column.id);
+            } else if trace != Rewrite::No && (keeps_type || !self.unseen) {
+                // A widening that no trigger saw is backfilled anyway.
+                self.doubted.insert(column.id);
             }
             // Rows written earlier in the transaction hold the old text, also in a column that is new in it.
-            if was.ty.is(&column.ty) && (recomputed || was.ty.drift_to(&column.ty) == Drift::Values) {
+            if keeps_type && (recomputed || was.ty.drift_to(&column.ty) == Drift::Values) {
                 self.filled.insert(column.id);
             }
         }
@@ -99,12 +113,17 @@ impl Facts {
     /// the stream, which has taken the sync on to the shape `known`. The comparison ran before that change was carried
     /// out, so the change's seam or backfill covers whatever the comparison found in the same column.
     pub fn forget_known(&mut self, before: &Shape, known: &Shape) {
+        let has_moved = known.storage.has_moved_since(&before.storage);
         let is_known = |column_id: ColumnId| match (before.column(column_id), known.column(column_id)) {
-            (Some(old), Some(new)) => !old.ty.is(&new.ty) || old.ty.drift_to(&new.ty) == Drift::Values,
+            (Some(old), Some(new)) => {
+                let is_traced = has_moved && known.storage.rewrite_of(column_id, &before.storage) != Rewrite::No;
+                is_traced || !old.ty.is(&new.ty) || old.ty.drift_to(&new.ty) == Drift::Values
+            }
             (None, new) => new.is_some(),
             (Some(_), None) => false,
         };
         self.rewritten.retain(|&column_id| !is_known(column_id));
+        self.doubted.retain(|&column_id| !is_known(column_id));
         self.filled.retain(|&column_id| !is_known(column_id));
     }
 }

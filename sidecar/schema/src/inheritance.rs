@@ -6,7 +6,7 @@
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
 use crate::settings::Settings;
 use crate::shape::Shape;
-use crate::sync_table::{Named, SyncTable};
+use crate::sync_table::{Named, Selection, SyncTable};
 
 impl SyncTable {
     /// The mappings by their columns' latest names. `shape` is the table's last, and `plan` is past all its changes.
@@ -41,6 +41,35 @@ impl SyncTable {
             inheritable.retains = plan.surplus == Some(Surplus::Retained) || plan.state == TableState::Retained;
         }
         inheritable
+    }
+
+    /// What a person has said of this table since it joined, over the mappings that it has `inherited`.
+    #[must_use]
+    pub fn over(self, inherited: Self) -> Self {
+        let mut columns = inherited.columns;
+        columns.retain(|old| {
+            self.columns.iter().all(|own| (own.column.relid, own.column.id) != (old.column.relid, old.column.id))
+        });
+        let mut derived = inherited.derived;
+        derived.retain(|old| self.derived.iter().all(|own| own.name != old.name));
+        let list = |own: Vec<Named>, inherited| if own.is_empty() { inherited } else { own };
+        Self {
+            target: self.target.or(inherited.target),
+            key: self.key.or(inherited.key),
+            columns: [columns, self.columns].concat(),
+            selection: Selection {
+                version: self.selection.version.max(inherited.selection.version),
+                include: list(self.selection.include, inherited.selection.include),
+                exclude: list(self.selection.exclude, inherited.selection.exclude),
+                ..Selection::default()
+            },
+            derived: [derived, self.derived].concat(),
+            new_columns: self.new_columns.or(inherited.new_columns),
+            on_truncate: self.on_truncate.or(inherited.on_truncate),
+            auto_create_table: self.auto_create_table.or(inherited.auto_create_table),
+            retains: inherited.retains,
+            ..self
+        }
     }
 
     /// Whether it has anything that a new synced table would lack.

@@ -4,6 +4,9 @@
 //! each change by the sync's [`Settings`] and a person's [`Decision`], and turns the table's [`TablePlan`] into the
 //! next one, with the [`Alter`]s and jobs that this takes. A plan gives a [`Layout`], and the [`Transform`] takes the
 //! rows of that layout to what a sink gets.
+//!
+//! [`recording`] turns what DDL did into rows of the catalog, and [`forecast`] says what will become of those. Both run
+//! in the extension where it is installed, and in the sidecar where it isn't.
 
 pub mod address;
 mod blocker;
@@ -13,9 +16,11 @@ pub mod copy;
 pub mod describe;
 pub mod dialect;
 mod diff;
+pub mod dry_run;
 mod expression;
 mod facts;
 mod finding;
+pub mod forecast;
 mod format;
 mod ids;
 mod inheritance;
@@ -28,11 +33,14 @@ mod op;
 mod plan;
 mod plan_row;
 mod planner;
+pub mod recording;
 mod records;
 mod rematch;
 mod row;
 mod settings;
 mod shape;
+mod storage;
+mod stored;
 mod sync_table;
 mod target;
 mod transform;
@@ -58,10 +66,11 @@ pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, T
 pub use plan_row::TablePlanRow;
 pub use planner::{Claim, Fit, MayAlter, Planner, Route, TargetView, Verdict, Warnings, warnings};
 pub use records::{Action, ChangeRow, Decision, NewChange, ShapeRow, Status};
-pub use rematch::Rematch;
 pub use row::{Cell, Row};
 pub use settings::{NewColumns, OnBadValue, OnTruncate, Policy, Settings};
 pub use shape::{Column, Leaf, Shape};
+pub use storage::{ColumnVersion, Storage};
+pub use stored::Stored;
 pub use sync_table::{Derivation, SyncTable};
 pub use target::{Alter, Identity, Rival, Target, TargetColumn, TargetTable};
 pub use transform::{Answered, Output, Problem, Question, Transform, Transformed, Unfit};

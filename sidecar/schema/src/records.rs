@@ -26,6 +26,9 @@ pub struct ShapeRow {
     pub before: Option<Shape>,
     pub after: Option<Shape>,
     pub facts: Facts,
+    /// The row of `datasync.observation` that it was recorded from, or that it marks the position of.
+    #[serde(default)]
+    pub observation: Option<i64>,
 }
 
 impl ShapeRow {

@@ -57,6 +57,7 @@ impl Rematch<'_> {
     fn shape(&self, shape: &mut Shape) {
         let relid = shape.oid;
         shape.oid = self.relid(relid);
+        shape.storage = self.pair_for(relid).map(|(_, live)| live.storage.clone()).unwrap_or_default();
         shape.columns.iter_mut().for_each(|column| self.column(relid, column));
         shape.key.iter_mut().for_each(|column_id| *column_id = self.column_id(relid, *column_id));
         shape.unique.iter_mut().flatten().for_each(|column_id| *column_id = self.column_id(relid, *column_id));
@@ -75,18 +76,11 @@ impl Rematch<'_> {
 
     fn inputs(&self, relid: u32, expression: &mut Expression) {
         for input in &mut expression.inputs {
-            if input.ty.0 >= FIRST_USER_OID {
-                let like = |(last, live): (&Shape, &Shape)| {
-                    let was = last.columns.iter().find(|column| column.ty.oid == input.ty.0)?;
-                    Some(live.columns.iter().find(|column| column.ty.bare == was.ty.bare)?.ty.oid)
-                };
-                input.ty.0 = self.pair.and_then(like).unwrap_or(GONE);
-            }
             input.id = self.column_id(relid, input.id);
         }
     }
 
-    /// The roles, result types and seals of its derived columns are left to the caller.
+    /// `datasync._reseal` has seen to the roles, types and seals of its derived columns.
     pub fn sync_table(&self, sync_table: &mut SyncTable) {
         let rules = sync_table.columns.iter_mut().map(|rule| &mut rule.column);
         for Named { relid, id: column_id, .. } in

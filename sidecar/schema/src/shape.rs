@@ -6,6 +6,7 @@ use crate::expression::{Expression, Input};
 use crate::format::FormatNumber;
 use crate::ids::ColumnId;
 use crate::name::{Name, ident, list, mentions};
+use crate::storage::Storage;
 use crate::types::Type;
 
 #[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
@@ -27,12 +28,28 @@ pub struct Shape {
     pub unique: Vec<Vec<ColumnId>>,
     /// The partitions that hold rows, by OID. `None` unless the table is partitioned.
     pub leaves: Option<Vec<Leaf>>,
+    #[serde(default)]
+    pub identity: ReplicaIdentity,
+    #[serde(default)]
+    pub storage: Storage,
 }
 
-/// Leaves out `unique`: a new or dropped index changes nothing about how rows are read.
+/// A table's replica identity, as far as its key depends on that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplicaIdentity {
+    /// The key is that of its identity index, or was so before the identity became `Full`.
+    Index,
+    Full,
+    #[default]
+    Other,
+}
+
+/// Leaves out `unique`, `identity` and `storage`, which change nothing about how rows are read.
 impl PartialEq for Shape {
     fn eq(&self, other: &Self) -> bool {
-        let Self { oid, name, columns, key, chosen, indexed, leaves, format: _, unique: _ } = self;
+        let Self { oid, name, columns, key, chosen, indexed, leaves, format: _, unique: _, identity: _, storage: _ } =
+            self;
         *oid == other.oid
             && *name == other.name
             && *columns == other.columns
@@ -148,7 +165,8 @@ impl Shape {
     }
 
     /// Keeps the key that was chosen for `earlier`: by id in the same table, and by name in its replacement. That
-    /// of a unique index stays for as long as an index proves it and the table has none of its own.
+    /// of a unique index stays for as long as an index proves it and the table has none of its own, and that
+    /// of an identity index while the table is FULL, as a sync may have made it.
     pub fn keep_key(&mut self, earlier: &Self) {
         let successor = |&column_id: &ColumnId| {
             let column = match self.oid == earlier.oid {
@@ -161,6 +179,12 @@ impl Shape {
         if earlier.chosen {
             self.key = key;
             self.chosen = true;
+        } else if earlier.identity == ReplicaIdentity::Index
+            && self.identity == ReplicaIdentity::Full
+            && self.proves(&key)
+        {
+            self.key = key;
+            self.identity = ReplicaIdentity::Index;
         } else if earlier.indexed && self.key.is_empty() && self.proves(&key) {
             self.key = key;
             self.indexed = true;
@@ -236,7 +260,20 @@ impl Shape {
         let chosen = pick(&self.chosen, &before.chosen, &after.chosen);
         let indexed = pick(&self.indexed, &before.indexed, &after.indexed);
         let unique = after.unique.clone();
-        Self { format: FormatNumber, oid: after.oid, name, columns, key, chosen, indexed, unique, leaves }
+        let storage = if after.storage.outdates(&before.storage) { &after.storage } else { &self.storage }.clone();
+        Self {
+            format: FormatNumber,
+            oid: after.oid,
+            name,
+            columns,
+            key,
+            chosen,
+            indexed,
+            unique,
+            leaves,
+            identity: after.identity,
+            storage,
+        }
     }
 }
 

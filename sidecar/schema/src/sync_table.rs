@@ -87,6 +87,7 @@ pub struct Derivation {
     pub relid: u32,
     pub name: String,
     pub author: String,
+    #[serde(deserialize_with = "crate::describe::read_type")]
     pub ty: Type,
     pub expression: Expression,
 }

@@ -6,6 +6,9 @@
 //! A server that is shutting down asks for replies until the flush position equals all that it sent, or the write
 //! position does if the flush position is zero. So a reply that it asks for ends with a zero flush position. That
 //! lets it go without giving up any WAL: what wasn't confirmed is streamed again after the restart.
+//!
+//! A walsender with a flush position of zero is no synchronous standby either. So one that could be taken for a standby
+//! reports zero, but for a moment whenever the slot is to move, and then claims to have written no more than that.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -18,8 +21,8 @@ use crate::protocol::status_update;
 use crate::{Error, Lsn};
 
 /// What the consumer and the receiving half of the pump tell the sending half.
-#[derive(Default)]
 pub(crate) struct Feedback {
+    may_count_as_standby: bool,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -40,6 +43,10 @@ struct State {
 }
 
 impl Feedback {
+    pub fn new(may_count_as_standby: bool) -> Self {
+        Self { may_count_as_standby, state: Mutex::default(), changed: Notify::new() }
+    }
+
     pub fn confirm(&self, lsn: Lsn) {
         let mut state = self.state();
         if lsn > state.confirmed {
@@ -83,6 +90,7 @@ impl Feedback {
     /// `slot_position` is where the slot stood at the start. Some servers would move it back if told of less.
     pub async fn send(&self, writer: &mut CopyWriter, slot_position: Lsn, interval: Duration) -> Result<(), Error> {
         let mut next_regular = Instant::now();
+        let mut reported = Lsn::ZERO;
         loop {
             let _ = timeout_at(next_regular, self.changed.notified()).await;
             let regular = Instant::now() >= next_regular;
@@ -92,12 +100,19 @@ impl Feedback {
             let state = self.take_state(regular);
             let flushed = if state.confirmed >= slot_position { state.confirmed } else { Lsn::ZERO };
             let wants_reply = !state.closing && (state.position_requested || (regular && !state.heard));
-            writer.send(&status_update(state.received, flushed, wants_reply)).await?;
+            let updates = if !self.may_count_as_standby {
+                vec![status_update(state.received, flushed, wants_reply)]
+            } else {
+                let moved = (flushed > reported).then(|| status_update(flushed, flushed, false));
+                moved.into_iter().chain([status_update(state.received, Lsn::ZERO, wants_reply)]).collect()
+            };
+            writer.send_all(&updates).await?;
+            reported = flushed;
             if state.closing {
                 return Ok(writer.terminate().await?);
             }
             if state.reply_requested && flushed != state.received {
-                writer.send(&status_update(state.received, Lsn::ZERO, false)).await?;
+                writer.send_all(&[status_update(state.received, Lsn::ZERO, false)]).await?;
             }
         }
     }

@@ -22,7 +22,11 @@ impl Snapshot {
 
     /// Whether a transaction that has committed by now had done so for this snapshot.
     pub fn sees(&self, xid: u32) -> bool {
-        let xid = self.widen(xid);
+        self.sees_wide(self.widen(xid))
+    }
+
+    /// The same for a 64-bit id.
+    pub fn sees_wide(&self, xid: u64) -> bool {
         xid < self.xmax && self.running.binary_search(&xid).is_err()
     }
 }

@@ -35,6 +35,8 @@ pub struct StreamOptions {
     pub spool_dir: Arc<Path>,
     /// SQL for the walsender to run before it streams.
     pub prelude: &'static str,
+    /// The server may take the walsender for a synchronous standby, so each flush position is taken back at once.
+    pub may_count_as_standby: bool,
     /// How to read the database's text, if the server would stop for good at a byte that it can't convert.
     pub raw_text: Option<RawText>,
 }
@@ -53,7 +55,7 @@ pub struct Stream {
 
 impl Stream {
     pub async fn start(conninfo: &Conninfo, options: StreamOptions) -> Result<Self, Error> {
-        let feedback = Arc::new(Feedback::default());
+        let feedback = Arc::new(Feedback::new(options.may_count_as_standby));
         feedback.request_position();
         let (sender, queue) = mpsc::unbounded_channel();
         let (report, started) = oneshot::channel();

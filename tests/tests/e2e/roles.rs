@@ -51,7 +51,7 @@ fn each_role_may_call_exactly_its_own_functions() {
         ))
     };
     assert_eq!([callable("datasync_monitor", "public"), callable("datasync_sidecar", "public")], ["", ""]);
-    assert_eq!(callable("datasync_approver", "public"), "approve approve_all reject wait wait_job");
+    assert_eq!(callable("datasync_approver", "public"), "approve approve_all note_changes reject wait wait_job");
     assert_eq!(callable("postgres", "datasync_admin"), "");
     let writable = "pg_class, unnest('{datasync_monitor, datasync_approver, datasync_admin}'::text[]) r
         WHERE relnamespace = 'datasync'::regnamespace AND relkind IN ('r', 'v')

@@ -36,7 +36,10 @@ pub trait ChangeCatalog: Send + Sync {
     /// The shape rows from before the origin that no plan has taken in, oldest first.
     async fn early_shapes(&self) -> Result<Vec<ShapeRow>>;
 
-    /// Has the source compare the sync's tables, or one, with its live catalog. What it finds comes by the stream.
+    /// The shape rows that come of what the transaction `xid` has observed, oldest first. It must be visible.
+    async fn observed_shapes(&self, xid: u64) -> Result<Vec<ShapeRow>>;
+
+    /// Has the sync's tables, or one, compared with the live catalog. What it finds comes by the stream.
     /// Gives false if a lock was in the way.
     async fn check_shapes(&self, table_id: Option<TableId>) -> Result<bool>;
 

@@ -80,8 +80,19 @@ impl TableDdl {
 
 /// Reads a row of `datasync.shape`.
 fn shape_row(row: &Row) -> Result<ShapeRow> {
-    const COLUMNS: [&str; 10] =
-        ["id", "sync_id", "table_id", "xid", "relid", "schema_name", "table_name", "before", "after", "facts"];
+    const COLUMNS: [&str; 11] = [
+        "id",
+        "sync_id",
+        "table_id",
+        "xid",
+        "relid",
+        "schema_name",
+        "table_name",
+        "before",
+        "after",
+        "facts",
+        "observation",
+    ];
     let field = |(name, cell): (&str, Cell)| {
         let value = match cell {
             Cell::Text(text) if name.ends_with("_name") => String::from_utf8_lossy(text).into(),
@@ -94,14 +105,18 @@ fn shape_row(row: &Row) -> Result<ShapeRow> {
     Ok(serde_json::from_value(serde_json::Value::Object(fields))?)
 }
 
-fn is_for(row: &Row, sync: i32) -> bool {
-    row.cells().nth(1) == Some(Cell::Text(sync.to_string().as_bytes()))
+/// Whether a row of `datasync.shape` is of this sync and takes effect in this transaction. One that the sidecar has
+/// recorded from an observation does so in the application's.
+fn is_for(row: &Row, sync: i32, transaction: &Transaction) -> bool {
+    let number = |index| row.cells().nth(index)?.text()?.parse::<u64>().ok();
+    number(1) == Some(sync as u64)
+        && (number(10).is_none() || number(3).is_some_and(|xid| xid as u32 == transaction.xid))
 }
 
 /// Whether a transaction has anything to be judged. Most have no notes at all.
 pub fn needs_judging(transaction: &Transaction, tables: &Tables, sync: i32) -> bool {
     transaction.notes.iter().any(|(_, note)| match note {
-        Message::Insert { new, .. } => is_for(new, sync),
+        Message::Insert { new, .. } => is_for(new, sync, transaction),
         Message::Truncate { relations } => relations.iter().any(|&relid| tables.owner(relid).is_some()),
         Message::Relation(relation) => {
             tables.owner(relation.oid).is_some_and(|plan| streamed(relation).columns_in(&plan.shape).is_none())
@@ -113,8 +128,10 @@ pub fn needs_judging(transaction: &Transaction, tables: &Tables, sync: i32) -> b
 impl TransactionDdl {
     /// Takes in a shape row that is in force from the message at `index` on.
     pub fn add_shape(&mut self, tables: &Tables, index: u64, mut row: ShapeRow) {
-        // A row for no table only marks where settings changed.
-        if row.table_id == TableId::NONE {
+        // A row for no table only marks where settings changed, and a joining table's first may have only its name.
+        if row.table_id == TableId::NONE
+            || (row.facts.listed && row.after.is_none() && !self.tables.contains_key(&row.table_id))
+        {
             return;
         }
         let table_ddl = self.tables.entry(row.table_id).or_insert_with(|| TableDdl::new(tables, row.table_id));
@@ -140,12 +157,20 @@ impl TransactionDdl {
         catalog: &dyn ChangeCatalog,
     ) -> Result<Self> {
         let mut ddl = Self { xid: catalog.await_visible(transaction.xid).await?, ..Self::default() };
+        let mut observed = None;
         for (index, note) in &transaction.notes {
-            if let Message::Insert { new, .. } = note
-                && is_for(new, sync)
-            {
-                ddl.add_shape(tables, index + 1, shape_row(new)?);
+            let Message::Insert { new, .. } = note else { continue };
+            let Some(row) = is_for(new, sync, transaction).then(|| shape_row(new)).transpose()? else { continue };
+            if row.observation.is_none() {
+                ddl.add_shape(tables, index + 1, row);
+                continue;
             }
+            if observed.is_none() {
+                observed = Some(catalog.observed_shapes(ddl.xid).await?);
+            }
+            let marked =
+                observed.iter_mut().flat_map(|rows| rows.extract_if(.., |it| it.observation == row.observation));
+            marked.for_each(|row| ddl.add_shape(tables, index + 1, row));
         }
         for (index, note) in &transaction.notes {
             match note {

@@ -198,7 +198,7 @@ impl Gate<'_> {
             fits = fits
                 .and(planner.fit_to_additions(sync_table, &mut table))
                 .and(planner.fit_to_losses(sync_table, &mut table));
-            if table_ddl.is_some_and(|table_ddl| table_ddl.strayed)
+            if table_ddl.is_some_and(|table_ddl| table_ddl.strayed || !table_ddl.facts.doubted.is_empty())
                 && table.state == TableState::Carried
                 && !planner.ended.contains(id)
             {

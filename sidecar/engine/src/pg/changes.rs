@@ -12,6 +12,17 @@ use super::PgCatalog;
 use crate::catalog::{ChangeCatalog, SlotCatalog};
 use crate::error::{Error, ErrorKind, Result};
 
+impl PgCatalog {
+    /// Mends what DDL that no trigger saw has done to replica identities. With the library, it compares the shapes first.
+    /// Gives false if a lock was in the way.
+    pub(super) async fn mend_publication(&self, table_id: Option<TableId>) -> Result<bool> {
+        match self.try_query("SELECT datasync._check($1, $2)", &[&table_id.map(|id| id.0)]).await {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),
+            checked => Ok(checked.map(|_| true)?),
+        }
+    }
+}
+
 #[async_trait]
 impl ChangeCatalog for PgCatalog {
     async fn early_shapes(&self) -> Result<Vec<ShapeRow>> {
@@ -20,14 +31,18 @@ impl ChangeCatalog for PgCatalog {
                  LEFT JOIN datasync.table_plan t USING (table_id)
             WHERE s.sync_id = $1 AND s.id > coalesce(t.shape_id, 0) AND pg_visible_in_snapshot(xid::text::xid8, origin_snapshot::pg_snapshot)
             ORDER BY max(s.id) OVER (PARTITION BY xid), s.id";
+        self.record_observations().await?;
         self.parsed(SQL, &[]).await
     }
 
+    async fn observed_shapes(&self, xid: u64) -> Result<Vec<ShapeRow>> {
+        const SQL: &str = "SELECT to_json(s)::text FROM datasync.shape s WHERE sync_id = $1 AND xid = $2 AND observation IS NOT NULL ORDER BY id";
+        self.record_observations().await?;
+        self.parsed(SQL, &[&xid.cast_signed()]).await
+    }
+
     async fn check_shapes(&self, table_id: Option<TableId>) -> Result<bool> {
-        match self.try_query("SELECT datasync._check($1, $2)", &[&table_id.map(|id| id.0)]).await {
-            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),
-            checked => Ok(checked.map(|_| true)?),
-        }
+        Ok((self.has_library() || self.compare().await?) && self.mend_publication(table_id).await?)
     }
 
     async fn live(&self, relid: u32, types: &[(u32, i32)]) -> Result<(Option<Shape>, Vec<Type>)> {
@@ -63,11 +78,11 @@ impl ChangeCatalog for PgCatalog {
     }
 
     async fn record(&self, change: &NewChange<'_>) -> Result<()> {
-        self.execute("SELECT datasync._record($2::text::jsonb)", &[&serde_json::to_string(change)?]).await
+        self.write("SELECT datasync._record($2::text::jsonb)", &[&serde_json::to_string(change)?]).await
     }
 
     async fn backdate(&self, id: i64, xid: u64) -> Result<()> {
-        self.execute(
+        self.write(
             "UPDATE datasync.change SET xid = $3, reached = true WHERE sync_id = $1 AND id = $2",
             &[&id, &xid.cast_signed()],
         )
@@ -75,7 +90,7 @@ impl ChangeCatalog for PgCatalog {
     }
 
     async fn delete_change(&self, id: i64) -> Result<()> {
-        self.execute("DELETE FROM datasync.change WHERE sync_id = $1 AND id = $2", &[&id]).await
+        self.write("DELETE FROM datasync.change WHERE sync_id = $1 AND id = $2", &[&id]).await
     }
 
     async fn note_failure(&self, id: i64, reason: &str, must_reopen: bool) -> Result<()> {
@@ -86,6 +101,6 @@ impl ChangeCatalog for PgCatalog {
             FROM (SELECT $4 OR coalesce(action IN ('adopt', 'drop', 'rename', 'retype'), false) AS reopens
                   FROM datasync.change WHERE id = $2) r
             WHERE sync_id = $1 AND id = $2 AND open";
-        self.execute(SQL, &[&id, &reason, &must_reopen]).await
+        self.write(SQL, &[&id, &reason, &must_reopen]).await
     }
 }

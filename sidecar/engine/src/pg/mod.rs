@@ -4,14 +4,16 @@ mod changes;
 mod chunk;
 mod jobs;
 mod plans;
+mod recording;
 mod slot;
+mod standbys;
 mod status;
 mod stream;
 mod tables;
 mod values;
 mod writers;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use datasync_connect::{Connection, RawText, Storable, connect};
 use datasync_conninfo::Conninfo;
@@ -23,11 +25,17 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Notification, Row, Statement};
 
+use self::recording::RecorderState;
+use self::standbys::Ceiling;
 pub use self::tables::PgTables;
 use crate::catalog::{Catalog, Heartbeat, Identity};
 use crate::error::{Error, ErrorKind, Result};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What to say of a database that has no catalog.
+pub const NOT_INSTALLED: &str = "the source database lacks the extension; run there: CREATE EXTENSION datasync; \
+                                 or, where it can't have the library: datasync install --source <conninfo>";
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -48,6 +56,13 @@ pub struct PgCatalog {
     sync: Identity,
     heartbeat: Mutex<Heartbeat>,
     statements: Mutex<foldhash::HashMap<&'static str, Statement>>,
+    /// Whether the catalog is the extension's, as the first poll found.
+    has_library: OnceLock<bool>,
+    // The rest is used only without it.
+    recorder: RecorderState,
+    ceiling: Arc<Ceiling>,
+    /// The connection on which expressions are computed.
+    evaluator: tokio::sync::Mutex<Option<Connection>>,
 }
 
 /// A connection that hears of all that people do to syncs.
@@ -66,9 +81,10 @@ fn is_uninstalled(error: &tokio_postgres::Error) -> bool {
     matches!(error.code(), Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME))
 }
 
-/// Whether the extension is there. It is an error if this sidecar can't work with it.
+/// Whether datasync is installed. It is an error if this sidecar can't work with it.
 pub async fn greet(source: &Connection) -> Result<bool> {
-    const INSTALLED: &str = "SELECT quote_ident(session_user) FROM pg_extension WHERE extname = 'datasync'";
+    const INSTALLED: &str = "
+        SELECT quote_ident(session_user) FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'datasync' AND proname = '_greet'";
     let Some(role) = source.query_typed_opt(INSTALLED, &[]).await? else { return Ok(false) };
     match source.query_typed_one("SELECT datasync._greet($1)", &[(&VERSION, Type::TEXT)]).await {
         Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(Error::new(
@@ -84,7 +100,7 @@ pub async fn greet(source: &Connection) -> Result<bool> {
     }
 }
 
-/// The syncs of this database, which are none of those that a dump has brought. `None` if the extension isn't there.
+/// The syncs of this database, which are none of those that a dump has brought. `None` if datasync isn't installed.
 pub async fn syncs(source: &Connection) -> Result<Option<Vec<Identity>>> {
     const SQL: &str = "SELECT id, name, slot_name FROM datasync.sync WHERE home = datasync._home() ORDER BY id";
     if !greet(source).await? {
@@ -98,7 +114,26 @@ impl Catalog for PgCatalog {}
 
 impl PgCatalog {
     pub fn new(source: Connection, conninfo: Conninfo, sync: Identity) -> Self {
-        Self { source, conninfo, sync, heartbeat: Mutex::default(), statements: Mutex::default() }
+        Self {
+            source,
+            conninfo,
+            sync,
+            heartbeat: Mutex::default(),
+            statements: Mutex::default(),
+            has_library: OnceLock::new(),
+            recorder: RecorderState::default(),
+            ceiling: Arc::default(),
+            evaluator: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn has_library(&self) -> bool {
+        *self.has_library.get().expect("a catalog is polled before all else")
+    }
+
+    /// Ends once the session has written something that a forecast is made from.
+    pub async fn until_written(&self) {
+        self.recorder.written.notified().await;
     }
 
     async fn try_query(
@@ -131,6 +166,13 @@ impl PgCatalog {
         self.query(sql, parameters).await.map(drop)
     }
 
+    /// The same for a statement that may change what the forecast is made from.
+    async fn write(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<()> {
+        self.execute(sql, parameters).await?;
+        self.recorder.written.notify_one();
+        Ok(())
+    }
+
     /// The one row of a query, which has none only if the sync has been dropped.
     async fn one(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Row> {
         self.query(sql, parameters).await?.pop().ok_or_else(Error::stopped)
@@ -147,15 +189,19 @@ impl PgCatalog {
             SELECT state NOT IN ('stopped', 'failed'), datasync._address(id), secret,
                    EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1),
                    CASE WHEN max_retained_wal > 0 THEN (SELECT retained FROM datasync._slot WHERE sync_id = $1) > max_retained_wal END IS TRUE,
-                   EXISTS (SELECT FROM pg_extension WHERE extname = 'datasync' AND extversion <> $3)
+                   coalesce((SELECT extversion FROM pg_extension WHERE extname = 'datasync'), datasync._version()) <> $3,
+                   datasync._level() = 'library'
             FROM datasync.sync JOIN datasync.sync_state ON sync_id = id WHERE id = $1 AND slot_name = $2 AND home = datasync._home()";
         let row = match self.try_query(SQL, &[&self.sync.slot_name, &VERSION]).await {
             Err(error) if is_uninstalled(&error) => None,
             rows => rows?.pop(),
         };
+        if let Some(row) = &row {
+            self.has_library.get_or_init(|| row.get(6));
+        }
         match row {
             Some(row) if row.get(5) => {
-                Err(Error::new(ErrorKind::Environment, "the extension is of another version than the sidecar"))
+                Err(Error::new(ErrorKind::Environment, "the catalog is of another version than the sidecar"))
             }
             row => Ok(row.map(|row| Poll {
                 started: row.get(0),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::PgCatalog;
 use crate::catalog::{Config, PlanCatalog};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::Plan;
 
 fn numbers(ids: &[TableId]) -> Vec<i32> {
@@ -20,9 +20,17 @@ impl PlanCatalog for PgCatalog {
             SELECT json_build_object(
                 'settings', s, 'sink', datasync._address(id), 'secret', secret, 'state', state,
                 'sync_tables', (SELECT coalesce(json_object_agg(id, t), '{}') FROM datasync.sync_table t WHERE sync_id = $1 AND NOT removed),
-                'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text
+                'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text,
+                EXISTS (SELECT FROM datasync.observation WHERE sync_id = $1 AND kind NOT IN ('ddl', 'note'))
             FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";
-        self.parsed(SQL, &[]).await?.pop().ok_or_else(Error::stopped)
+        loop {
+            self.record_observations().await?;
+            let row = self.one(SQL, &[]).await?;
+            // What a person has just done to a table takes effect only with what the recorder makes of it.
+            if !row.get::<_, bool>(1) {
+                return Ok(serde_json::from_str(row.get(0))?);
+            }
+        }
     }
 
     async fn locale(&self) -> Result<SourceLocale> {
@@ -54,12 +62,23 @@ impl PlanCatalog for PgCatalog {
 
     async fn finish_plan(&self, plan: &Plan) -> Result<()> {
         const SQL: &str =
-            "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb)";
+            "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb, $8)";
         let tables = serde_json::to_string(&plan.tables.iter().map(TablePlanRow::from).collect::<Vec<_>>())?;
         let outcomes = serde_json::to_string(&plan.outcomes)?;
         let jobs = serde_json::to_string(&plan.jobs)?;
-        self.execute(SQL, &[&plan.number, &tables, &numbers(&plan.removed), &numbers(&plan.ended), &outcomes, &jobs])
-            .await
+        self.write(
+            SQL,
+            &[
+                &plan.number,
+                &tables,
+                &numbers(&plan.removed),
+                &numbers(&plan.ended),
+                &outcomes,
+                &jobs,
+                &plan.xid.map(u64::cast_signed),
+            ],
+        )
+        .await
     }
 
     async fn wanted_names(&self, only: Option<&[TableId]>) -> Result<Vec<Name>> {
@@ -90,7 +109,7 @@ impl PlanCatalog for PgCatalog {
             .iter()
             .map(|(name, ty)| json!({"kind": "type", "name": name, "body": Numbered::new(ty), "is_shared": false}));
         let gone: Vec<String> = gone.iter().map(Name::key).collect();
-        self.execute(SQL, &[&tables.chain(types).collect::<serde_json::Value>(), &gone, &whole]).await
+        self.write(SQL, &[&tables.chain(types).collect::<serde_json::Value>(), &gone, &whole]).await
     }
 
     async fn unpublish(&self) -> Result<()> {

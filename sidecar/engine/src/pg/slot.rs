@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datasync_connect::connect;
+use datasync_connect::{Replication, connect};
 use datasync_source::{Lsn, Snapshot};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{PgLsn, Type};
@@ -29,6 +29,18 @@ impl PgCatalog {
             SELECT pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot(slot_name) FROM pg_replication_slots
             WHERE slot_name = $2 AND database = current_database()";
         self.execute(SQL, &[&self.sync.slot_name]).await
+    }
+
+    /// Where the timeline `now` left the one that the sync has `read`. Zero if that isn't in its history.
+    async fn fork(&self, read: i32, now: i32) -> Result<Lsn> {
+        let mut connection = Replication::connect(&self.conninfo, &[]).await?;
+        let history = match connection.query(&format!("TIMELINE_HISTORY {now}")).await {
+            Err(error) if error.code() == Some(&SqlState::UNDEFINED_FILE) => None,
+            rows => rows?.pop().and_then(|mut row| row.pop().flatten()),
+        };
+        // Each line has a timeline, the position at which it ended, and why.
+        let end = |line: &str| line.strip_prefix(&format!("{read}\t"))?.split('\t').next()?.parse::<PgLsn>().ok();
+        Ok(history.and_then(|history| history.lines().find_map(end)).map_or(Lsn::ZERO, |lsn| Lsn(lsn.into())))
     }
 
     async fn create_slot(&self) -> Result<()> {
@@ -97,20 +109,19 @@ impl SlotCatalog for PgCatalog {
 
     async fn slot(&self) -> Result<Slot> {
         const SQL: &str = "
-            SELECT confirmed_flush_lsn, coalesce(checkpoint_lsn, '0/0'), 'datasync.shape'::text::regclass::oid, datasync._fork($1), former_slots
+            SELECT confirmed_flush_lsn, coalesce(checkpoint_lsn, '0/0'), 'datasync.shape'::text::regclass::oid,
+                   timeline, datasync._timeline(), former_slots
             FROM datasync.progress LEFT JOIN datasync._slot USING (sync_id) WHERE sync_id = $1";
         self.execute("SELECT datasync._free_slot($1)", &[]).await?;
         let row = self.one(SQL, &[]).await?;
         let lsn = |index| row.get::<_, Option<PgLsn>>(index).map(|lsn| Lsn(lsn.into()));
         let confirmed = lsn(0)
             .ok_or_else(|| Error::new(ErrorKind::SourceUnavailable, "the replication slot has just been dropped"))?;
-        Ok(Slot {
-            confirmed,
-            noted: lsn(1).unwrap_or_default(),
-            shape_table: row.get(2),
-            fork: lsn(3),
-            former: row.get(4),
-        })
+        let fork = match (row.get(3), row.get(4)) {
+            (Some(read), Some(now)) if read != now => Some(self.fork(read, now).await?),
+            _ => None,
+        };
+        Ok(Slot { confirmed, noted: lsn(1).unwrap_or_default(), shape_table: row.get(2), fork, former: row.get(5) })
     }
 
     async fn next_epoch(&self) -> Result<i64> {
@@ -129,7 +140,10 @@ impl SlotCatalog for PgCatalog {
     }
 
     async fn current_position(&self) -> Result<Lsn> {
-        let row = self.one("SELECT pg_logical_emit_message(true, 'datasync', '')", &[]).await?;
+        // The write makes the commit flush the WAL. A provider may not let us emit a message, which would too.
+        const SQL: &str =
+            "UPDATE datasync.progress SET seen_at = now() WHERE sync_id = $1 RETURNING pg_current_wal_insert_lsn()";
+        let row = self.one(SQL, &[]).await?;
         Ok(Lsn(row.get::<_, PgLsn>(0).into()))
     }
 

@@ -1,18 +1,49 @@
 //! Computed values, and those that the target couldn't hold.
 
 use async_trait::async_trait;
+use datasync_connect::connect;
 use datasync_schema::{Answer, ColumnId, Expression, TableId};
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
 use super::PgCatalog;
 use crate::catalog::ValueCatalog;
 use crate::error::Result;
 use crate::quarantine::Ledger;
 
+impl PgCatalog {
+    /// Without the library, an expression's code could drop the session's prepared statements or its lease. So it runs on
+    /// a connection that has neither.
+    async fn derive_apart(&self, sql: &str, expression: &serde_json::Value, arguments: &str) -> Result<Row> {
+        let mut kept = self.evaluator.lock().await;
+        // It is put back only after an answer, so one that was given up on is closed.
+        let connection = match kept.take().filter(|connection| !connection.is_closed()) {
+            Some(connection) => connection,
+            None => {
+                connect(
+                    &self.conninfo,
+                    &[("synchronous_commit", "local"), ("client_connection_check_interval", "500ms")],
+                )
+                .await?
+            }
+        };
+        let parameters =
+            [(&self.sync.id as _, Type::INT4), (expression as _, Type::JSONB), (&arguments as _, Type::TEXT)];
+        let answers = connection.query_typed_one(sql, &parameters).await?;
+        *kept = Some(connection);
+        Ok(answers)
+    }
+}
+
 #[async_trait]
 impl ValueCatalog for PgCatalog {
     async fn derive(&self, expression: &Expression, arguments: &str) -> Result<Vec<Answer>> {
         const SQL: &str = "SELECT datasync._derive($2, $3::text::jsonb)::text";
-        let answers = self.one(SQL, &[&serde_json::to_value(expression)?, &arguments]).await?;
+        let expression = serde_json::to_value(expression)?;
+        let answers = match self.has_library() {
+            true => self.one(SQL, &[&expression, &arguments]).await?,
+            false => self.derive_apart(SQL, &expression, arguments).await?,
+        };
         Ok(serde_json::from_str(answers.get(0))?)
     }
 

@@ -97,7 +97,10 @@ pub async fn run(environment: &dyn Environment, wakes: &mut Wakes, retries: &mut
     let Session { catalog, stream, mut pipeline, mut plans, wakes, retries, .. } = session;
     park::close_stream(&*catalog, stream, &mut pipeline).await?;
     retries.end_trouble(&*catalog).await?;
-    park::wait_until_unblocked(&*catalog, &mut pipeline, &mut plans, wakes, blocked).await?;
+    tokio::select! {
+        unblocked = park::wait_until_unblocked(&*catalog, &mut pipeline, &mut plans, wakes, blocked) => unblocked?,
+        never = environment.hold_slot() => match never {},
+    }
     Ok(Exit::Unparked)
 }
 

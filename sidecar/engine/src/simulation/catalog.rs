@@ -81,6 +81,7 @@ impl CatalogState {
             before,
             after: Some(after),
             facts,
+            observation: None,
         };
         self.shapes.push(row.clone());
         row
@@ -167,6 +168,11 @@ impl ChangeCatalog for World {
             catalog.shapes.iter().filter(|row| row.id > planned && snapshot.sees(row.xid as u32)).cloned().collect()
         })
         .await
+    }
+
+    async fn observed_shapes(&self, xid: u64) -> Result<Vec<ShapeRow>> {
+        let is_observed = |row: &&ShapeRow| row.xid == xid && row.observation.is_some();
+        self.query(|state| state.catalog.shapes.iter().filter(is_observed).cloned().collect()).await
     }
 
     async fn check_shapes(&self, _: Option<TableId>) -> Result<bool> {

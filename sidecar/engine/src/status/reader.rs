@@ -114,9 +114,7 @@ impl Reader {
 fn explain(error: tokio_postgres::Error) -> String {
     let error = datasync_connect::Error::from(error);
     match error.code() {
-        Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => {
-            "the source database lacks the extension; run there: CREATE EXTENSION datasync;".to_owned()
-        }
+        Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => pg::NOT_INSTALLED.to_owned(),
         Some(&SqlState::INSUFFICIENT_PRIVILEGE) => format!("at the source: {error}; the role needs datasync_monitor"),
         _ => format!("at the source: {error}"),
     }

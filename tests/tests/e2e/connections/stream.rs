@@ -45,6 +45,7 @@ impl Source {
     fn try_start(&self, slot: &str, from: Lsn) -> Result<Stream, Error> {
         let conninfo = Conninfo::parse(&format!("{} hostaddr='' {}", self.database.conninfo(), self.route)).unwrap();
         let options = StreamOptions {
+            may_count_as_standby: false,
             raw_text: None,
             slot: slot.to_owned(),
             publication: r#"It's, "ours"\"#.to_owned(),

@@ -6,9 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use datasync_schema::{Facts, Name, Shape, SyncTable};
-
-use crate::live::Table;
+use super::live::LiveTable;
+use crate::{Facts, Name, Shape, SyncTable};
 
 /// A synced table, as this transaction found it and as its last statement left it.
 pub struct TrackedTable {
@@ -44,7 +43,7 @@ impl TrackedTable {
 /// Gives the relation of each synced table, and the relations that join the sync as new ones.
 pub fn assign(
     tracked_tables: &[TrackedTable],
-    tables: &HashMap<u32, Table>,
+    tables: &HashMap<u32, LiveTable>,
     follows: impl Fn(&str) -> bool,
 ) -> (Vec<Option<u32>>, Vec<u32>) {
     let removed = || tracked_tables.iter().filter(|tracked| tracked.sync_table.removed);
@@ -53,10 +52,10 @@ pub fn assign(
         .iter()
         .filter(|tracked| tracked.sync_table.removed || (tracked.rejected && tracked.before.is_none()));
     let names_kept_out: HashSet<&Name> = left_out.map(|tracked| &tracked.name).collect();
-    let is_followed = |table: &Table| {
+    let is_followed = |table: &LiveTable| {
         let Shape { oid, name, .. } = &table.shape;
         table.logged
-            && !table.in_extension
+            && !table.is_passed_over
             && table.ancestors.is_empty()
             && !kept_out.contains(oid)
             && !names_kept_out.contains(name)

@@ -11,3 +11,6 @@ BEGIN
         PERFORM pg_extension_config_dump(format('datasync.%I', name)::regclass, CASE name WHEN 'alert' THEN 'WHERE NOT dropped' ELSE '' END);
     END LOOP;
 END $$;
+
+SELECT set_config('datasync.dumped', ARRAY(
+    SELECT relname FROM pg_extension, pg_class c WHERE extname = 'datasync' AND c.oid = ANY (extconfig))::text, true);

@@ -6,9 +6,6 @@
 CREATE OR REPLACE FUNCTION datasync._version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'version_wrapper';
 COMMENT ON FUNCTION datasync._version IS 'Internal: the version of the library';
 
-CREATE OR REPLACE FUNCTION datasync._caller() RETURNS oid LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_wrapper';
-COMMENT ON FUNCTION datasync._caller IS 'Internal: the role whose rights a call of the API is held to';
-
 CREATE OR REPLACE FUNCTION datasync._caller_schemas() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'caller_schemas_wrapper';
 COMMENT ON FUNCTION datasync._caller_schemas IS 'Internal: the schemas on the caller''s search path, as an array''s text';
 
@@ -60,30 +57,6 @@ CREATE OR REPLACE FUNCTION datasync._compare(sync_id integer, table_id integer, 
     LANGUAGE c AS 'MODULE_PATHNAME', 'compare_wrapper';
 COMMENT ON FUNCTION datasync._compare IS 'Internal: records how a sync''s tables differ from their last shapes';
 
-CREATE OR REPLACE FUNCTION datasync._mend_identity(relids oid[]) RETURNS void
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'mend_identity_wrapper';
-COMMENT ON FUNCTION datasync._mend_identity IS 'Internal: gives published tables a replica identity that lets them be updated';
-
-CREATE OR REPLACE FUNCTION datasync._force_identities(relid oid, most integer) RETURNS boolean
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'force_identities_wrapper';
-COMMENT ON FUNCTION datasync._force_identities IS 'Internal: gives REPLICA IDENTITY FULL to some of the partitions that will need it, and says whether more are left';
-
-CREATE OR REPLACE FUNCTION datasync._condition(relid oid, clause text) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'condition_wrapper';
-COMMENT ON FUNCTION datasync._condition IS 'Internal: checks a condition on a table''s rows, and writes it out in full';
-
-CREATE OR REPLACE FUNCTION datasync._derivation(relid oid, expression text) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'derivation_wrapper';
-COMMENT ON FUNCTION datasync._derivation IS 'Internal: checks an expression over a table''s rows, and gives its type and inputs';
-
-CREATE OR REPLACE FUNCTION datasync._generated(relid oid, number smallint) RETURNS text
-    LANGUAGE c STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'generated_wrapper';
-COMMENT ON FUNCTION datasync._generated IS 'Internal: the expression that a generated column has now';
-
-CREATE OR REPLACE FUNCTION datasync._query(expression text) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'query_wrapper';
-COMMENT ON FUNCTION datasync._query IS 'Internal: the query that computes an expression for many rows, if this database has sealed it';
-
 CREATE OR REPLACE FUNCTION datasync._rematch(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematched_tables_wrapper';
 COMMENT ON FUNCTION datasync._rematch IS 'Internal: a restored sync''s plans and mappings, in the numbers that this database has for their names';
@@ -111,3 +84,26 @@ COMMENT ON FUNCTION datasync._begin_statement IS 'Internal: starts to note which
 
 CREATE OR REPLACE FUNCTION datasync._end_statement() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'end_statement_wrapper';
 COMMENT ON FUNCTION datasync._end_statement IS 'Internal: calls _after_ddl if a DDL statement may have touched a synced table';
+
+CREATE OR REPLACE FUNCTION datasync._seal(expression text) RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'seal_wrapper';
+COMMENT ON FUNCTION datasync._seal IS 'Internal: this database''s mark on an expression that it has checked';
+
+CREATE OR REPLACE FUNCTION datasync._read_latest(query text, parameter text) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'read_latest_wrapper';
+COMMENT ON FUNCTION datasync._read_latest IS 'Internal: runs a query on the system catalogs as they are now, at any isolation level';
+
+CREATE OR REPLACE FUNCTION datasync._run_quietly(query text, parameter text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'run_quietly_wrapper';
+COMMENT ON FUNCTION datasync._run_quietly IS 'Internal: runs a query whose DDL is not to be captured';
+
+CREATE OR REPLACE FUNCTION datasync._chosen_key(relid oid) RETURNS smallint[] LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'chosen_key_wrapper';
+COMMENT ON FUNCTION datasync._chosen_key IS 'Internal: the columns of a table that people have named as its key, in any sync';
+
+CREATE OR REPLACE FUNCTION datasync._forced(relid oid) RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'forced_wrapper';
+COMMENT ON FUNCTION datasync._forced IS 'Internal: a table''s row in forced_identity, if it has one';
+
+CREATE OR REPLACE FUNCTION datasync._forget_forced(relid oid) RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'forget_forced_wrapper';
+COMMENT ON FUNCTION datasync._forget_forced IS 'Internal: deletes a table''s row in forced_identity';
+
+CREATE OR REPLACE FUNCTION datasync._unpublish_now(membership oid) RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'unpublish_now_wrapper';
+COMMENT ON FUNCTION datasync._unpublish_now IS 'Internal: deletes a row of pg_publication_rel, in the application''s transaction';

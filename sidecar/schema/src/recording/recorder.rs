@@ -2,23 +2,49 @@
 
 use std::collections::BTreeSet;
 
-use datasync_schema::{Change, Facts, Name, NewChange, Settings, Shape, SyncTable, TableId, TableState, diff};
 use serde_json::{Value, json};
 
-use super::Statement;
 use super::assign::{TrackedTable, assign};
-use crate::pg::scan::Latest;
-use crate::pg::{self, lookup, spi, text, version};
-use crate::{expression, forecast, identity, joining, live};
+use super::live::{Live, add_expressions};
+use super::{Journal, NewShape, Statement, joining};
+use crate::shape::ReplicaIdentity;
+use crate::{Change, Facts, Name, NewChange, Settings, Shape, Stored, SyncTable, TableId, TableState, diff, forecast};
 
 pub struct Recorder<'a> {
-    pub latest: &'a Latest,
+    pub catalog: &'a dyn Stored,
+    pub live: &'a dyn Live,
+    pub journal: &'a dyn Journal,
     pub settings: &'a Settings,
-    /// The statement that is being captured, or, if `unseen`, those whose capture failed.
-    pub statements: &'a [Statement],
-    pub unseen: bool,
-    /// A person has just named the key.
-    pub rekeys: bool,
+    pub cause: Cause<'a>,
+}
+
+/// Why tables are being recorded.
+#[derive(Clone, Copy)]
+pub enum Cause<'a> {
+    /// A trigger has seen this statement.
+    Statement(&'a Statement),
+    /// They are compared with their last shapes. The capture of these statements has failed since.
+    Comparison(&'a [Statement]),
+    /// This role has named the table's key.
+    NewKey(&'a str),
+}
+
+impl Cause<'_> {
+    fn is_unseen(self) -> bool {
+        matches!(self, Self::Comparison(_))
+    }
+
+    fn rekeys(self) -> bool {
+        matches!(self, Self::NewKey(_))
+    }
+
+    fn statements(&self) -> &[Statement] {
+        match self {
+            Self::Statement(statement) => std::slice::from_ref(statement),
+            Self::Comparison(suspects) => suspects,
+            Self::NewKey(_) => &[],
+        }
+    }
 }
 
 /// A synced table whose shape was recorded, with the changes that are new or read differently now.
@@ -36,24 +62,29 @@ impl Recorder<'_> {
         let mut wanted: BTreeSet<u32> = relids.iter().copied().collect();
         for tracked in tracked_tables.iter().filter(|tracked| !tracked.sync_table.removed) {
             wanted.extend(tracked.before.iter().chain(&tracked.previous).map(|shape| shape.oid));
-            wanted.extend(tracked.claims_name().and_then(lookup::relation_named));
+            wanted.extend(tracked.claims_name().and_then(|name| self.live.relation_named(name)));
         }
         // A relation that one of these tables may take or give up can belong to yet another.
         let known: BTreeSet<TableId> = tracked_tables.iter().map(|tracked| tracked.sync_table.id).collect();
-        let others =
-            wanted.iter().filter(|relid| !relids.contains(relid)).flat_map(|&relid| self.latest.concerned(relid, None));
+        let others = wanted
+            .iter()
+            .filter(|relid| !relids.contains(relid))
+            .flat_map(|&relid| self.catalog.concerned(relid, None));
         let others: BTreeSet<TableId> =
             others.filter(|(sync, id)| *sync == self.settings.id && !known.contains(id)).map(|(_, id)| id).collect();
-        for tracked in others.into_iter().filter_map(|id| self.track(self.latest.sync_table(id)?)) {
+        for tracked in others.into_iter().filter_map(|id| self.track(self.catalog.sync_table(id)?)) {
             wanted.extend(
-                tracked.own_relation().into_iter().chain(tracked.claims_name().and_then(lookup::relation_named)),
+                tracked
+                    .own_relation()
+                    .into_iter()
+                    .chain(tracked.claims_name().and_then(|name| self.live.relation_named(name))),
             );
             tracked_tables.push(tracked);
         }
 
-        let mut tables = live::tables(wanted);
-        for table in tables.values_mut().filter(|table| table.logged && !self.rekeys) {
-            let Some(reason) = identity::why_not_publishable(self.latest, &table.shape) else { continue };
+        let mut tables = self.live.tables(&wanted);
+        for table in tables.values_mut().filter(|table| table.logged && !self.cause.rekeys()) {
+            let Some(obstacle) = &table.obstacle else { continue };
             table.logged = false;
             let held =
                 |tracked: &TrackedTable| tracked.previous.as_ref().map(|shape| (shape.oid, tracked.sync_table.removed));
@@ -61,12 +92,12 @@ impl Recorder<'_> {
                 Some((_, removed)) => !removed,
                 None => table.ancestors.is_empty(),
             };
-            if is_wanted && !self.unseen {
-                reason.warning();
+            if is_wanted && !self.cause.is_unseen() {
+                self.journal.warn(obstacle);
             }
         }
         let (holders, arrivals) =
-            assign(&tracked_tables, &tables, |schema| self.latest.followers(schema).contains(&self.settings.id));
+            assign(&tracked_tables, &tables, |schema| self.catalog.followers(schema).contains(&self.settings.id));
         let mut shape = |oid: Option<u32>| tables.remove(&oid?).map(|table| table.shape);
         let mut recorded = Vec::new();
         for (tracked, holder) in
@@ -75,10 +106,8 @@ impl Recorder<'_> {
             recorded.extend(self.advance(tracked, shape(holder)));
         }
         for after in arrivals.into_iter().filter_map(|oid| shape(Some(oid))) {
-            const INSERT: &str = "SELECT to_json(datasync._new_table($1::int, true, $2::jsonb))";
-            let mapping = text::to_json(&joining::inherited(self.latest, self.settings, &after));
-            let sync_table =
-                text::from_json(&spi::write(INSERT, &[&self.settings.id.to_string(), &mapping]).unwrap_or_default());
+            let mapping = joining::inherited(self.catalog, self.settings, &after);
+            let sync_table = self.journal.add_table(self.settings.id, mapping.as_ref());
             let facts = Facts { listed: !self.settings.recording, ..Facts::default() };
             let tracked = TrackedTable {
                 sync_table,
@@ -96,12 +125,12 @@ impl Recorder<'_> {
     }
 
     fn track(&self, sync_table: SyncTable) -> Option<TrackedTable> {
-        if let Some(own) = pg::current_xid().and_then(|xid| self.latest.last_shape_of(xid, sync_table.id)) {
+        if let Some(own) = self.journal.xid().and_then(|xid| self.catalog.last_shape_of(xid, sync_table.id)) {
             // With no shape before, the synced table is new, unless an earlier transaction dropped its table.
             let older = own
                 .before
                 .is_none()
-                .then(|| self.latest.first_shapes(sync_table.id).into_iter().rfind(|row| row.xid != own.xid));
+                .then(|| self.catalog.shapes(sync_table.id).into_iter().rfind(|row| row.xid != own.xid));
             let is_new = matches!(older, Some(None));
             let name = older.flatten().map_or_else(|| own.name(), |row| row.name());
             let rejected = own.after.is_none() && sync_table.followed && self.is_rejected(&sync_table);
@@ -116,9 +145,9 @@ impl Recorder<'_> {
                 rejected,
             });
         }
-        let last = self.latest.last_shape(sync_table.id)?;
+        let last = self.catalog.last_shape(sync_table.id)?;
         let plan = self
-            .latest
+            .catalog
             .table_plan(sync_table.id)
             .filter(|plan| plan.shape_id >= last.id && !plan.dropped && last.after.is_some());
         let name = last.name();
@@ -132,98 +161,112 @@ impl Recorder<'_> {
     }
 
     fn is_rejected(&self, sync_table: &SyncTable) -> bool {
-        forecast::final_plan(self.latest, self.settings, sync_table)
+        forecast::final_plan(self.catalog, self.settings, sync_table)
             .is_some_and(|plan| plan.state == TableState::Excluded)
     }
 
     /// Records the shape that a synced table has `after` the statement, and its changes, if there is anything new.
     fn advance(&self, tracked: TrackedTable, mut after: Option<Shape>) -> Option<Recorded> {
         let TrackedTable { sync_table, before, previous, name, .. } = &tracked;
-        if let (None, true, Some(xid)) = (&after, tracked.is_new && sync_table.followed, pg::current_xid()) {
-            self.latest.forget(xid, sync_table);
+        if after.is_none() && tracked.is_new && sync_table.followed {
+            self.journal.forget_table(sync_table);
             return None;
         }
         if let Some(shape) = &mut after {
-            let earlier = previous.as_ref().or(before.as_ref()).filter(|_| !self.rekeys);
+            let earlier = previous.as_ref().or(before.as_ref()).filter(|_| !self.cause.rekeys());
             earlier.into_iter().for_each(|earlier| shape.keep_key(earlier));
-            let joins = self.rekeys || !self.settings.recording || before.as_ref().is_none_or(|it| it.oid != shape.oid);
+            let joins =
+                self.cause.rekeys() || !self.settings.recording || before.as_ref().is_none_or(|it| it.oid != shape.oid);
             if joins {
                 joining::give_key(shape, sync_table.key.as_deref().filter(|_| earlier.is_none()));
             }
-            if self.rekeys {
-                identity::require(self.latest, shape);
-            }
         }
-        let applies =
-            |statement: &&Statement| after.as_ref().is_some_and(|shape| statement.altered.contains(&shape.oid));
-        let using: Vec<_> =
-            self.statements.iter().filter(applies).flat_map(|statement| statement.using.clone()).collect();
-        let unchanged = Facts { unseen: self.unseen, ..tracked.facts.clone() };
-        let mut facts = unchanged.clone();
-        facts.note(previous.as_ref(), after.as_ref(), &using, live::has_rows);
+        let unchanged = Facts { unseen: self.cause.is_unseen(), ..tracked.facts.clone() };
+        let facts = self.facts(unchanged.clone(), previous.as_ref(), after.as_mut());
         if after == *previous && facts == unchanged && !tracked.stale && !has_news(previous.as_ref(), after.as_ref()) {
             return None;
         }
         if let Some(shape) = &mut after {
-            expression::add_expressions(shape, previous.as_ref());
+            add_expressions(self.live, shape, previous.as_ref());
             if previous.as_ref().is_none_or(|previous| previous.leaves != shape.leaves) {
-                version::partitions_changed();
+                self.journal.partitions_changed();
             }
         }
 
         let name = after.as_ref().map_or(name, |shape| &shape.name);
-        let row = json!({
-            "sync_id": sync_table.sync_id, "table_id": sync_table.id, "relid": after.as_ref().map(|shape| shape.oid),
-            "schema_name": name.schema, "table_name": name.name, "before": before, "after": after, "facts": facts,
+        self.journal.add_shape(&NewShape {
+            sync_id: sync_table.sync_id,
+            table_id: sync_table.id,
+            relid: after.as_ref().map(|shape| shape.oid),
+            schema_name: &name.schema,
+            table_name: &name.name,
+            before: before.as_ref(),
+            after: after.as_ref(),
+            facts: &facts,
         });
-        const INSERT: &str = "
-            INSERT INTO datasync.shape (sync_id, table_id, relid, schema_name, table_name, before, after, facts)
-            SELECT sync_id, table_id, relid, schema_name, table_name, before, after, facts
-            FROM json_populate_record(NULL::datasync.shape, $1::json)";
-        spi::write(INSERT, &[&row.to_string()]);
 
-        let xid = pg::current_xid().filter(|_| self.settings.recording)?;
+        let xid = self.journal.xid().filter(|_| self.settings.recording)?;
         let changes = diff(before.as_ref(), after.as_ref(), &facts, sync_table.followed);
         let fresh = self.replace_changes(sync_table, xid, name, &changes);
         Some(Recorded { sync_table: tracked.sync_table, xid, fresh })
     }
 
+    /// `facts` with what the cause did to take a table from `previous` to `after`.
+    fn facts(&self, mut facts: Facts, previous: Option<&Shape>, mut after: Option<&mut Shape>) -> Facts {
+        let mut using = Vec::new();
+        for statement in self.cause.statements() {
+            let Some(shape) = after.as_mut().filter(|shape| statement.altered.contains(&shape.oid)) else { continue };
+            using.extend(statement.using.iter().cloned());
+            // Any column that the transaction has altered may have had a clause. Its traces may tell more.
+            for version in shape.storage.columns.iter_mut().filter(|version| statement.is_opaque && version.is_own) {
+                version.is_own = false;
+                facts.doubted.insert(version.id);
+            }
+        }
+        facts.note(previous, after.as_deref(), &using, |leaf| self.live.has_rows(leaf));
+        facts.doubted.retain(|column_id| !facts.rewritten.contains(column_id));
+        facts
+    }
+
     /// A change keeps its id through the transaction, and its decision for as long as it reads the same.
     fn replace_changes(&self, sync_table: &SyncTable, xid: u64, name: &Name, changes: &[Change]) -> Vec<i64> {
-        let mut earlier = self.latest.take_changes(xid, sync_table);
-        let statement = self.statements.first().filter(|_| !self.unseen);
+        let mut earlier = self.journal.take_changes(sync_table);
+        let (text, role) = match self.cause {
+            Cause::Statement(statement) => (statement.text.as_deref(), Some(statement.role.as_str())),
+            Cause::NewKey(role) => (None, Some(role)),
+            Cause::Comparison(_) => (None, None),
+        };
         let mut fresh = Vec::new();
         for change in changes {
             let table = if let Change::RenameTable { from, .. } = change { from } else { name };
-            let mut row = json!(NewChange::new(sync_table, xid, table, change, self.unseen));
+            let mut row = json!(NewChange::new(sync_table, xid, table, change, self.cause.is_unseen()));
             let is_same =
                 |old: &Value| serde_json::from_value(old["body"].clone()).is_ok_and(|old: Change| old.matches(change));
             let old = earlier.iter().position(is_same).map(|index| earlier.swap_remove(index)).unwrap_or_default();
             let is_fresh = old["summary"] != row["summary"];
             if is_fresh {
                 row["id"] = old["id"].clone();
-                row["statement"] = json!(statement.map(|statement| &statement.text));
-                row["changed_by"] = json!(statement.map(|statement| &statement.role));
+                row["statement"] = json!(text);
+                row["changed_by"] = json!(role);
             } else {
                 let body = row["body"].take();
                 row = old;
                 row["body"] = body;
             }
-            fresh.extend(Some(insert_change(&row)).filter(|_| is_fresh));
+            fresh.extend(Some(self.journal.add_change(row)).filter(|_| is_fresh));
         }
         fresh
     }
 }
 
 /// Whether a shape that equals the `recorded` one is worth recording even so: for the indexes that a hint may propose as
-/// its key, or to learn which of its expressions can drift.
+/// its key, to learn which of its expressions can drift, or for its storage or identity.
 fn has_news(recorded: Option<&Shape>, live: Option<&Shape>) -> bool {
     recorded.zip(live).is_some_and(|(recorded, live)| {
         let mut expressions = recorded.columns.iter().filter_map(|column| column.expression.as_ref());
-        (live.key.is_empty() && recorded.unique != live.unique) || expressions.any(|it| it.drifts.is_none())
+        (live.key.is_empty() && recorded.unique != live.unique)
+            || expressions.any(|it| it.drifts.is_none())
+            || live.storage.outdates(&recorded.storage)
+            || (live.identity == ReplicaIdentity::Index) != (recorded.identity == ReplicaIdentity::Index)
     })
-}
-
-pub fn insert_change(row: &Value) -> i64 {
-    text::from_json(&spi::write("SELECT datasync._record($1::jsonb)", &[&row.to_string()]).unwrap_or_default())
 }

@@ -1,20 +1,6 @@
 -- What the event triggers do when the library fails them: it is missing, or a session still has an older one loaded.
 -- Nothing here calls it.
 
--- The parse tree is out of reach, so a USING is told from the statement's text, and taken to concern every column that
--- the transaction has altered.
-CREATE OR REPLACE FUNCTION datasync._mark_suspect(statement text) RETURNS void LANGUAGE sql BEGIN ATOMIC
-    INSERT INTO datasync.suspect (sync_id, statement)
-    SELECT s.id, jsonb_build_object('altered', ARRAY[attrelid::bigint], 'using', jsonb_agg(jsonb_build_object('column', attname)))
-    FROM datasync.sync s, pg_attribute
-    WHERE recording AND _mark_suspect.statement ~* '\mTYPE\M.*\mUSING\M' AND attnum > 0 AND age(pg_attribute.xmin) <= 0
-      AND attrelid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock')
-    GROUP BY s.id, attrelid;
-    INSERT INTO datasync.suspect (sync_id, statement)
-    SELECT id, '{}' FROM datasync.sync s WHERE recording AND NOT EXISTS (SELECT FROM datasync.suspect WHERE sync_id = s.id);
-END;
-COMMENT ON FUNCTION datasync._mark_suspect IS 'Internal: has the sidecar compare the synced tables with their last known shapes';
-
 CREATE OR REPLACE FUNCTION datasync._keep_updatable() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' SET datasync.mending = on AS $$
 DECLARE
@@ -33,8 +19,6 @@ COMMENT ON FUNCTION datasync._keep_updatable IS 'Internal: gives REPLICA IDENTIT
 
 CREATE OR REPLACE FUNCTION datasync._after_unseen_ddl(problem text) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    callers text;
 BEGIN
     IF current_setting('datasync.mending', true) = 'on' OR (SELECT bool_and(schema_name IS NOT DISTINCT FROM 'pg_temp') FROM pg_event_trigger_ddl_commands())
        OR NOT EXISTS (SELECT FROM datasync.sync WHERE recording)
@@ -49,8 +33,8 @@ BEGIN
     EXCEPTION WHEN OTHERS THEN
         RAISE WARNING 'datasync could not check the replica identity of a synced table: %', SQLERRM;
     END;
-    GET DIAGNOSTICS callers = PG_CONTEXT;
-    PERFORM datasync._mark_suspect(concat(current_query(), callers));
+    INSERT INTO datasync.suspect (sync_id, statement)
+    SELECT id, '{}' FROM datasync.sync s WHERE recording AND NOT EXISTS (SELECT FROM datasync.suspect WHERE sync_id = s.id);
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'datasync could not mark the tables for checking: %', SQLERRM;
 END $$;

@@ -1,0 +1,61 @@
+//! What the commands share that connect to the source, do one thing, and say how that went.
+
+use datasync_connect::{Connection, connect};
+use datasync_conninfo::Conninfo;
+
+use crate::error::Error;
+
+/// What a command prints, and whether it exits with 0.
+pub struct Outcome {
+    pub lines: Vec<String>,
+    pub is_success: bool,
+}
+
+impl Outcome {
+    pub fn success(lines: Vec<String>) -> Self {
+        Self { lines, is_success: true }
+    }
+}
+
+/// Why a command has failed, for a person.
+pub struct Failure(pub String);
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self(message)
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let hint = error.as_db_error().and_then(|db| db.hint()).map(|hint| format!("\n  {hint}")).unwrap_or_default();
+        Self(format!("at the source: {}{hint}", datasync_connect::Error::from(error)))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error.message)
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+/// Runs `work` on a connection to `source`, which is the text of `--source`.
+pub fn run(
+    source: &str,
+    work: impl AsyncFnOnce(&Connection, &Conninfo) -> Result<Outcome, Failure>,
+) -> Result<Outcome, Failure> {
+    let conninfo = Conninfo::parse_or_dbname(source).map_err(|error| format!("invalid --source: {error}"))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
+    runtime.block_on(async {
+        let source =
+            connect(&conninfo, &[]).await.map_err(|error| format!("could not connect to the source: {error}"))?;
+        work(&source, &conninfo).await
+    })
+}

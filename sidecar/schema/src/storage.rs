@@ -1,0 +1,74 @@
+//! The traces that a rewrite leaves in the system catalogs, by which a `USING` that no trigger saw is found later.
+//!
+//! A clause that changes values makes the server write the table to new files, and replace the column's row in
+//! `pg_attribute` and any default that it has. Each of these has innocent causes too, so it takes them all together.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ColumnId;
+
+/// Both lists are in the order of their first field. They are empty in a shape that was recorded without them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    /// Each relation that holds rows, with its `relfilenode`.
+    pub files: Vec<(u32, u32)>,
+    pub columns: Vec<ColumnVersion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnVersion {
+    #[serde(rename = "number")]
+    pub id: ColumnId,
+    /// The transaction that last wrote its row in `pg_attribute`.
+    pub xmin: u32,
+    /// The OID of its default or generation expression, or zero.
+    pub default: u32,
+    /// A hash of all else that makes the server write that row, such as its name and its grants.
+    pub rest: i32,
+    /// The transaction that described it is that one.
+    #[serde(default, skip_serializing)]
+    pub is_own: bool,
+}
+
+/// What has become of a column's stored values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    No,
+    /// The table was rewritten and the column altered, perhaps by different statements.
+    Perhaps,
+    Yes,
+}
+
+impl Storage {
+    pub fn column(&self, id: ColumnId) -> Option<&ColumnVersion> {
+        self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|index| &self.columns[index])
+    }
+
+    /// Whether every relation that both have is in a new file.
+    pub fn has_moved_since(&self, old: &Self) -> bool {
+        let now = |relid| self.files.binary_search_by_key(&relid, |file| file.0).ok().map(|index| self.files[index].1);
+        let mut pairs = old.files.iter().filter_map(|&(relid, was)| Some((was, now(relid)?))).peekable();
+        pairs.peek().is_some() && pairs.all(|(was, now)| was != now)
+    }
+
+    /// What has become of a column since `old`, given that the table [has moved](Self::has_moved_since).
+    pub fn rewrite_of(&self, id: ColumnId, old: &Self) -> Rewrite {
+        match old.column(id).zip(self.column(id)) {
+            None => Rewrite::No,
+            Some((was, now)) if was.xmin == now.xmin || (was.default != 0 && was.default == now.default) => Rewrite::No,
+            Some((was, now)) if was.rest == now.rest => Rewrite::Yes,
+            Some(_) => Rewrite::Perhaps,
+        }
+    }
+
+    /// Whether a generated column has been given its expression anew since `old`.
+    pub fn has_new_expression(&self, id: ColumnId, old: &Self) -> bool {
+        old.column(id).zip(self.column(id)).is_some_and(|(was, now)| was.default != now.default)
+    }
+
+    /// Whether `old` must be replaced by this, lest a harmless change in it and a later one look like a rewrite together.
+    pub fn outdates(&self, old: &Self) -> bool {
+        let version = |column: &ColumnVersion| (column.id, column.xmin, column.default);
+        self.has_moved_since(old) || !self.columns.iter().map(version).eq(old.columns.iter().map(version))
+    }
+}
