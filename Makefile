@@ -4,21 +4,21 @@ PROFILE ?= release
 PREFIX ?= /usr/local
 export PREFIX
 
-.PHONY: build install uninstall package setup stage test test-all test-postgres test-versions test-install lint torture sabotage demo bench help
+.PHONY: build install uninstall package setup stage test test-all test-managed test-postgres test-versions test-install lint torture sabotage demo bench help
 .NOTPARALLEL:
 
 stage: PROFILE = dev
 
-build: ## build the extension and the sidecar (PG_CONFIG; PROFILE=dev for a debug build)
+build: ## build the extension and the sidecar (PG_CONFIG; ONLY=sidecar; PROFILE=dev for a debug build)
 	PROFILE=$(PROFILE) scripts/build
 
-install: build ## install both (PG_CONFIG, PREFIX, DESTDIR)
+install: build ## install both (ONLY=sidecar, PG_CONFIG, PREFIX, DESTDIR)
 	PROFILE=$(PROFILE) scripts/install
 
 uninstall: ## remove both
 	scripts/install --remove
 
-package: build ## build Debian packages of both, in dist (POSTGRES)
+package: build ## build Debian packages of both, in dist (ONLY=sidecar, POSTGRES)
 	scripts/setup package
 	PROFILE=$(PROFILE) scripts/package
 
@@ -36,6 +36,10 @@ test-all: ## run every test on every sink, then those of PostgreSQL on 18 and a 
 	scripts/test --all
 	PG_CONFIG= POSTGRES=14 scripts/test --postgres --partition hash:1/4
 	PG_CONFIG= POSTGRES=18 scripts/test --postgres
+
+test-managed: ## run the tests of a PostgreSQL target that need no library, by event triggers and by polling (FILTER)
+	CAPTURE=triggers scripts/test --postgres $(FILTER)
+	CAPTURE=polling scripts/test --postgres $(FILTER)
 
 test-postgres: ## run the tests of a PostgreSQL source and target on one version (POSTGRES=18, FILTER)
 	scripts/test --postgres $(FILTER)
@@ -60,7 +64,7 @@ lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
 	scripts/python-env lint ruff check --no-cache tests/emulator
 	scripts/python-env lint mypy --cache-dir=/dev/null --config-file tests/emulator/pyproject.toml tests/emulator
 
-torture: stage ## random writes, schema changes and faults against an oracle (SINK, SEED, SEEDS, CHANGES, FAULTS)
+torture: stage ## random writes, schema changes and faults against an oracle (SINK, CAPTURE, SEED, SEEDS, CHANGES, FAULTS)
 	@scripts/torture $(if $(SINK),--sink $(SINK)) $(if $(SEED),--seed $(SEED)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(CHANGES),--changes $(CHANGES)) $(if $(FAULTS),--faults $(FAULTS))
 
 sabotage: ## break the product in five ways, and see the torture run catch each

@@ -55,6 +55,12 @@ fetch() (
         touch "$FETCHED/$1/complete"
 )
 
+# ONLY=sidecar builds, installs and packs the sidecar alone, which needs nothing of PostgreSQL's.
+with_extension() {
+    [[ ${ONLY:-} =~ ^(sidecar)?$ ]] || die "ONLY is $ONLY" "Leave it out, or: make ONLY=sidecar"
+    [[ -z ${ONLY:-} ]]
+}
+
 # The version of both halves.
 version() {
     sed -n "s/^default_version *= *'\(.*\)'.*/\1/p" "$ROOT/extension/datasync.control" | grep . ||

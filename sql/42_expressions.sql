@@ -90,13 +90,19 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_syntax IS 'Internal: refuses text that is not one expression';
 
+-- Temporary objects come last, and "$user" must not come to mean the role that reads.
+CREATE OR REPLACE FUNCTION datasync._author_path(search_path text) RETURNS text LANGUAGE sql STABLE RETURN array_to_string(ARRAY(
+    SELECT CASE WHEN m[1] IN ('"$user"', '$user') THEN quote_ident(datasync._role()) ELSE m[1] END
+    FROM regexp_matches(search_path, '(?:"[^"]*")+|[^,\s]+', 'g') m WHERE m[1] !~* '^"?pg_temp') || 'pg_temp'::text, ', ');
+COMMENT ON FUNCTION datasync._author_path IS 'Internal: the search path under which the caller''s expressions are read';
+
 -- Reading an expression can run code, so its author does that, on an empty copy of the table. The view gives its type,
 -- the policy its tree, and a generated column the server's word that it is immutable. All that is rolled back.
-CREATE OR REPLACE FUNCTION datasync._parse(argument text, relation regclass, sql text) RETURNS jsonb LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._parse(argument text, relation regclass, sql text, caller_path text) RETURNS jsonb LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 DECLARE
     author oid := datasync._caller();
-    path text := concat_ws(', ', datasync._caller_path(), 'pg_temp');
+    path text := datasync._author_path(caller_path);
     copy text := (SELECT format('pg_temp.%I', relname) FROM pg_class WHERE oid = relation);
     value text := format(E'(%s\n)', sql);
     condition text := CASE argument WHEN 'where_clause' THEN value ELSE format('pg_catalog.num_nulls(%s) IS NULL', value) END;
@@ -144,9 +150,10 @@ SET search_path = pg_catalog, pg_temp
 RETURN (SELECT CASE WHEN typmod < 0 THEN format('%s.%I', typnamespace::regnamespace, typname) ELSE format_type(oid, typmod) END FROM pg_type WHERE oid = type);
 COMMENT ON FUNCTION datasync._type_sql IS 'Internal: a type as SQL, for any search path';
 
-CREATE OR REPLACE FUNCTION datasync._condition(relid oid, clause text) RETURNS text LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._condition(relid oid, clause text, caller_path text) RETURNS text LANGUAGE plpgsql STRICT
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    parsed jsonb := datasync._parse('where_clause', relid, clause);
+    parsed jsonb := datasync._parse('where_clause', relid, clause, caller_path);
 BEGIN
     PERFORM datasync._refuse_sql('where_clause', 'cannot call a volatile function')
     FROM regexp_matches(parsed ->> 'tree', ':(?:op)?funcid (\d+)', 'g') m JOIN pg_proc p ON p.oid = m[1]::oid WHERE provolatile = 'v';
@@ -162,10 +169,10 @@ RETURN jsonb_build_object('oid', type::bigint, 'typmod', typmod, 'sql', format_t
 COMMENT ON FUNCTION datasync._described_type IS 'Internal: a derived column''s type, with all the types that it is made of';
 
 -- The stream lacks generated columns, so their own expressions stand in for them.
-CREATE OR REPLACE FUNCTION datasync._derivation(relid oid, expression text) RETURNS text LANGUAGE plpgsql STRICT
+CREATE OR REPLACE FUNCTION datasync._derivation(relid oid, expression text, caller_path text) RETURNS text LANGUAGE plpgsql STRICT
 SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
-    parsed jsonb := datasync._parse('expression', relid, expression) - 'tree';
+    parsed jsonb := datasync._parse('expression', relid, expression, caller_path) - 'tree';
     inputs jsonb := '[]';
     stand_ins text[];
     input record;

@@ -59,8 +59,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_patterns IS 'Internal: checks deny_columns';
 
-CREATE OR REPLACE FUNCTION datasync.derive_column(sync text, table_name text, target text, expression text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._derive_column(sync text, table_name text, target text, expression text, caller_path text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table := datasync._readable_table(s, table_name);
@@ -69,7 +69,7 @@ BEGIN
     PERFORM datasync._check_column_name(s.id, coalesce(target, '')), datasync._touch(s.id);
     IF expression IS NOT NULL THEN
         PERFORM datasync._check_present(s, synced_table);
-        rule := datasync._derivation(synced_table.relid, expression)::jsonb
+        rule := datasync._derivation(synced_table.relid, expression, caller_path)::jsonb
                 || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', synced_table.relid::bigint,
                                       'name', target, 'author', datasync._role());
     ELSIF NOT synced_table.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
@@ -77,11 +77,16 @@ BEGIN
             HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND state = ''derived'';', sync);
     END IF;
     UPDATE datasync.sync_table t SET derived = to_jsonb(ARRAY(
-        SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> derive_column.target
+        SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> _derive_column.target
         UNION ALL SELECT rule WHERE rule IS NOT NULL))
     WHERE t.id = synced_table.id;
     PERFORM datasync._report_blockers(s.id, synced_table.id, '{derivation, column_name}', target);
     PERFORM datasync._audit(sync, 'derive_column', jsonb_build_object('table_name', synced_table.name, 'target', target, 'expression', expression));
 END $$;
+COMMENT ON FUNCTION datasync._derive_column IS 'Internal: derive_column, under a search path of its own';
+
+-- A SET clause would hide the caller's search path. This body needs none, as its names are resolved already.
+CREATE OR REPLACE FUNCTION datasync.derive_column(sync text, table_name text, target text, expression text) RETURNS void
+LANGUAGE sql SECURITY DEFINER RETURN datasync._derive_column(sync, table_name, target, expression, current_setting('search_path'));
 COMMENT ON FUNCTION datasync.derive_column IS
     'Writes a target column that an immutable expression computes from the row, with the caller''s rights. NULL removes it';

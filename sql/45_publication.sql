@@ -62,9 +62,9 @@ CREATE OR REPLACE FUNCTION datasync._prepare_identities(sync_id integer, relatio
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
 BEGIN
     PERFORM datasync._check_publishable(sync_id, relation);
-    IF datasync._force_identities(relation, 100) THEN
+    IF datasync._force_identities(relation, 50) THEN
         RETURN true;
-    ELSIF datasync._level() = 'polling' AND datasync._add_to_publication(sync_id, relation, 100) > 0 THEN
+    ELSIF datasync._level() = 'polling' AND datasync._add_to_publication(sync_id, relation, 50) > 0 THEN
         PERFORM datasync._mend_identity(ARRAY[relation]);
         RETURN NOT EXISTS (SELECT FROM datasync._obstacles(ARRAY[relation]));
     END IF;

@@ -50,8 +50,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._queue IS 'Internal: queues a job for a table';
 
-CREATE OR REPLACE FUNCTION datasync.backfill(sync text, table_name text, columns text[] DEFAULT NULL, where_clause text DEFAULT NULL)
-RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._backfill(sync text, table_name text, columns text[], where_clause text, caller_path text)
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table := datasync._readable_table(s, table_name);
@@ -75,10 +75,15 @@ BEGIN
         numbers := numbers || named.attnum;
     END LOOP;
     RETURN datasync._queue(s, synced_table, 'backfill', jsonb_build_object(
-        'columns', numbers, 'filter', datasync._condition(synced_table.relid, where_clause),
+        'columns', numbers, 'filter', datasync._condition(synced_table.relid, where_clause, caller_path),
         'names', ARRAY(SELECT jsonb_build_array(attnum, attname) FROM pg_attribute
                        WHERE attrelid = synced_table.relid AND attnum > 0 AND NOT attisdropped AND where_clause IS NOT NULL)));
 END $$;
+COMMENT ON FUNCTION datasync._backfill IS 'Internal: backfill, under a search path of its own';
+
+-- It has no SET clause, for the same reason as derive_column.
+CREATE OR REPLACE FUNCTION datasync.backfill(sync text, table_name text, columns text[] DEFAULT NULL, where_clause text DEFAULT NULL)
+RETURNS bigint LANGUAGE sql SECURITY DEFINER RETURN datasync._backfill(sync, table_name, columns, where_clause, current_setting('search_path'));
 COMMENT ON FUNCTION datasync.backfill IS
     'Queues a job that reads a table again, or some of its columns and rows, while the stream flows. It deletes nothing';
 

@@ -103,6 +103,7 @@ BEGIN
     END IF;
 
     concealed := parts[2] IS NOT NULL OR coalesce(parts[5], '') NOT IN ('', '/', '/v2/enqueue');
+    PERFORM datasync._check_private('datasync.alert_address', 'the alert''s URL') WHERE concealed;
     shown := CASE WHEN concealed THEN concat(parts[1], parts[3], parts[4])
                   WHEN channel = 'pagerduty' THEN coalesce(destination, 'https://events.pagerduty.com/v2/enqueue')
                   ELSE destination END;
@@ -155,7 +156,6 @@ BEGIN
         RAISE 'alert "%" already exists', alert USING ERRCODE = 'duplicate_object',
             HINT = format('Choose another name, or drop it first: SELECT datasync.drop_alert(%L);', alert);
     END IF;
-    PERFORM datasync._check_private('datasync.alert_address', 'the alert''s URL') WHERE made.concealed;
     INSERT INTO datasync.alert_address SELECT made.id, destination WHERE made.concealed;
     PERFORM datasync._audit(sync, 'create_alert', jsonb_strip_nulls(jsonb_build_object(
         'alert', alert, 'kind', kind, 'channel', channel, 'destination', made.destination, 'secret', secret,

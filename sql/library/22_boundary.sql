@@ -16,10 +16,6 @@ COMMENT ON FUNCTION datasync._may_forget_shapes IS 'Internal: whether the shapes
 CREATE OR REPLACE FUNCTION datasync._schemas_with(table_name text) RETURNS text[] LANGUAGE sql STABLE RETURN datasync._caller_schemas()::text[];
 COMMENT ON FUNCTION datasync._schemas_with IS 'Internal: the schemas in which to look for a table''s bare name, in order';
 
-CREATE OR REPLACE FUNCTION datasync._caller_path() RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(datasync._caller_schemas()::text[]) name WHERE name NOT LIKE 'pg\_temp\_%');
-COMMENT ON FUNCTION datasync._caller_path IS 'Internal: the search path under which the caller''s expressions are read';
-
 -- It is made with the first sync, as CREATE EXTENSION must write no row: see 98_neighbours.sql.
 CREATE OR REPLACE FUNCTION datasync._make_seal() RETURNS void LANGUAGE sql BEGIN ATOMIC
     INSERT INTO datasync.seal SELECT gen_random_uuid()::text || gen_random_uuid() ON CONFLICT DO NOTHING;

@@ -102,7 +102,7 @@ FROM datasync.table_plan, jsonb_array_elements(body -> 'columns') c, CAST(c #>> 
 -- Another sync writes the table too.
 ALTER TABLE datasync.target ADD is_shared boolean NOT NULL DEFAULT false;
 
-DROP FUNCTION IF EXISTS datasync._fork;
+DROP FUNCTION IF EXISTS datasync._fork, datasync._condition, datasync._derivation;
 
 -- A dump of a catalog that is no extension has this table too, and must name the same tables when it is restored.
 ALTER TABLE datasync.forced_identity ALTER relid TYPE regclass;

@@ -49,10 +49,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._schemas_with IS 'Internal: the schemas in which to look for a table''s bare name, in order';
 
-CREATE OR REPLACE FUNCTION datasync._caller_path() RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT nullif(reset_val, '') FROM pg_settings WHERE name = 'search_path');
-COMMENT ON FUNCTION datasync._caller_path IS 'Internal: the search path under which the caller''s expressions are read: that which the session began with';
-
 -- The transaction is made read-only, as the API would take the code's calls for the session's. The sidecar does this
 -- on a connection that it has no other use for, since a rollback undoes neither PREPARE nor an advisory lock.
 CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text, search_path text) RETURNS text LANGUAGE plpgsql STRICT

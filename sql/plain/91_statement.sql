@@ -48,8 +48,9 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._using_clauses IS 'Internal: the USING and SET EXPRESSION clauses of an ALTER TABLE that may change values';
 
--- Inside a function, only the stack of callers has the text, and only if that is PL/pgSQL. The text that is kept is of
--- the DDL alone, as its neighbours may hold data. Clauses can change values only if the server has rewritten the table.
+-- Inside a function, only the stack of callers has the text, and only if that is PL/pgSQL. Nothing has an
+-- extension's script. The text that is kept is of the DDL alone, as its neighbours may hold data. Clauses can change
+-- values only if the server has rewritten the table.
 CREATE OR REPLACE FUNCTION datasync._read_statement(tag text, callers text, named oid[], rewritten oid[]) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -70,6 +71,7 @@ BEGIN
         'text', CASE cardinality(written) WHEN 1 THEN left(written[1], 16384) ELSE tag END,
         'altered', ARRAY(SELECT DISTINCT a::bigint FROM unnest(rewritten) r, datasync._ancestors(r) a),
         'using', ARRAY(SELECT datasync._using_clauses(code) FROM unnest(codes) code WHERE rewritten <> '{}'),
-        'is_opaque', codes IS NULL AND rewritten <> '{}' AND (source IS NULL OR source ~* 'USING|EXPRESSION'));
+        'may_retype', codes IS NULL OR array_to_string(codes, ' ') ~* 'TYPE|EXPRESSION',
+        'is_opaque', rewritten <> '{}' AND (source IS NULL OR source ~* '\mEXTENSION\M' OR codes IS NULL AND source ~* 'USING|EXPRESSION'));
 END $$;
 COMMENT ON FUNCTION datasync._read_statement IS 'Internal: the text and the clauses of the DDL statement that has fired an event trigger';

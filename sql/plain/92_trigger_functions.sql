@@ -106,21 +106,23 @@ BEGIN
     EXCEPTION WHEN OTHERS THEN
         RAISE WARNING 'datasync could not check the replica identity of a synced table: %', SQLERRM;
     END;
+    statement := datasync._read_statement(tag, callers, named, ARRAY(SELECT unnest(rewritten) INTERSECT SELECT unnest(reached)));
     -- Another event trigger's DDL may end before the statement that has rewritten them does.
-    PERFORM set_config('datasync.rewritten', ARRAY(SELECT unnest(rewritten) EXCEPT SELECT unnest(reached))::text, true);
-    rewritten := ARRAY(SELECT unnest(rewritten) INTERSECT SELECT unnest(reached));
+    IF callers !~ '\n' OR statement -> 'may_retype' = 'true' THEN
+        PERFORM set_config('datasync.rewritten', ARRAY(SELECT unnest(rewritten) EXCEPT SELECT unnest(reached))::text, true);
+    END IF;
+    statement := statement - 'may_retype' || datasync._author();
     FOR concerned IN
         SELECT s AS sync, relids FROM (SELECT id, array_agg(DISTINCT r) AS relids FROM unnest(reached) r, datasync._syncs_of(r) id GROUP BY id) c
              JOIN datasync.sync s USING (id)
         -- In a restored dump, the recorded OIDs are another database's.
         WHERE home = datasync._home() ORDER BY id
     LOOP
-        statement := coalesce(statement, datasync._read_statement(tag, callers, named, rewritten) || datasync._author());
         survey := datasync._observe(concerned.sync, 'ddl', concerned.relids, '{}', statement);
         FOR obstacle IN SELECT * FROM json_to_recordset(survey -> 'obstacles') AS (message text, detail text, hint text) LOOP
             RAISE WARNING '%', obstacle.message USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = obstacle.detail, HINT = obstacle.hint;
         END LOOP;
-        CONTINUE WHEN NOT (concerned.sync).recording OR tag LIKE '% INDEX';
+        CONTINUE WHEN NOT (concerned.sync).recording OR tag ~ ' (INDEX|PUBLICATION)$';
         SELECT string_agg(name, ', ' ORDER BY name) INTO tables FROM (
             SELECT coalesce((SELECT r::regclass::text FROM pg_class WHERE oid = r),
                             (SELECT format('%I.%I', schema_name, table_name) FROM datasync.shape WHERE relid = r ORDER BY id DESC LIMIT 1))
@@ -131,6 +133,16 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION datasync._after_ddl IS 'Internal: mends replica identities and observes synced tables after a DDL statement';
+
+CREATE OR REPLACE FUNCTION datasync._full_elsewhere() RETURNS oid[] LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname NOT LIKE 'datasync\_%') THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT array_agg(c.oid) FROM pg_class c
+            WHERE relreplident = 'f' AND EXISTS (SELECT FROM datasync._other_publications(c.oid) WHERE omits_columns));
+END $$;
+COMMENT ON FUNCTION datasync._full_elsewhere IS 'Internal: the tables whose REPLICA IDENTITY FULL does not suit another publication';
 
 -- Most DDL is of no concern, so that is found out with as few queries as can be. A table that is alone, with no partitions,
 -- children or parents and a row type that nothing uses, needs no walk.
@@ -146,6 +158,11 @@ BEGIN
     SELECT array_agg(classid), array_agg(objid) INTO classes, objects FROM pg_event_trigger_ddl_commands()
     WHERE classid = ANY ('{pg_class, pg_type, pg_namespace, pg_constraint, pg_extension}'::regclass[]) AND schema_name IS DISTINCT FROM 'pg_temp';
     dropped := nullif(current_setting('datasync.dropped', true), '');
+    -- The sidecar alters its publication for each table that it copies, and never so that it leaves a column out.
+    IF TG_TAG IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') AND NOT EXISTS (
+        SELECT FROM pg_event_trigger_ddl_commands() WHERE object_identity ~ '(^| in publication )datasync_[0-9a-f]{32}$') THEN
+        dropped := dropped || datasync._full_elsewhere();
+    END IF;
     IF objects IS NULL AND dropped IS NULL OR TG_TAG IN ('COMMENT', 'SECURITY LABEL') OR current_setting('datasync.mending', true) = 'on' THEN
         RETURN;
     ELSIF dropped IS NOT NULL THEN

@@ -1,9 +1,9 @@
-//! What the extension adds to DDL on tables that no sync covers, in a database where many others are synced.
+//! What capture adds to DDL on tables that no sync covers, in a database where many others are synced.
 //!
-//! Two databases of one cluster hold the same tables, and only one has the extension. Commits don't wait for the
-//! disk, which would hide the difference.
+//! Three databases of one cluster hold the same tables. One has the extension, one the event triggers of `datasync install`,
+//! and one nothing. Commits don't wait for the disk, which would hide the difference.
 
-use datasync_tests::{Cluster, Database};
+use datasync_tests::{Capture, Cluster, Database};
 
 use crate::replicator::{Datasync, Replicator};
 use crate::{median, medians, patient, time};
@@ -50,33 +50,44 @@ fn database(cluster: &Cluster, name: &str) -> Database {
 pub fn report(rounds: u16) {
     let cluster = || Cluster::builder().setting("shared_buffers", "256MB").setting("max_locks_per_transaction", "512");
     let sources = cluster().start();
-    let (synced, plain) = (database(&sources, "synced"), database(&sources, "plain"));
-    let target = database(&cluster().initdb(&[]).start(), "target");
-    let sync = Datasync::new(&synced, &target);
-    sync.copy();
-    assert_eq!(synced.count("datasync.tables WHERE state = 'streaming'"), u64::from(SYNCED_TABLES));
+    let targets = cluster().initdb(&[]).start();
+    let plain = database(&sources, "plain");
 
     println!("Microseconds a DDL statement beside {SYNCED_TABLES} synced tables, median of {rounds}");
-    println!("{:20} {:>10} {:>10} {:>9}", "", "datasync", "without", "overhead");
-    for (name, statements) in CYCLES {
-        let mut samples = [Vec::new(), Vec::new()];
-        for _ in 0..rounds {
-            // New sessions, as the core that a server process settles on can matter more than what is measured.
-            let mut sessions = [patient(&synced), patient(&plain)];
-            for session in &mut sessions {
-                session.run("VACUUM pg_class, pg_attribute, pg_attrdef, pg_type, pg_depend, pg_index, pg_constraint");
-            }
-            let times = medians(CYCLES_A_ROUND, |contender| {
-                time(|| statements.iter().for_each(|statement| sessions[contender].run(statement)))
-            });
-            samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time / statements.len() as u32));
+    println!("{:9} {:20} {:>10} {:>10} {:>6}", "", "", "datasync", "without", "ratio");
+    for (level, capture) in [("library", Capture::Library), ("triggers", Capture::Triggers)] {
+        let synced = database(&sources, level);
+        let sync = Datasync::at_level(capture, &synced, &database(&targets, level));
+        sync.copy();
+        assert_eq!(synced.count("datasync.tables WHERE state = 'streaming'"), u64::from(SYNCED_TABLES));
+        for (name, statements) in CYCLES {
+            let [with, without] = measure([&synced, &plain], statements, rounds);
+            println!("{level:9} {name:20} {with:10.0} {without:10.0} {:6.2}", with / without);
         }
-        let times = samples.map(median);
-        let [with, without] = times.map(|time| time.as_secs_f64() * 1e6);
-        println!("{name:20} {with:10.0} {without:10.0} {:+8.1}%", (with / without - 1.0) * 100.0);
-    }
 
-    // The triggers were live throughout, and had nothing to record.
-    synced.run("ALTER TABLE tenant_1 DROP rank");
-    assert_eq!(synced.lines("SELECT table_name FROM datasync.changes"), ["public.tenant_1"]);
+        // The triggers were live throughout, and had nothing to record.
+        synced.run("ALTER TABLE tenant_1 DROP rank");
+        assert_eq!(
+            synced.lines("SELECT table_name, unseen FROM datasync.changes JOIN datasync.change USING (id, table_name)"),
+            ["public.tenant_1|f"]
+        );
+        synced.run("SELECT datasync.drop_sync('bench')");
+    }
+}
+
+/// The microseconds that one of `statements` takes in each database.
+fn measure(databases: [&Database; 2], statements: &[&str], rounds: u16) -> [f64; 2] {
+    let mut samples = [Vec::new(), Vec::new()];
+    for _ in 0..rounds {
+        // New sessions, as the core that a server process settles on can matter more than what is measured.
+        let mut sessions = databases.map(patient);
+        for session in &mut sessions {
+            session.run("VACUUM pg_class, pg_attribute, pg_attrdef, pg_type, pg_depend, pg_index, pg_constraint");
+        }
+        let times = medians(CYCLES_A_ROUND, |contender| {
+            time(|| statements.iter().for_each(|statement| sessions[contender].run(statement)))
+        });
+        samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time / statements.len() as u32));
+    }
+    samples.map(|samples| median(samples).as_secs_f64() * 1e6)
 }

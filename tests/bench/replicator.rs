@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datasync_tests::{Database, Link, Sidecar, literal};
+use datasync_tests::{Capture, Database, Link, Sidecar, capture, literal};
 
 use crate::{patient, until};
 
@@ -22,21 +22,27 @@ pub struct Datasync {
 
 impl Datasync {
     pub fn new(source: &Database, target: &Database) -> Self {
-        Self::between(source, &source.conninfo(), &target.conninfo())
+        Self::at_level(capture(), source, target)
+    }
+
+    pub fn at_level(level: Capture, source: &Database, target: &Database) -> Self {
+        Self::between(level, source, &source.conninfo(), &target.conninfo())
     }
 
     /// With `delay` added in each direction to each server.
     pub fn at_a_distance(source: &Database, target: &Database, delay: Duration) -> Self {
         let links = [source, target].map(|database| Link::to(database, delay));
         let [from, to] = links.each_ref().map(|link| link.conninfo_as("postgres"));
-        Self { _links: Some(links), ..Self::between(source, &from, &to) }
+        Self { _links: Some(links), ..Self::between(capture(), source, &from, &to) }
     }
 
-    fn between(source: &Database, from: &str, to: &str) -> Self {
+    fn between(level: Capture, source: &Database, from: &str, to: &str) -> Self {
         let sink = literal(to);
-        patient(source)
-            .run(&format!("CREATE EXTENSION datasync; SELECT datasync.create_sync('bench', {sink}, '{{public.*}}')"));
-        Self { source: source.clone(), sidecar: Sidecar::new(from).started(), _links: None }
+        level.install(source);
+        patient(source).run(&format!("SELECT datasync.create_sync('bench', {sink}, '{{public.*}}')"));
+        // Without the library, the catalog's owner must be able to end the sidecar's sessions, which rules out a superuser.
+        let from = if level == Capture::Library { from.to_owned() } else { format!("{from} user=master") };
+        Self { source: source.clone(), sidecar: Sidecar::new(&from).started(), _links: None }
     }
 }
 

@@ -22,18 +22,17 @@ pub fn capture() -> Capture {
 
 impl Capture {
     /// Installs at this level, as `scripts/stage` does in its template. Without the library, the catalog belongs to
-    /// `installer`, who is no superuser and has the rights of the tables' owner.
+    /// `master`, who is no superuser and has the rights of the tables' owner.
     #[track_caller]
     pub fn install(self, database: &Database) {
         if self == Self::Library {
             return database.run("CREATE EXTENSION datasync");
         }
-        if database.count("pg_roles WHERE rolname = 'installer'") == 0 {
-            database.run(
-                "CREATE ROLE installer LOGIN CREATEROLE REPLICATION IN ROLE postgres, pg_signal_backend, pg_monitor",
-            );
+        if database.count("pg_roles WHERE rolname = 'master'") == 0 {
+            database
+                .run("CREATE ROLE master LOGIN CREATEROLE REPLICATION IN ROLE postgres, pg_signal_backend, pg_monitor");
         }
-        output(program("datasync").args(["install", "--source", &database.conninfo_as("installer")]));
+        output(program("datasync").args(["install", "--source", &database.conninfo_as("master")]));
         if self == Self::Triggers {
             database.run("SELECT datasync.attach_triggers()");
         }

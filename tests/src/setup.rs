@@ -1,7 +1,8 @@
 //! Builds a [`Rig`]: a source with its tables, a target, and a sync named `dw` between them.
 
 use crate::{
-    AnyTarget, Cluster, ClusterBuilder, Database, RELEASED, Rig, Sidecar, Sink, Target, capture, literal, stage,
+    AnyTarget, Capture, Cluster, ClusterBuilder, Database, RELEASED, Rig, Sidecar, Sink, Target, capture, literal,
+    stage,
 };
 
 /// By default one cluster holds the databases `source` and `target`, the sync covers `public.*` with the product's
@@ -168,6 +169,9 @@ impl Setup {
             source.run(&format!("CREATE EXTENSION datasync VERSION '{RELEASED}'"));
         } else if !is_cloned {
             capture().install(&source);
+        }
+        if capture() != Capture::Library {
+            source.run("SELECT format('GRANT %I TO master', rolname) FROM pg_roles WHERE oid >= 16384 AND rolname !~ '^(master|datasync_.*)$' \\gexec");
         }
         source.run(&format!(
             "CREATE ROLE sidecar LOGIN REPLICATION BYPASSRLS IN ROLE datasync_sidecar, pg_read_all_data;

@@ -1,6 +1,6 @@
 //! The person at the psql prompt: decisions, mapping edits and jobs.
 
-use datasync_tests::Session;
+use datasync_tests::{Capture, Message, Row, Session, capture};
 use fastrand::Rng;
 
 use crate::far::Far;
@@ -9,9 +9,50 @@ use crate::oracle::Oracle;
 use crate::schema::{Mapping, Serial, Table};
 use crate::writer::Writer;
 
+/// Runs a statement that needs the planner. Without the library that is a sidecar's, and there may be no answer, as the run
+/// has killed or frozen them all.
+pub fn ask(session: &mut Session, sql: &str) -> Result<Option<Vec<Row>>, Box<Message>> {
+    if capture() == Capture::Library {
+        return session.try_rows(sql).map(Some);
+    } else if session.value("SELECT datasync._is_served(id) FROM datasync.sync") == "f" {
+        return Ok(None);
+    }
+    match session.try_rows(&format!("SET LOCAL statement_timeout = '1 s'; {sql}")) {
+        Err(error) if error.code == "57014" => Ok(None),
+        rows => rows.map(Some),
+    }
+}
+
+/// The first column of a query that needs the planner, if there is an answer.
+fn ask_column(session: &mut Session, sql: &str) -> Option<Vec<String>> {
+    let rows = ask(session, sql).unwrap_or_else(|error| panic!("{sql}: {error}"))?;
+    Some(rows.into_iter().filter_map(|mut row| row.swap_remove(0)).collect())
+}
+
+/// Finds the ids of the changes that the sidecar has recorded from observations, and sees that each is what it is.
+pub fn identify(session: &mut Session, history: &mut [Transaction]) {
+    for steps in history {
+        let mut changes: Vec<_> = history::changes(steps).filter(|change| change.observed_in.is_some()).collect();
+        let Some(xid) = changes.first().and_then(|change| change.observed_in.clone()) else { continue };
+        if session.value(&format!("SELECT count(*) FROM datasync.observation WHERE xid = {xid}")) != "0" {
+            return;
+        }
+        let recorded = session
+            .rows(&format!("SELECT id, kind FROM datasync.change WHERE xid = {xid} AND NOT reached ORDER BY id"));
+        let kinds: Vec<_> = recorded.iter().filter_map(|row| row[1].as_deref()).collect();
+        assert_eq!(kinds, Vec::from_iter(changes.iter().map(|change| change.kind)), "the changes of transaction {xid}");
+        for (change, row) in changes.iter_mut().zip(&recorded) {
+            change.id = Some(history::id(row));
+            change.observed_in = None;
+        }
+    }
+}
+
 /// Decides up to `most` of the changes that wait, oldest first, and gives their number.
 pub fn decide_oldest(session: &mut Session, far: &Far, history: &mut [Transaction], most: usize) -> usize {
-    let found = session.rows("SELECT id, table_name FROM datasync.pending_approvals WHERE kind = 'truncate'");
+    const TRUNCATIONS: &str = "SELECT id, table_name FROM datasync.pending_approvals WHERE kind = 'truncate'";
+    let Some(found) = ask(session, TRUNCATIONS).unwrap_or_else(|error| panic!("{error}")) else { return 0 };
+    identify(session, history);
     let mut open: Vec<&mut Change> = history.iter_mut().flat_map(|steps| history::changes(steps)).collect();
     for row in &found {
         let id = Some(history::id(row));
@@ -24,7 +65,7 @@ pub fn decide_oldest(session: &mut Session, far: &Far, history: &mut [Transactio
     }
     let mut decided = 0;
     while decided < most {
-        let pending = session.lines("SELECT id FROM datasync.pending_approvals");
+        let pending = ask_column(session, "SELECT id FROM datasync.pending_approvals").unwrap_or_default();
         let waits = |change: &&mut &mut Change| change.id.is_some_and(|id| pending.contains(&id.to_string()));
         if !open.iter_mut().find(waits).is_some_and(|change| decide(session, far, change)) {
             break;
@@ -36,7 +77,9 @@ pub fn decide_oldest(session: &mut Session, far: &Far, history: &mut [Transactio
 
 /// Runs the DDL for which a decided change keeps the sync parked, as it is shown, unless it is the `last` that was run.
 pub fn run_awaited_ddl(session: &mut Session, far: &Far, last: &mut String) {
-    let shown = session.lines("SELECT detail FROM datasync.status WHERE next_step ~ 'target_ddl'").concat();
+    let shown = ask_column(session, "SELECT detail FROM datasync.status WHERE next_step ~ 'target_ddl'")
+        .unwrap_or_default()
+        .concat();
     let Some((change, rest)) = shown.split_once("The sync can't go on until you run this at the target:") else {
         return;
     };
@@ -56,7 +99,7 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
     let (id, mut rng) = (change.id.expect("it is in the catalog"), Rng::with_seed(change.taste));
     let offer =
         format!("SELECT unnest(action || alternatives) FROM datasync.pending_approvals WHERE id = {id} ORDER BY 1");
-    let offered = session.lines(&offer);
+    let offered = ask_column(session, &offer).unwrap_or_default();
     let Some(mut action) = rng.choice(&offered).cloned() else { return false };
     let column = change.table.columns.iter().find(|column| change.subject == Subject::Column(column.id));
     if column.is_some_and(|column| column.mapping == Mapping::Rejected) {
@@ -86,9 +129,12 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
         "reject" => format!("SELECT datasync.reject({id})"),
         _ => format!("SELECT datasync.approve({id}, '{action}', {named}, {backfill}, confirm => true)"),
     };
-    match session.try_rows(&call) {
-        Ok(_) => {}
-        Err(_) if session.try_rows("SELECT").is_ok() && session.lines(&offer) != offered => return false,
+    match ask(session, &call) {
+        Ok(Some(_)) => {}
+        Ok(None) => return false,
+        Err(_) if session.try_rows("SELECT").is_ok() && ask_column(session, &offer).as_ref() != Some(&offered) => {
+            return false;
+        }
         Err(error) => panic!("{call}, one of {offered:?}: {error}"),
     }
     match (change.kind, &*action) {
@@ -149,11 +195,12 @@ pub fn queue_job(writer: &mut Writer, rng: &mut Rng, table: &Table) -> &'static 
     function
 }
 
-/// Backfills each column that the sync says has a seam, and only those. It is false if there is none.
+/// Backfills each column that the sync says has a seam, and only those. It is false if it says that there is none.
 pub fn close_seams(session: &mut Session) -> bool {
-    let queued = session.rows(
+    let queued = ask_column(
+        session,
         "SELECT datasync.backfill(sync, table_name, array_agg(coalesce(column_name, target_column)))
          FROM datasync.columns WHERE seam AND state IN ('synced', 'derived') GROUP BY sync, table_name",
     );
-    !queued.is_empty()
+    queued.is_none_or(|queued| !queued.is_empty())
 }

@@ -1,5 +1,6 @@
 //! Random migrations, each with the change that the manual says it makes.
 
+use datasync_tests::{Capture, capture};
 use fastrand::Rng;
 
 use crate::history::Subject;
@@ -112,8 +113,13 @@ impl Author<'_> {
                 migration(format!("{alter} ALTER {name} TYPE {}", ty.sql()), "widen_type", subject, Class::Compatible)
             }
             (4, ty) if is_free => {
-                *ty = Type::random(self.rng, self.serial);
-                let (create, ty) = (ty.create(), ty.sql());
+                // When polling, a clause that also widens the type passes for a widening, with a backfill.
+                let mut create = String::new();
+                if capture() != Capture::Polling {
+                    *ty = Type::random(self.rng, self.serial);
+                    create = ty.create();
+                }
+                let ty = ty.sql();
                 let sql = format!("{create} {alter} ALTER {name} TYPE {ty} USING {}", column.value(self.rng));
                 migration(sql, "change_type", subject, Class::Breaking)
             }
@@ -156,6 +162,7 @@ impl Author<'_> {
                 bounds(fresh)
             );
             table.ranges.push(fresh);
+            table.known &= capture() != Capture::Polling;
             return migration(sql, "attach_partition", Subject::Range(fresh), Class::Compatible);
         }
         let range = (table.ranges.len() > 1).then(|| table.ranges.remove(0))?;

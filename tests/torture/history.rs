@@ -31,8 +31,10 @@ pub struct Change {
     /// The table and its rows just after it.
     pub table: Table,
     pub rows: Vec<Image>,
-    /// Its id in the catalog, which a TRUNCATE gets only once the sidecar has found it.
+    /// Its id in the catalog. A TRUNCATE gets one only once the sidecar has found it, and so does any without the library.
     pub id: Option<i64>,
+    /// The transaction that it will be recorded for, if the sidecar is to record it from an observation.
+    pub observed_in: Option<String>,
     /// Seeds the choice among its actions.
     pub taste: u64,
     pub decision: Option<Decision>,

@@ -189,7 +189,6 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
     let mut retries = Retries::default();
     let mut backoff = error::backoff();
     let mut logged = String::new();
-    let mut tried_change = 0;
     let mut doubts = 0;
     loop {
         let began = Instant::now();
@@ -216,7 +215,7 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
             Next::RetryFewTimes if doubts < MOST_DOUBTS => doubts += 1,
             Next::Fail | Next::RetryFewTimes | Next::RetrySmaller => {
                 let message = catalog.note_error(error).await?;
-                if finds_a_cause(catalog, &mut tried_change).await {
+                if finds_a_cause(catalog, &mut retries).await {
                     continue;
                 }
                 return fail(catalog, &message, false).await;
@@ -246,12 +245,11 @@ async fn fail(catalog: &PgCatalog, message: &str, lost: bool) -> Result<()> {
     catalog.set_trouble(None).await
 }
 
-/// Whether the live catalog has a change that may explain a failure, later than the one that has been `tried`.
-async fn finds_a_cause(catalog: &PgCatalog, tried: &mut i64) -> bool {
+/// Whether the live catalog has a change that may explain a failure, later than any that has been tried.
+async fn finds_a_cause(catalog: &PgCatalog, retries: &mut Retries) -> bool {
     let found =
         async { catalog.check_shapes(None).await.and(catalog.silent_changes().await) }.await.unwrap_or_default();
-    let latest = found.iter().map(|change| change.id).fold(*tried, i64::max);
-    std::mem::replace(tried, latest) < latest
+    found.iter().map(|change| change.id).max().is_some_and(|id| retries.suspect_change(id))
 }
 
 /// Keeps the description of a stopped sync's target fresh, for `target_ddl` and the fit of changes.

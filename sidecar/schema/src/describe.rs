@@ -86,6 +86,7 @@ struct RawIndex {
     identity: bool,
     /// It is valid, and tells values apart as their columns do.
     plain: bool,
+    origin: u32,
     columns: Vec<ColumnId>,
 }
 
@@ -125,6 +126,7 @@ impl Table {
         Storage {
             files: files.filter(|(_, file)| *file != 0).collect(),
             columns: self.columns.iter().map(|column| column.version).collect(),
+            indexes: self.indexes.iter().map(|index| (index.origin, index.columns.clone())).collect(),
         }
     }
 

@@ -71,6 +71,8 @@ SELECT json_build_object(
                 WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'indexes', ARRAY(
                 SELECT json_build_object('primary', indisprimary, 'identity', indisreplident,
+                                         'origin', coalesce((SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid
+                                                                AND contype IN ('p', 'u')), indexrelid)::int8,
                                          'columns', (indkey::int2[])[0:indnkeyatts - 1],
                                          'plain', indisprimary OR indisvalid AND NOT EXISTS (
                                              SELECT FROM generate_series(0, indnkeyatts - 1) n

@@ -22,7 +22,8 @@ pub struct Facts {
     pub detour: bool,
     /// Columns whose stored values may have changed.
     pub rewritten: BTreeSet<ColumnId>,
-    /// Columns that were altered while the table was rewritten, by statements of which nothing more is known.
+    /// Columns that were altered while the table was rewritten, or a key that was without its index, by statements of
+    /// which nothing more is known.
     pub doubted: BTreeSet<ColumnId>,
     /// New columns that were nullable when they were added.
     pub added_nullable: BTreeSet<ColumnId>,
@@ -63,6 +64,10 @@ impl Facts {
             return;
         };
         let has_moved = new.storage.has_moved_since(&old.storage);
+        let is_reindexed = new.has_key_of(old) && new.storage.has_lost_indexes(&new.key, &old.storage);
+        if self.unseen && is_reindexed {
+            self.doubted.extend(&new.key);
+        }
         for column in &new.columns {
             let Some(was) = old.column(column.id) else {
                 if !column.refuses_null() {
@@ -81,7 +86,12 @@ impl Facts {
             let recomputed = clauses().any(|using| using.recomputes)
                 || (is_generated && keeps_type && new.storage.has_new_expression(column.id, &old.storage));
             let is_traced = has_moved && !is_seen && !recomputed;
-            let trace = if is_traced { new.storage.rewrite_of(column.id, &old.storage) } else { Rewrite::No };
+            let trace = match new.storage.rewrite_of(column.id, &old.storage) {
+                _ if !is_traced => Rewrite::No,
+                Rewrite::Yes if is_reindexed && new.key.contains(&column.id) => Rewrite::Yes,
+                Rewrite::Yes if new.storage.is_blurred(column.id, &old.storage) => Rewrite::Perhaps,
+                trace => trace,
+            };
             if converted
                 || (keeps_type && trace == Rewrite::Yes)
                 || clauses().any(|using| !using.recomputes && !using.is_plain(was, column))

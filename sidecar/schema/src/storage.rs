@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::ColumnId;
 
-/// Both lists are in the order of their first field. They are empty in a shape that was recorded without them.
+/// `files` and `columns` are in the order of their first field. All are empty in a shape that was recorded without them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Storage {
     /// Each relation that holds rows, with its `relfilenode`.
     pub files: Vec<(u32, u32)>,
     pub columns: Vec<ColumnVersion>,
+    /// Each unique index with its columns. It goes by the OID of its constraint if it has one, which outlasts a `REINDEX`.
+    #[serde(default)]
+    pub indexes: Vec<(u32, Vec<ColumnId>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +64,20 @@ impl Storage {
         }
     }
 
+    /// Whether the transaction that has replaced a column's row since `old` did that to an earlier column's too. Some
+    /// servers replace the rows of all the columns after the one that they alter, so this one's may mean nothing.
+    pub fn is_blurred(&self, id: ColumnId, old: &Self) -> bool {
+        let Some(version) = self.column(id) else { return false };
+        let mut earlier = self.columns.iter().take_while(|other| other.id != id);
+        earlier.any(|other| other.xmin == version.xmin && old.column(other.id).is_some())
+    }
+
+    /// Whether every index that kept `key` unique in `old` has been dropped since, so that rows may have shared a key.
+    pub fn has_lost_indexes(&self, key: &[ColumnId], old: &Self) -> bool {
+        let mut proofs = old.indexes.iter().filter(|(_, columns)| columns.iter().all(|id| key.contains(id))).peekable();
+        proofs.peek().is_some() && proofs.all(|index| !self.indexes.contains(index))
+    }
+
     /// Whether a generated column has been given its expression anew since `old`.
     pub fn has_new_expression(&self, id: ColumnId, old: &Self) -> bool {
         old.column(id).zip(self.column(id)).is_some_and(|(was, now)| was.default != now.default)
@@ -69,6 +86,42 @@ impl Storage {
     /// Whether `old` must be replaced by this, lest a harmless change in it and a later one look like a rewrite together.
     pub fn outdates(&self, old: &Self) -> bool {
         let version = |column: &ColumnVersion| (column.id, column.xmin, column.default);
-        self.has_moved_since(old) || !self.columns.iter().map(version).eq(old.columns.iter().map(version))
+        self.has_moved_since(old)
+            || self.indexes != old.indexes
+            || !self.columns.iter().map(version).eq(old.columns.iter().map(version))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: ColumnId = ColumnId::Attnum(1);
+    const NOTE: ColumnId = ColumnId::Attnum(2);
+
+    fn storage(file: u32, xmins: [u32; 2], index: u32) -> Storage {
+        let version = |(id, xmin)| ColumnVersion { id, xmin, default: 0, rest: 0, is_own: false };
+        let columns = [ID, NOTE].into_iter().zip(xmins).map(version).collect();
+        Storage { files: vec![(1, file)], columns, indexes: vec![(index, vec![ID])] }
+    }
+
+    #[test]
+    fn a_rewrite_takes_a_new_file_and_a_new_row() {
+        let old = storage(10, [5, 5], 7);
+        assert!(!storage(10, [5, 6], 7).has_moved_since(&old));
+        let mut new = storage(11, [5, 6], 7);
+        assert!(new.has_moved_since(&old) && !new.is_blurred(NOTE, &old));
+        assert_eq!([new.rewrite_of(ID, &old), new.rewrite_of(NOTE, &old)], [Rewrite::No, Rewrite::Yes]);
+        new.columns[1].rest = 1;
+        assert_eq!(new.rewrite_of(NOTE, &old), Rewrite::Perhaps);
+        assert!(storage(11, [6, 6], 7).is_blurred(NOTE, &old));
+    }
+
+    #[test]
+    fn only_the_keys_own_index_can_be_lost() {
+        let (old, new) = (storage(10, [5, 5], 7), storage(10, [5, 5], 8));
+        assert!(new.has_lost_indexes(&[ID], &old) && new.outdates(&old));
+        assert!(!new.has_lost_indexes(&[NOTE], &old) && !old.has_lost_indexes(&[ID], &old));
+        assert!(!new.has_lost_indexes(&[ID], &Storage::default()));
     }
 }

@@ -5,7 +5,7 @@ use datasync_tests::{Cluster, Setup, Sidecar, program};
 use crate::fixtures::BOOK;
 
 /// Whether the command succeeded, and all that it printed.
-fn datasync(arguments: &[&str]) -> (bool, String) {
+pub fn datasync(arguments: &[&str]) -> (bool, String) {
     let output = program("datasync").args(arguments).output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }

@@ -38,8 +38,8 @@ fn a_second_sidecar_waits_and_then_takes_over() {
 
 #[test]
 fn a_frozen_sidecar_is_an_error_then_is_replaced_and_wakes_to_no_effect() {
-    let rig = Setup::new(&format!("{JOURNAL} CREATE ROLE stalled SUPERUSER LOGIN;")).define();
-    let stalled = Sidecar::new(&rig.source.conninfo_as("stalled")).started();
+    let rig = Setup::new(JOURNAL).define();
+    let stalled = Sidecar::new(&rig.source.conninfo_as("sidecar")).started();
     rig.start();
     rig.sync();
 
@@ -66,7 +66,7 @@ fn a_frozen_sidecars_locks_end_with_its_lease() {
     let rig = Setup::new(&format!("{JOURNAL} INSERT INTO journal SELECT generate_series(1, 200000);"))
         .settings("copy_rate => 1000")
         .define();
-    let stalled = Sidecar::new(&rig.source.conninfo()).started();
+    let stalled = Sidecar::new(&rig.source.conninfo_as("sidecar")).started();
     rig.start();
     let reading = "FROM pg_locks WHERE relation = 'journal'::regclass AND mode = 'AccessShareLock'";
     rig.source.until(&format!("SELECT count(*) > 0 {reading}"));

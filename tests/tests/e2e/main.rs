@@ -43,6 +43,7 @@ mod kinds;
 mod left_out;
 mod lifecycle;
 mod lossless;
+mod managed;
 mod many_partitions;
 mod migrations;
 mod monitoring;

@@ -25,7 +25,7 @@ fn it_is_no_synchronous_standby_and_releases_no_commit() {
     let commit = std::thread::spawn(move || source.run("UPDATE book SET shelf = 2"));
     rig.target.until("SELECT min(shelf) = 2 FROM book");
     let delivered = rig.target.value("SELECT lsn FROM datasync.checkpoint");
-    rig.source.until(&format!("SELECT count(*) = 1 FROM pg_stat_replication WHERE flush_lsn >= '{delivered}'"));
+    rig.source.until(&format!("SELECT count(*) = 1 FROM pg_stat_replication WHERE write_lsn >= '{delivered}'"));
     assert_eq!(rig.source.count("pg_stat_activity WHERE wait_event = 'SyncRep'"), 1);
     assert_eq!(rig.source.value(states), "async");
     standby.restart();
@@ -104,7 +104,7 @@ fn a_column_list_or_a_row_filter_elsewhere_keeps_working() {
     rig.source.run(update);
 
     rig.call("alter_table", "'sale', key => '{code}'");
-    rig.source.notices("ALTER PUBLICATION theirs SET TABLE sale (id, code)").last().unwrap();
+    rig.source.notices("ALTER PUBLICATION theirs SET TABLE sale (id, code)")[0].assert_mentions("sale");
     rig.source.run(update);
     assert_eq!((rig.source.value(IDENTITY), rig.pending("kind").pop().unwrap()), ("d".into(), "drop_table".into()));
 }

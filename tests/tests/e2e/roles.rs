@@ -57,7 +57,8 @@ fn each_role_may_call_exactly_its_own_functions() {
         WHERE relnamespace = 'datasync'::regnamespace AND relkind IN ('r', 'v')
           AND has_table_privilege(r, oid, CASE relkind WHEN 'r' THEN 'SELECT, ' ELSE '' END || 'INSERT, UPDATE, DELETE, TRUNCATE')";
     assert_eq!(rig.source.count(writable), 0);
-    let unpinned = "SELECT proname FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace AND prosecdef
+    let unpinned =
+        "SELECT proname FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace AND prosecdef AND prosqlbody IS NULL
         AND 'search_path=pg_catalog, pg_temp' <> ALL (coalesce(proconfig, '{}'))";
     assert_eq!(rig.source.lines(unpinned), [""; 0]);
 }

@@ -1,12 +1,15 @@
 //! DDL that no trigger saw, which the sidecar finds in Relation messages and in the live catalog.
 
-use datasync_tests::Rig;
+use datasync_tests::{Capture, Rig, capture};
 
 use crate::garden::{BLOOM, HARVEST, PLANT, REPLACE_PLANT, WEEDING, careful, evolving, settle_equal, sorted_changes};
 
 /// Runs a script with capture off.
 #[track_caller]
 fn behind_our_back(rig: &Rig, script: &str) {
+    if capture() == Capture::Polling {
+        return rig.source.run(script);
+    }
     rig.source.run(&format!(
         "ALTER EVENT TRIGGER datasync_ddl_end DISABLE; {script}; ALTER EVENT TRIGGER datasync_ddl_end ENABLE ALWAYS;"
     ));
@@ -319,4 +322,40 @@ fn a_table_that_lost_its_key_takes_updates_again_once_that_is_found() {
     rig.park();
     rig.source.run("UPDATE plant SET height = 1");
     settle_equal(&rig);
+}
+
+#[test]
+fn a_using_that_keeps_the_type() {
+    finds(PLANT, "ALTER TABLE plant ALTER height TYPE int USING -height", &["change_type|height"]);
+}
+
+#[test]
+fn a_rewrite_beside_a_grant_changes_no_value() {
+    let rig = evolving(PLANT);
+    behind_our_back(&rig, "GRANT SELECT (height) ON plant TO PUBLIC; VACUUM FULL plant");
+    rig.converge();
+    assert_eq!(rig.changes("kind"), [""; 0]);
+}
+
+#[test]
+fn rows_of_a_keyless_table_that_were_written_before_a_rewrite_was_found() {
+    let script =
+        "BEGIN; ALTER TABLE weeding ALTER weeds TYPE int USING weeds + 1; DELETE FROM weeding WHERE weeds = 9; COMMIT";
+    finds(WEEDING, script, &["change_type|weeds"]);
+}
+
+#[test]
+fn rows_that_shared_a_key_while_its_index_was_away() {
+    let rig = evolving(PLANT);
+    behind_our_back(
+        &rig,
+        "ALTER TABLE plant REPLICA IDENTITY FULL;
+         BEGIN; ALTER TABLE plant DROP CONSTRAINT plant_pkey; UPDATE plant SET id = id + 1; ALTER TABLE plant ADD PRIMARY KEY (id); COMMIT",
+    );
+    rig.converge();
+}
+
+#[test]
+fn a_wider_key_changes_no_other_column() {
+    finds(PLANT, "ALTER TABLE plant ALTER id TYPE bigint", &["widen_type|id"]);
 }

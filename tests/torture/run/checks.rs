@@ -3,7 +3,7 @@
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use datasync_tests::{Row, Target};
+use datasync_tests::{Capture, Row, Target, capture};
 
 use super::Run;
 use crate::far::{Far, Snapshot};
@@ -51,6 +51,10 @@ impl Run {
         }
         self.oracle.advance(&self.history, last);
         let mut shadows: Vec<_> = self.oracle.steady(&self.history).collect();
+        // When polling, a new partition streams only once its job has published it.
+        let is_unpublished =
+            |name: &str| self.tables.iter().any(|it| it.partitioned && !it.calm && *it.target.borrow() == name);
+        shadows.retain(|shadow| capture() != Capture::Polling || !is_unpublished(&shadow.name));
         if let Some(found) = snapshot.read(shadows.iter().map(|shadow| shadow.name.clone())) {
             shadows.iter_mut().for_each(|shadow| shadow.check(&found[&shadow.name], false));
             self.tally.add("comparisons", "while running", 1);
@@ -75,6 +79,7 @@ impl Run {
         }
         let last = tick(&self.rig.target.read("tick", &["n"]));
         assert_eq!(last, self.history.len(), "the sync says that it has caught up, and the target lacks transactions");
+        dba::identify(&mut self.dba, &mut self.history);
         self.oracle.advance(&self.history, last);
         for table in &mut self.tables {
             self.oracle.shadow(table.id).catch_up(&history::contents(&mut self.dba, table));

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use datasync_tests::{Capture, capture};
+
 use super::Run;
 use crate::dba;
 use crate::ddl::{Author, Class, Migration};
@@ -98,12 +100,22 @@ impl Run {
         let (writer, table) = (&mut self.writers[who], self.tables[index].clone());
         writer.steps();
         writer.session.run(sql);
-        let recorded =
-            format!("SELECT id, kind FROM datasync.changes WHERE id > {} AND statement IS NOT NULL", self.last_change);
-        let recorded = writer.session.rows(&recorded);
-        let kinds: Vec<_> = recorded.iter().filter_map(|row| row[1].as_deref()).collect();
-        let expected = if kind.is_empty() || sql.starts_with("TRUNCATE") { vec![] } else { vec![*kind] };
-        assert_eq!(kinds, expected, "the changes of: {sql}");
+        let is_captured = !kind.is_empty() && !sql.starts_with("TRUNCATE");
+        let mut recorded = Vec::new();
+        match capture() {
+            Capture::Library => {
+                let since = format!(
+                    "SELECT id, kind FROM datasync.changes WHERE id > {} AND statement IS NOT NULL",
+                    self.last_change
+                );
+                recorded = writer.session.rows(&since);
+                let kinds: Vec<_> = recorded.iter().filter_map(|row| row[1].as_deref()).collect();
+                assert_eq!(kinds, Vec::from_iter(is_captured.then_some(*kind)), "the changes of: {sql}");
+            }
+            Capture::Triggers => {}
+            // The oracle holds the sync to each change's exact position.
+            Capture::Polling => writer.session.run("SELECT datasync.note_changes()"),
+        }
         if kind.is_empty() {
             return;
         }
@@ -114,6 +126,8 @@ impl Run {
             rows: if *kind == "drop_table" { Vec::new() } else { history::contents(&mut writer.session, &table) },
             table,
             id: recorded.first().map(history::id),
+            observed_in: (is_captured && recorded.is_empty())
+                .then(|| writer.session.value("SELECT pg_current_xact_id()")),
             taste: self.rng.u64(..),
             decision: None,
         };

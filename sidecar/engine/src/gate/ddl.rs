@@ -29,7 +29,7 @@ pub struct TableDdl {
     truncated: BTreeSet<u32>,
     partly: bool,
     /// Rows were written while other columns identified them.
-    pub strayed: bool,
+    strayed: bool,
 }
 
 impl TableDdl {
@@ -62,6 +62,15 @@ impl TableDdl {
         let streamed = streamed(relation);
         (self.in_force(index)..self.versions.len())
             .find_map(|version| Some((version, streamed.columns_in(self.having(version, relation.oid)?)?)))
+    }
+
+    /// Whether the target may have rows that the source lacks, or the reverse, whatever its changes do. The rows of a
+    /// keyless table are found by their values, so those that were written before a rewrite was noticed were missed.
+    pub fn needs_resync(&self) -> bool {
+        let was_there = |id| self.before().is_some_and(|shape| shape.column(id).is_some());
+        let has_new_values = self.facts.rewritten.iter().chain(&self.facts.filled).any(|&id| was_there(id));
+        let is_keyless = self.after().is_some_and(|shape| shape.key.is_empty());
+        self.strayed || !self.facts.doubted.is_empty() || (self.facts.unseen && is_keyless && has_new_values)
     }
 
     /// The net changes, in the order in which they are decided.

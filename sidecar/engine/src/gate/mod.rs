@@ -14,6 +14,7 @@ use datasync_schema::{
     SyncTable, TableId, TablePlan, TableState, Verdict,
 };
 
+use self::ddl::TableDdl;
 pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
 use crate::catalog::{ChangeCatalog, Config};
 use crate::error::{Error, ErrorKind, Result};
@@ -100,7 +101,14 @@ impl Gate<'_> {
                         rows.iter().position(|row| row.body.matches(&change) && (row.xid == xid) == is_own)
                     };
                     match (found(true), found(false).filter(|_| table_ddl.facts.unseen)) {
-                        (Some(index), _) => {
+                        (Some(index), twin) => {
+                            // A comparison with the live catalog has found it at the same time.
+                            let is_repeat = |twin: &&ChangeRow| {
+                                twin.summary == rows[index].summary && twin.decision.status == Status::Pending
+                            };
+                            if let Some(twin) = twin.map(|twin| &rows[twin]).filter(is_repeat) {
+                                self.catalog.delete_change(twin.id).await?;
+                            }
                             ours.push(ChangeRow { body: change, ..rows.remove(index) });
                             continue;
                         }
@@ -198,7 +206,7 @@ impl Gate<'_> {
             fits = fits
                 .and(planner.fit_to_additions(sync_table, &mut table))
                 .and(planner.fit_to_losses(sync_table, &mut table));
-            if table_ddl.is_some_and(|table_ddl| table_ddl.strayed || !table_ddl.facts.doubted.is_empty())
+            if table_ddl.is_some_and(TableDdl::needs_resync)
                 && table.state == TableState::Carried
                 && !planner.ended.contains(id)
             {

@@ -18,11 +18,11 @@ BEGIN
     END IF;
 
     PERFORM set_config('datasync.mending', 'on', true);
-    FOR statement IN
+    FOREACH statement IN ARRAY ARRAY(
         SELECT format('DROP ROUTINE IF EXISTS datasync.%I CASCADE', proname) FROM pg_proc WHERE oid = ANY (functions) AND prorettype = 'event_trigger'::regtype
         UNION ALL SELECT format('DROP ROUTINE IF EXISTS datasync.%I CASCADE', proname) FROM pg_proc WHERE oid = ANY (functions)
         UNION ALL SELECT format('DROP %s IF EXISTS %s CASCADE', CASE relkind WHEN 'r' THEN 'TABLE' WHEN 'v' THEN 'VIEW' ELSE 'SEQUENCE' END, oid::regclass)
-                  FROM pg_class WHERE oid = ANY (ours)
+                  FROM pg_class WHERE oid = ANY (ours))
     LOOP
         EXECUTE statement;
     END LOOP;

@@ -78,6 +78,7 @@ impl ChangeCatalog for PgCatalog {
     }
 
     async fn record(&self, change: &NewChange<'_>) -> Result<()> {
+        let _turn = self.recorder.turn().await;
         self.write("SELECT datasync._record($2::text::jsonb)", &[&serde_json::to_string(change)?]).await
     }
 

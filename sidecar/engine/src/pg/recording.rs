@@ -23,6 +23,13 @@ pub struct RecorderState {
     pub written: Notify,
 }
 
+impl RecorderState {
+    /// Keeps others from recording, so that a comparison sees each change that the gate has found before it.
+    pub async fn turn(&self) -> impl Send {
+        self.compared.lock().await
+    }
+}
+
 /// The live catalog as of a comparison that left no observation unrecorded.
 #[derive(Clone, Default)]
 struct Compared {

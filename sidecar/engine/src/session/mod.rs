@@ -16,7 +16,7 @@ mod waits;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_schema::Lsn;
+use datasync_schema::{ChangeRow, Lsn};
 use datasync_source::{Event, Transaction};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -228,13 +228,26 @@ impl Session<'_> {
             self.pipeline.committer.make_rows_durable(&mut self.pipeline.copier).await?;
             let mut ddl = TransactionDdl::read(transaction, sync, &self.pipeline.tables, &*self.catalog).await?;
             if is_starting {
-                ddl.foresee(&self.pipeline.tables, &self.catalog.silent_changes().await?);
+                let unplaced = self.unplaced_changes().await?;
+                ddl.foresee(&self.pipeline.tables, &unplaced);
             }
             return self.pass(Some(ddl), Some(transaction)).await;
         } else {
             self.pipeline.deliver(transaction, None).await?;
         }
         Ok(None)
+    }
+
+    /// The silent changes that may have been made anywhere in the stream. One that a migration has noted is taken to be
+    /// where it says, until a row fails before that.
+    async fn unplaced_changes(&mut self) -> Result<Vec<ChangeRow>> {
+        let mut unplaced = Vec::new();
+        for change in self.catalog.silent_changes().await? {
+            if self.retries.suspects_change() || self.catalog.observed_shapes(change.xid).await?.is_empty() {
+                unplaced.push(change);
+            }
+        }
+        Ok(unplaced)
     }
 
     /// Takes a transaction's schema changes through the gate. With none, it fits the plans to the settings and the target.

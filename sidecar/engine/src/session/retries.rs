@@ -15,6 +15,7 @@ const MOST_HALVINGS: u32 = 20;
 pub struct Retries {
     halvings: u32,
     is_troubled: bool,
+    suspected_change: i64,
 }
 
 impl Retries {
@@ -32,6 +33,17 @@ impl Retries {
     /// Goes back to the sink's whole capacity, and says whether it was less.
     pub fn forget_halvings(&mut self) -> bool {
         std::mem::take(&mut self.halvings) > 0
+    }
+
+    /// Notes that the change of this id may explain a failure. Gives false if it has been tried already.
+    pub fn suspect_change(&mut self, id: i64) -> bool {
+        let is_new = id > self.suspected_change;
+        self.suspected_change = self.suspected_change.max(id);
+        is_new
+    }
+
+    pub fn suspects_change(&self) -> bool {
+        self.suspected_change > 0
     }
 
     /// Whether the status shows an error that is being tried again.

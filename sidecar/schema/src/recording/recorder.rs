@@ -206,7 +206,12 @@ impl Recorder<'_> {
         });
 
         let xid = self.journal.xid().filter(|_| self.settings.recording)?;
-        let changes = diff(before.as_ref(), after.as_ref(), &facts, sync_table.followed);
+        let mut changes = diff(before.as_ref(), after.as_ref(), &facts, sync_table.followed);
+        if self.cause.is_unseen() {
+            // The sidecar has met these in the stream. If there is more to one, it records that when it gets here.
+            let open = self.catalog.open_changes(sync_table.sync_id, Some(sync_table.id));
+            changes.retain(|change| !open.iter().any(|row| row.unseen && row.reached && row.body.matches(change)));
+        }
         let fresh = self.replace_changes(sync_table, xid, name, &changes);
         Some(Recorded { sync_table: tracked.sync_table, xid, fresh })
     }

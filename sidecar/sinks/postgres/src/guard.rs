@@ -55,7 +55,7 @@ impl Guards {
         {
             return Err(failed(format!(
                 "target table {quoted} has foreign keys or triggers, which the sink's role may not skip. \
-                 Run this at the target: {remedy}"
+                 Drop them, or run this at the target: {remedy}"
             )));
         }
         let guard = Arc::new(Guard { table: table.clone(), name });
