@@ -125,7 +125,8 @@ CREATE OR REPLACE FUNCTION datasync._mend_published(sync_id integer) RETURNS voi
     SELECT datasync._mend_identity(ARRAY(
         SELECT c.oid FROM datasync._published(sync_id) r JOIN pg_class c ON c.oid = r, datasync._level() level
         WHERE relnamespace <> 'datasync'::regnamespace AND (relkind = 'p' OR NOT datasync._has_identity(c) OR level <> 'library' AND (
-            (relreplident = 'f') <> (level = 'polling') OR datasync._chosen_key(c.oid) <> '{}'
+            (relreplident = 'f') <> (level = 'polling')
+            OR EXISTS (SELECT FROM datasync.sync_table WHERE key IS NOT NULL) AND datasync._chosen_key(c.oid) <> '{}'
             OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
             OR EXISTS (SELECT FROM pg_publication WHERE pubname NOT LIKE 'datasync\_%')))));
 END;

@@ -34,8 +34,9 @@ BEGIN
     RETURN ARRAY(
         SELECT attnum
         FROM (SELECT table_id FROM datasync.shape WHERE relid = relation
-              UNION SELECT table_id FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-                                         JOIN datasync.shape ON (schema_name, table_name) = (nspname::text, relname::text) WHERE c.oid = relation) concerned,
+              UNION SELECT table_id FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
+                        SELECT table_id FROM datasync.shape WHERE (schema_name, table_name) = (nspname::text, relname::text) OFFSET 0) h
+                    WHERE c.oid = relation) concerned,
              LATERAL (SELECT * FROM datasync.sync_table WHERE id = concerned.table_id AND key IS NOT NULL AND NOT removed OFFSET 0) t,
              LATERAL (SELECT * FROM datasync.shape WHERE table_id = t.id ORDER BY id DESC LIMIT 1) h, pg_attribute
         WHERE attrelid = relation AND attnum > 0 AND CASE

@@ -68,8 +68,8 @@ pub fn report(rounds: u16) {
         // The triggers were live throughout, and had nothing to record.
         synced.run("ALTER TABLE tenant_1 DROP rank");
         assert_eq!(
-            synced.lines("SELECT table_name, unseen FROM datasync.changes JOIN datasync.change USING (id, table_name)"),
-            ["public.tenant_1|f"]
+            patient(&synced).lines("SELECT table_name, changed_by FROM datasync.changes"),
+            ["public.tenant_1|postgres"]
         );
         synced.run("SELECT datasync.drop_sync('bench')");
     }

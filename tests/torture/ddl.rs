@@ -113,12 +113,15 @@ impl Author<'_> {
                 migration(format!("{alter} ALTER {name} TYPE {}", ty.sql()), "widen_type", subject, Class::Compatible)
             }
             (4, ty) if is_free => {
-                // When polling, a clause that also widens the type passes for a widening, with a backfill.
-                let mut create = String::new();
-                if capture() != Capture::Polling {
-                    *ty = Type::random(self.rng, self.serial);
-                    create = ty.create();
+                let new = Type::random(self.rng, self.serial);
+                // Polling may take a clause for a widening if the type allows that, or for less if it stays.
+                if capture() == Capture::Polling
+                    && std::iter::successors(Some(ty.clone()), Type::wider).any(|it| it == new)
+                {
+                    return None;
                 }
+                *ty = new;
+                let create = ty.create();
                 let ty = ty.sql();
                 let sql = format!("{create} {alter} ALTER {name} TYPE {ty} USING {}", column.value(self.rng));
                 migration(sql, "change_type", subject, Class::Breaking)

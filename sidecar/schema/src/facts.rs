@@ -64,8 +64,7 @@ impl Facts {
             return;
         };
         let has_moved = new.storage.has_moved_since(&old.storage);
-        let is_reindexed = new.has_key_of(old) && new.storage.has_lost_indexes(&new.key, &old.storage);
-        if self.unseen && is_reindexed {
+        if self.unseen && new.has_key_of(old) && new.storage.has_lost_indexes(&new.key, &old.storage) {
             self.doubted.extend(&new.key);
         }
         for column in &new.columns {
@@ -88,7 +87,6 @@ impl Facts {
             let is_traced = has_moved && !is_seen && !recomputed;
             let trace = match new.storage.rewrite_of(column.id, &old.storage) {
                 _ if !is_traced => Rewrite::No,
-                Rewrite::Yes if is_reindexed && new.key.contains(&column.id) => Rewrite::Yes,
                 Rewrite::Yes if new.storage.is_blurred(column.id, &old.storage) => Rewrite::Perhaps,
                 trace => trace,
             };
