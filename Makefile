@@ -60,8 +60,8 @@ lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
 	scripts/cargo deny --locked --log-level error check licenses sources
 	git apply --check tests/torture/sabotage/*.patch
 	shellcheck --external-sources scripts/* packaging/sidecar/DEBIAN/* .ci/run
-	scripts/python-env lint ruff format --no-cache --check tests/emulator
-	scripts/python-env lint ruff check --no-cache tests/emulator
+	scripts/python-env lint ruff format --no-cache --check tests/emulator tests/histories
+	scripts/python-env lint ruff check --no-cache tests/emulator tests/histories
 	scripts/python-env lint mypy --cache-dir=/dev/null --config-file tests/emulator/pyproject.toml tests/emulator
 
 torture: stage ## random writes, schema changes and faults against an oracle (SINK, CAPTURE, SEED, SEEDS, CHANGES, FAULTS)

@@ -82,10 +82,10 @@ END $$;
 COMMENT ON FUNCTION datasync._name_parts IS 'Internal: splits a name as SQL does';
 
 CREATE OR REPLACE FUNCTION datasync._dialect(
-    sync_id integer, OUT has_schemas boolean, OUT needs_key boolean, OUT creates_tables boolean, OUT column_name_bytes integer
+    sync_id integer, OUT has_schemas boolean, OUT needs_key boolean, OUT can_rename boolean, OUT column_name_bytes integer
 ) LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT c.* FROM datasync.sync s, json_to_record(datasync._capabilities(s.sink_kind)::json)
-        AS c (has_schemas boolean, needs_key boolean, creates_tables boolean, column_name_bytes integer)
+        AS c (has_schemas boolean, needs_key boolean, can_rename boolean, column_name_bytes integer)
     WHERE s.id = sync_id;
 END;
 COMMENT ON FUNCTION datasync._dialect IS 'Internal: what a sync''s sink can do';
@@ -97,9 +97,9 @@ BEGIN
         -- A name past any sink's limit stays past it, and the sink's own rule refuses it.
         RETURN jsonb_build_object('schema', '', 'name', left(name, 1025));
     END IF;
-    RETURN (SELECT jsonb_build_object('schema', CASE cardinality(p) WHEN 2 THEN p[1] ELSE default_schema END,
+    RETURN (SELECT jsonb_build_object('schema', CASE cardinality(p) WHEN 2 THEN p[1] ELSE coalesce(target_schema, default_schema) END,
                                       'name', p[cardinality(p)])
-            FROM datasync._name_parts(name, 2) p);
+            FROM datasync.sync s, datasync._name_parts(_target_name.name, 2) p WHERE s.id = sync_id);
 END $$;
 COMMENT ON FUNCTION datasync._target_name IS 'Internal: a target table''s name as it is stored';
 
@@ -113,17 +113,6 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._check_column_name IS 'Internal: refuses a target column''s name for its length';
-
-CREATE OR REPLACE FUNCTION datasync._check_auto_create(sync_id integer, auto_create_table boolean) RETURNS boolean LANGUAGE plpgsql
-STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF auto_create_table AND NOT (datasync._dialect(sync_id)).creates_tables THEN
-        RAISE 'auto_create_table is not possible on PostgreSQL, whose tables are yours to make'
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Run the statements of datasync.target_ddl() at the target.';
-    END IF;
-    RETURN auto_create_table;
-END $$;
-COMMENT ON FUNCTION datasync._check_auto_create IS 'Internal: checks auto_create_table against the kind of sink';
 
 CREATE OR REPLACE FUNCTION datasync._planned_columns(synced_table datasync._sync_table) RETURNS SETOF datasync.column_plan
 LANGUAGE sql STABLE BEGIN ATOMIC
@@ -164,7 +153,7 @@ BEGIN
         EXIT WHEN attempt = 2 OR relation IS NULL OR synced_table.relid = relation;
         -- It may be a table that has just arrived, or taken another's place.
         PERFORM datasync._catch_up(sync.id) WHERE synced_table.id IS NOT NULL OR EXISTS (
-            SELECT FROM datasync.sync_schema f, datasync._followable(f.schema_name) r WHERE f.sync_id = sync.id AND r = relation);
+            SELECT FROM datasync.sync_schema f, datasync._followable(f.schema_name, sync.except_tables) r WHERE f.sync_id = sync.id AND r = relation);
     END LOOP;
     IF synced_table.id IS NULL THEN
         RAISE 'table % is not in sync "%"', table_name, sync.name USING ERRCODE = 'undefined_table',

@@ -1,9 +1,16 @@
 -- Which tables a sync has.
 
-CREATE OR REPLACE FUNCTION datasync._followable(schema_name text) RETURNS SETOF oid LANGUAGE sql STABLE BEGIN ATOMIC
+-- Settings::excepts says the same.
+CREATE OR REPLACE FUNCTION datasync._is_excepted(patterns text[], schema_name text, table_name text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN EXISTS (SELECT FROM unnest(patterns) pattern, string_to_array(translate(regexp_replace(pattern, '[\\%_]', '\\\&', 'g'), '*?', '%_'), '.') parts
+               WHERE table_name COLLATE "default" ILIKE parts[cardinality(parts)] AND (cardinality(parts) = 1 OR schema_name COLLATE "default" ILIKE parts[1]));
+COMMENT ON FUNCTION datasync._is_excepted IS 'Internal: whether a table''s name matches any of except_tables';
+
+CREATE OR REPLACE FUNCTION datasync._followable(schema_name text, except_tables text[]) RETURNS SETOF oid LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = schema_name AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
-      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e');
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+      AND (except_tables = '{}' OR NOT datasync._is_excepted(except_tables, schema_name, relname));
 END;
 COMMENT ON FUNCTION datasync._followable IS 'Internal: the tables that schema.* stands for';
 
@@ -123,13 +130,27 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._sync_tables_of IS 'Internal: the synced tables that a relation is, or was when it was removed';
 
+CREATE OR REPLACE FUNCTION datasync._enlist_followed(sync datasync.sync, candidates oid[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relations oid[] := ARRAY(
+        SELECT r FROM unnest(candidates) r JOIN pg_class c ON c.oid = r JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE NOT EXISTS (SELECT FROM datasync._sync_tables_of(sync.id, r))
+          AND NOT EXISTS (SELECT FROM datasync.shape h JOIN datasync._sync_table m ON m.id = h.table_id
+                          WHERE h.schema_name = nspname::text AND h.table_name = c.relname::text AND m.table_name = h.table_name
+                            AND m.sync_id = sync.id AND m.removed));
+BEGIN
+    PERFORM datasync._check_table(sync, c.relname, c.oid) FROM pg_class c WHERE c.oid = ANY (relations) AND c.relkind = 'p';
+    PERFORM datasync._enlist(sync, relations, true);
+END $$;
+COMMENT ON FUNCTION datasync._enlist_followed IS 'Internal: adds those of a followed schema''s tables that are neither in a sync nor have been removed from it';
+
 -- Gives false if the table or schema is there already.
 CREATE OR REPLACE FUNCTION datasync._add(sync datasync.sync, table_name text) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     starred text := datasync._starred(table_name);
     relation oid;
-    relations oid[];
 BEGIN
     PERFORM datasync._check_home(sync);
     IF starred IS NULL THEN
@@ -148,14 +169,7 @@ BEGIN
         RETURN false;
     END IF;
     PERFORM datasync._answer_for(sync);
-    relations := ARRAY(SELECT r FROM datasync._followable(starred) r JOIN pg_class c ON c.oid = r
-                       WHERE NOT EXISTS (SELECT FROM datasync._sync_tables_of(sync.id, r))
-                         AND NOT EXISTS (SELECT FROM datasync.shape h JOIN datasync._sync_table m ON m.id = h.table_id
-                                         WHERE h.schema_name = starred AND h.table_name = c.relname::text AND m.table_name = h.table_name
-                                           AND m.sync_id = sync.id AND m.removed));
-    PERFORM datasync._check_table(sync, c.relname, c.oid) FROM pg_class c
-    WHERE c.oid = ANY (relations) AND c.relkind = 'p';
-    PERFORM datasync._enlist(sync, relations, true);
+    PERFORM datasync._enlist_followed(sync, ARRAY(SELECT datasync._followable(starred, sync.except_tables)));
     RETURN true;
 END $$;
 COMMENT ON FUNCTION datasync._add IS 'Internal: adds a table or schema.* to a sync';
@@ -189,61 +203,3 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.add_table IS
     'Adds a table, or all of schema.*, to a sync, running or not. The settings are those of alter_table';
-
-CREATE OR REPLACE FUNCTION datasync._remember_names(shapes datasync.shape[]) RETURNS void LANGUAGE sql BEGIN ATOMIC
-    INSERT INTO datasync.former_name AS f SELECT sync_id, schema_name, table_name, max(table_id) FROM unnest(shapes) GROUP BY 1, 2, 3
-    ON CONFLICT (sync_id, schema_name, table_name) DO UPDATE SET table_id = excluded.table_id WHERE excluded.table_id > f.table_id;
-END;
-COMMENT ON FUNCTION datasync._remember_names IS 'Internal: keeps the names in shapes that are about to go';
-
--- No shape is left to keep them out if the schema is added again, but for those that were rejected.
-CREATE OR REPLACE FUNCTION datasync._welcome_back(sync_id integer, table_ids integer[]) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    welcome integer[] := ARRAY(
-        SELECT unnest(table_ids) EXCEPT
-        SELECT c.table_id FROM datasync.change c WHERE c.sync_id = _welcome_back.sync_id AND c.status = 'rejected' AND c.column_name IS NULL);
-BEGIN
-    PERFORM datasync._remember_names(ARRAY(SELECT h FROM datasync.shape h WHERE h.table_id = ANY (welcome) AND h.table_name <> ''));
-    UPDATE datasync.shape h SET relid = NULL, table_name = '' WHERE h.table_id = ANY (welcome) AND h.table_name <> '';
-END $$;
-COMMENT ON FUNCTION datasync._welcome_back IS 'Internal: lets the tables that were removed with their schema come back with it';
-
-CREATE OR REPLACE FUNCTION datasync._close_changes(sync_id integer, table_ids integer[]) RETURNS void LANGUAGE sql BEGIN ATOMIC
-    UPDATE datasync.change c SET open = false, status = 'ignored', fit = 'fits', detail = 'The table was removed from the sync.'
-    WHERE c.sync_id = _close_changes.sync_id AND c.table_id = ANY (table_ids) AND c.open;
-END;
-COMMENT ON FUNCTION datasync._close_changes IS 'Internal: closes the changes of tables that have been removed';
-
-CREATE OR REPLACE FUNCTION datasync.remove_table(sync text, table_name text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    s datasync.sync := datasync._sync(sync);
-    starred text := datasync._starred(table_name);
-    table_ids integer[];
-    is_deferred boolean;
-BEGIN
-    IF starred IS NULL THEN
-        table_ids := ARRAY[(datasync._find_table(s, table_name)).id];
-    ELSE
-        DELETE FROM datasync.sync_schema f WHERE f.sync_id = s.id AND f.schema_name = starred;
-        IF NOT FOUND THEN
-            RAISE '% is not in sync "%"', table_name, sync USING ERRCODE = 'undefined_object',
-                HINT = format('SELECT tables FROM datasync.syncs WHERE sync = %L;', sync);
-        END IF;
-        table_ids := ARRAY(SELECT m.id FROM datasync._sync_table m WHERE m.sync_id = s.id AND m.followed AND NOT m.removed AND m.schema_name = starred);
-    END IF;
-    -- Their plans go, and with them what was rejected, withheld or ignored. The mappings say so from now on.
-    is_deferred := datasync._defer(s.id, 'remove', table_ids, jsonb_build_object('schema', starred));
-    IF is_deferred THEN
-        UPDATE datasync.sync_table t SET removed = true WHERE t.id = ANY (table_ids);
-    ELSE
-        UPDATE datasync.sync_table t SET removed = true, (columns, selection, retains) = (
-            SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
-        WHERE t.id = ANY (table_ids);
-    END IF;
-    PERFORM datasync._welcome_back(s.id, table_ids) WHERE starred IS NOT NULL;
-    PERFORM datasync._close_changes(s.id, table_ids) WHERE NOT is_deferred;
-    PERFORM datasync._touch(s.id), datasync._audit(sync, 'remove_table', jsonb_build_object('table_name', table_name));
-END $$;
-COMMENT ON FUNCTION datasync.remove_table IS
-    'Stops syncing a table, or all of schema.*. The target keeps its rows, and schema.* does not bring the table back';

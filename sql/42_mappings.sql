@@ -118,8 +118,7 @@ CREATE OR REPLACE FUNCTION datasync._configure(
 #variable_conflict use_variable
 BEGIN
     PERFORM datasync._choice('new_columns', new_columns, 'include', 'ignore', 'require_approval', 'default'),
-            datasync._choice('on_truncate', on_truncate, 'approve', 'ignore', 'mirror', 'default'),
-            datasync._check_auto_create(sync.id, auto_create_table);
+            datasync._choice('on_truncate', on_truncate, 'approve', 'ignore', 'mirror', 'default');
     UPDATE datasync.sync_table t SET
         target = coalesce(datasync._target_name(sync.id, target, synced_table.schema_name), t.target),
         new_columns = nullif(coalesce(new_columns, t.new_columns), 'default'),

@@ -41,24 +41,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._select IS 'Internal: stores which columns of a table are carried';
 
-CREATE OR REPLACE FUNCTION datasync._check_patterns(patterns text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    pattern text;
-BEGIN
-    IF cardinality(patterns) > 1000 THEN
-        RAISE 'deny_columns has more than 1000 patterns' USING ERRCODE = 'program_limit_exceeded', HINT = 'Use * to cover several names.';
-    END IF;
-    FOREACH pattern IN ARRAY patterns LOOP
-        IF pattern IS NULL OR octet_length(pattern) > 200 OR pattern !~ '^[^."]+(\.[^."]+){0,2}$' THEN
-            RAISE 'invalid pattern in deny_columns: %', coalesce(left(pattern, 200), 'NULL') USING ERRCODE = 'invalid_parameter_value',
-                HINT = 'Write column, table.column or schema.table.column, without quotes, in up to 200 bytes. * and ? are wildcards.';
-        END IF;
-    END LOOP;
-    RETURN ARRAY(SELECT unnest(patterns));
-END $$;
-COMMENT ON FUNCTION datasync._check_patterns IS 'Internal: checks deny_columns';
-
 CREATE OR REPLACE FUNCTION datasync._derive_column(sync text, table_name text, target text, expression text, caller_path text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -10,18 +10,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync.set_default_policy IS 'Sets the policy of syncs that are created without one: approve, widen or fail';
 
-CREATE OR REPLACE FUNCTION datasync._wal_limit(size text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF size IN ('none', '') THEN
-        RETURN NULL;
-    ELSIF size !~* '^\s*\d{1,15}(\.\d{1,6})?\s*(bytes|kB|MB|GB|TB)?\s*$' OR size ~* '\d{7}.*[GT]B|\d{12}.*MB' OR pg_size_bytes(size) = 0 THEN
-        RAISE 'invalid value for max_retained_wal: "%"', left(size, 100) USING ERRCODE = 'invalid_parameter_value',
-            HINT = 'Use a size such as ''50GB'', or ''none''.';
-    END IF;
-    RETURN pg_size_bytes(size);
-END $$;
-COMMENT ON FUNCTION datasync._wal_limit IS 'Internal: max_retained_wal in bytes';
-
 CREATE OR REPLACE FUNCTION datasync._set_owner(sync_id integer, owner text) RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     role oid := (SELECT oid FROM pg_roles WHERE rolname = owner);
@@ -37,7 +25,7 @@ END $$;
 COMMENT ON FUNCTION datasync._set_owner IS 'Internal: gives a sync to a role that the caller is a member of';
 
 CREATE OR REPLACE FUNCTION datasync._settings(sync text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, created_by, created_at}'::text[]
+RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, auto_approved_by, created_by, created_at}'::text[]
                || jsonb_build_object('sink', sink_shown) FROM datasync.sync s WHERE name = sync);
 COMMENT ON FUNCTION datasync._settings IS 'Internal: a sync''s settings, for the audit log';
 
@@ -46,7 +34,9 @@ CREATE OR REPLACE FUNCTION datasync.alter_sync(
     auto_backfill boolean DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL,
     guard boolean DEFAULT NULL, copy_workers integer DEFAULT NULL, copy_rate bigint DEFAULT NULL,
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
-    flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL
+    flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
+    auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
+    recreate_views boolean DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -73,7 +63,8 @@ BEGIN
             HINT = 'Create another sync for it.';
     END IF;
     PERFORM datasync._require_library('guard', 'Run your migrations in CI, and then: datasync check --source <conninfo>') WHERE guard;
-    PERFORM datasync._answer_for(old_sync) WHERE num_nonnulls(sink, secret, deny_columns) > 0;
+    PERFORM datasync._check_naming(old_sync, target_names, target_schema);
+    PERFORM datasync._answer_for(old_sync) WHERE num_nonnulls(sink, secret, deny_columns, except_tables) > 0;
     PERFORM datasync._set_owner(old_sync.id, owner);
     UPDATE datasync.sync s SET
         sink_kind = CASE WHEN moves THEN address ->> 'kind' ELSE s.sink_kind END,
@@ -81,13 +72,19 @@ BEGIN
         sink_shown = coalesce(address ->> 'shown', s.sink_shown),
         policy = coalesce(datasync._choice('policy', policy, 'approve', 'widen', 'fail'), s.policy),
         evolve_schema = coalesce(evolve_schema, s.evolve_schema),
-        auto_create_table = coalesce(datasync._check_auto_create(s.id, auto_create_table), s.auto_create_table),
+        auto_create_table = coalesce(auto_create_table, s.auto_create_table),
         on_bad_value = coalesce(datasync._choice('on_bad_value', on_bad_value, 'fail', 'quarantine'), s.on_bad_value),
         flush_interval = coalesce(flush_interval, s.flush_interval),
         auto_backfill = coalesce(auto_backfill, s.auto_backfill),
         new_columns = coalesce(datasync._choice('new_columns', new_columns, 'include', 'ignore', 'require_approval'), s.new_columns),
         on_truncate = coalesce(datasync._choice('on_truncate', on_truncate, 'approve', 'ignore', 'mirror'), s.on_truncate),
-        deny_columns = coalesce(datasync._check_patterns(deny_columns), s.deny_columns),
+        deny_columns = coalesce(datasync._check_patterns('deny_columns', deny_columns), s.deny_columns),
+        except_tables = coalesce(datasync._check_patterns('except_tables', except_tables), s.except_tables),
+        auto_approve = coalesce(datasync._check_kinds(auto_approve), s.auto_approve),
+        auto_approved_by = CASE WHEN auto_approve IS NULL THEN s.auto_approved_by ELSE datasync._role() END,
+        target_names = coalesce(target_names, s.target_names),
+        target_schema = nullif(coalesce(target_schema, s.target_schema), ''),
+        recreate_views = coalesce(recreate_views, s.recreate_views),
         guard = coalesce(guard, s.guard),
         copy_workers = coalesce(copy_workers, s.copy_workers),
         copy_rate = coalesce(copy_rate, s.copy_rate),
@@ -104,6 +101,9 @@ BEGIN
             USING HINT = 'Put the password in a file in the sidecar''s --secrets-dir and pass its name as secret, or in its .pgpass.';
     END IF;
     PERFORM datasync._touch(old_sync.id);
+    PERFORM datasync._follow_exceptions(datasync._sync(sync), old_sync.except_tables) WHERE except_tables <> old_sync.except_tables;
+    -- A view may have been what the target refused.
+    UPDATE datasync.change SET obstacle = NULL WHERE sync_id = old_sync.id AND open AND obstacle IS NOT NULL AND recreate_views;
     PERFORM datasync._report_blockers(old_sync.id, NULL, '{excluded_key}') WHERE deny_columns IS NOT NULL;
     -- A new sync has no address yet, and create_sync logs all its settings.
     PERFORM datasync._audit(sync, 'alter_sync', (
@@ -118,7 +118,9 @@ CREATE OR REPLACE FUNCTION datasync.create_sync(
     auto_backfill boolean DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL,
     guard boolean DEFAULT NULL, copy_workers integer DEFAULT NULL, copy_rate bigint DEFAULT NULL,
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
-    flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL
+    flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
+    auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
+    recreate_views boolean DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     new_id integer;
@@ -148,12 +150,12 @@ BEGIN
     PERFORM datasync._make_seal();
     PERFORM datasync.alter_sync(sync, sink, policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard,
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
-                                deny_columns, max_retained_wal, owner);
+                                deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views);
     FOREACH table_name IN ARRAY tables LOOP
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
     -- The others are only warnings, as the calls that mend them need the sync.
-    PERFORM datasync._report_blockers(new_id, NULL, '{excluded_key}') WHERE kind <> 'postgres' OR deny_columns IS NOT NULL;
+    PERFORM datasync._report_blockers(new_id, NULL, '{excluded_key}') WHERE kind <> 'postgres' OR num_nonnulls(deny_columns, target_schema) > 0;
     PERFORM datasync._audit(sync, 'create_sync', datasync._settings(sync) || jsonb_build_object('tables', tables));
 END $$;
 COMMENT ON FUNCTION datasync.create_sync IS

@@ -3,11 +3,11 @@
 -- A procedure that commits can have neither its owner's rights nor a search_path of its own. So these name nothing but
 -- the functions that do their work.
 
-CREATE OR REPLACE FUNCTION datasync._ticket(sync text) RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-BEGIN ATOMIC
-    SELECT datasync._wake((datasync._sync(sync)).id);
-    SELECT nextval('datasync.ticket');
-END;
+CREATE OR REPLACE FUNCTION datasync._ticket(sync text) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM datasync._wake((datasync._sync(sync)).id);
+    RETURN nextval('datasync.ticket');
+END $$;
 COMMENT ON FUNCTION datasync._ticket IS 'Internal: asks the sidecar for proof of delivery, and numbers the request';
 
 CREATE OR REPLACE FUNCTION datasync._await(sync text, ticket bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql

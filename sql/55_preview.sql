@@ -21,6 +21,19 @@ END $$;
 COMMENT ON FUNCTION datasync.target_ddl IS
     'Idempotent statements that make the target fit the sync, pending changes included. They destroy nothing';
 
+CREATE OR REPLACE FUNCTION datasync.cleanup_ddl(sync text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s datasync.sync := datasync._sync(sync);
+BEGIN
+    PERFORM datasync._check_home(s), datasync._catch_up(s.id);
+    IF EXISTS (SELECT FROM datasync.change WHERE sync_id = s.id AND open) THEN
+        RAISE NOTICE 'tables with open changes are left out' USING HINT = 'Ask again once those have been applied.';
+    END IF;
+    RETURN QUERY SELECT json_array_elements_text(datasync._cleanup_ddl(s.id)::json);
+END $$;
+COMMENT ON FUNCTION datasync.cleanup_ddl IS 'Statements that would drop the columns and tables that the target retains, with their data, for a person to run';
+
 CREATE OR REPLACE FUNCTION datasync._table_to_sample(sync text, table_name text, sample integer, OUT sync_id integer, OUT table_id integer)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -142,8 +155,10 @@ BEGIN
     RETURN QUERY
         SELECT * FROM json_to_recordset(datasync._findings(sync.id)::json) AS (severity text, object text, problem text, fix text)
         UNION SELECT 'warning', c.table_name, format('change %s needs a decision: %s', c.id, c.summary),
-                     coalesce(nullif(v.fix, ''), format('SELECT datasync.approve(%s);', c.id))
-              FROM datasync._change_verdicts(sync.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail');
+                     coalesce(nullif(v.fix, CASE v.blocker_kind WHEN 'readers' THEN v.fix ELSE '' END), format('SELECT datasync.approve(%s);', c.id))
+              FROM datasync._change_verdicts(sync.id) v JOIN datasync.change c USING (id) WHERE v.route IN ('wait', 'withhold', 'fail')
+        UNION SELECT 'error', c.table_name, format('change %s must wait, as %s', c.id, v.blocker), v.fix
+              FROM datasync._change_verdicts(sync.id) v JOIN datasync.change c USING (id) WHERE v.blocker_kind = 'readers';
 END $$;
 COMMENT ON FUNCTION datasync._planner_findings IS 'Internal: what in a sync''s tables and changes would stop it, or why that is not known';
 

@@ -36,7 +36,7 @@ BEGIN
         RAISE 'change % must be decided before change %', earlier.id, id USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = format('A table''s changes are decided in order, and change %s is: %s. Its actions are: %s.',
                             earlier.id, earlier.summary, array_to_string(earlier.possible, ', ')),
-            HINT = format('SELECT datasync.approve(%s);', earlier.id);
+            HINT = CASE WHEN earlier.action IS NULL THEN earlier.fix_statement ELSE format('SELECT datasync.approve(%s);', earlier.id) END;
     END IF;
     RETURN c;
 END $$;
@@ -84,6 +84,9 @@ BEGIN
     ELSIF verdict.blocker_kind = 'dependents' THEN
         RAISE 'change % cannot be approved yet, as %', id, verdict.blocker
             USING ERRCODE = 'dependent_objects_still_exist', HINT = verdict.fix;
+    ELSIF action IS NULL AND verdict.action IS NULL THEN
+        RAISE 'change % has no default action, as %', id, verdict.blocker USING ERRCODE = 'invalid_parameter_value',
+            DETAIL = format('The possible actions are: %s.', array_to_string(verdict.possible, ', ')), HINT = verdict.choices;
     END IF;
 
     action := coalesce(action, verdict.possible[1]);
@@ -115,7 +118,7 @@ BEGIN
     RETURN verdict.detail;
 END $$;
 COMMENT ON FUNCTION datasync.approve IS
-    'Approves a change with an action, by default its first, and says what will happen. A destructive one needs confirm';
+    'Approves a change with an action, or with its default one, and says what will happen. A destructive one needs confirm';
 
 CREATE OR REPLACE FUNCTION datasync.approve_all(sync text, table_name text DEFAULT NULL, note text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -125,6 +128,8 @@ DECLARE
     approved bigint := 0;
     before bigint;
     change record;
+    verdict record;
+    stuck integer[] := '{}';
 BEGIN
     PERFORM datasync._catch_up(s.id);
     -- One decision can bring another change to need one.
@@ -132,8 +137,16 @@ BEGIN
         before := approved;
         FOR change IN SELECT v.id, c.table_id FROM datasync._change_verdicts(s.id, only_table) v JOIN datasync.change c USING (id)
                       WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
+            CONTINUE WHEN change.table_id = ANY (stuck);
             -- One decision can also settle a later change.
-            CONTINUE WHEN NOT EXISTS (SELECT FROM datasync._change_verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route <> 'ignore');
+            SELECT * INTO verdict FROM datasync._change_verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route IN ('wait', 'withhold', 'fail');
+            CONTINUE WHEN NOT FOUND;
+            IF verdict.action IS NULL THEN
+                RAISE NOTICE 'change % has no default action, as %', change.id, verdict.blocker
+                    USING DETAIL = 'It is passed over, with the later changes of its table.', HINT = verdict.fix;
+                stuck := stuck || change.table_id;
+                CONTINUE;
+            END IF;
             PERFORM datasync.approve(change.id, note => note);
             approved := approved + 1;
         END LOOP;
@@ -142,7 +155,7 @@ BEGIN
     RETURN approved;
 END $$;
 COMMENT ON FUNCTION datasync.approve_all IS
-    'Approves each pending change of a sync, or of one table, with its first action, which destroys nothing. Gives their number';
+    'Approves each pending change of a sync, or of one table, with its default action, which destroys nothing. Gives their number';
 
 CREATE OR REPLACE FUNCTION datasync.reject(id bigint, note text DEFAULT NULL) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$

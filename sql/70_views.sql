@@ -7,7 +7,7 @@ SELECT s.name AS sync, s.sink_shown AS sink,
              ORDER BY 1) AS tables,
        policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard, copy_workers, copy_rate,
        secret, auto_create_table, on_bad_value, flush_interval, deny_columns, slot_name, created_by, created_at,
-       max_retained_wal, owner, datasync._level() AS capture
+       max_retained_wal, owner, datasync._level() AS capture, auto_approve, target_names, target_schema, except_tables, recreate_views
 FROM datasync.sync s;
 COMMENT ON VIEW datasync.syncs IS 'Each sync and its settings';
 

@@ -17,8 +17,13 @@ COMMENT ON VIEW datasync._loading IS 'Internal: how far the copies, backfills an
 CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text, OUT unknown text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT count(*), min(id), (array_agg(v.fix_statement ORDER BY id))[1] INTO count, first, fix
-    FROM datasync._change_verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail');
+    -- An empty step is for a change that waits for something which no statement here can do.
+    SELECT count(*) FILTER (WHERE route <> 'await_target'), min(id) FILTER (WHERE route <> 'await_target'),
+           (array_agg(CASE WHEN route = 'await_target' THEN coalesce(v.fix_statement, '') WHEN blocker_kind <> 'readers' THEN v.fix_statement END
+                      ORDER BY ordinal))[1]
+    INTO count, first, fix
+    FROM datasync._change_verdicts(sync_id) v
+    WHERE route IN ('wait', 'withhold', 'fail') OR route = 'await_target' AND blocker_kind = 'readers';
 EXCEPTION WHEN internal_error THEN
     error := SQLERRM;
 WHEN object_not_in_prerequisite_state OR feature_not_supported THEN
@@ -26,7 +31,8 @@ WHEN object_not_in_prerequisite_state OR feature_not_supported THEN
 END $$;
 COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, the first of them, and what must be run before that';
 
--- Each finding is a health, a sentence and a command. They come in the order in which a person should see to them.
+-- Each finding is a health, a sentence and a command. They come by their health, and then in the order in which a person
+-- should see to them. The next step is the first one's, or that of a remark if all is well.
 CREATE OR REPLACE VIEW datasync.status AS
 SELECT s.name AS sync, h.state, f.health, f.detail, f.next_step, t.since,
        CASE WHEN away THEN NULL WHEN t.state = 'running' AND served THEN p.lag
@@ -48,7 +54,8 @@ FROM datasync.sync s
      LATERAL (SELECT coalesce(pending.fix, 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
      LATERAL (
          SELECT CASE WHEN bool_or(health = 'error') THEN 'error' WHEN bool_or(health = 'warn') THEN 'warn' ELSE 'ok' END AS health,
-                string_agg(nullif(sentence, ''), ' ' ORDER BY priority) AS detail, (array_agg(command ORDER BY command IS NULL, priority))[1] AS next_step
+                string_agg(nullif(sentence, ''), ' ' ORDER BY health <> 'error', health = 'ok', priority) AS detail,
+                nullif((array_agg(command ORDER BY health <> 'error', health = 'ok', health = 'ok' AND command IS NULL, priority))[1], '') AS next_step
          FROM (VALUES
              (1, away, 'warn', CASE WHEN copied THEN 'This database is a copy of the one that the sync was made in, and leaves its slot and target alone.'
                                     ELSE 'This server is a standby. Ask the primary.' END, CASE WHEN copied THEN recovery END),

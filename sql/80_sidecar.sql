@@ -146,10 +146,15 @@ BEGIN
     UPDATE datasync.change c SET
         held = o.route = 'withhold', open = o.route = 'withhold', fit = o.fit, detail = o.detail,
         action = CASE o.route WHEN 'withhold' THEN c.action ELSE o.action END,
+        decided_by = coalesce(c.decided_by, o.approved_by), decided_at = coalesce(c.decided_at, CASE WHEN o.approved_by IS NOT NULL THEN now() END),
         status = CASE WHEN o.route = 'withhold' OR c.status = 'rejected' AND o.action IS NULL THEN c.status
                       WHEN o.route = 'ignore' THEN 'ignored' ELSE 'applied' END
-    FROM jsonb_to_recordset(outcomes) o (id bigint, route text, fit text, action text, detail text)
+    FROM jsonb_to_recordset(outcomes) o (id bigint, route text, fit text, action text, detail text, approved_by text)
     WHERE c.id = o.id AND c.open;
+    INSERT INTO datasync.audit_entry (sync, action, detail, done_by)
+    SELECT s.name, 'auto_approve', datasync._decision(c), c.decided_by
+    FROM jsonb_to_recordset(outcomes) o (id bigint, approved_by text) JOIN datasync.change c USING (id) JOIN datasync.sync s ON s.id = c.sync_id
+    WHERE o.approved_by = s.auto_approved_by ORDER BY c.id;
     PERFORM datasync._audit_decision(c, 'decide_by_settings')
     FROM jsonb_to_recordset(outcomes) o (id bigint) JOIN datasync.change c USING (id)
     WHERE c.decided_by IS NULL AND NOT c.open ORDER BY c.id;

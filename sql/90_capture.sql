@@ -11,11 +11,9 @@ CREATE OR REPLACE FUNCTION datasync._record(change jsonb) RETURNS bigint LANGUAG
 END;
 COMMENT ON FUNCTION datasync._record IS 'Internal: inserts a change, under its old id if it has one';
 
--- The kinds are those of the planner's Change.
 CREATE OR REPLACE FUNCTION datasync._author() RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    known text[] := '{add_column, drop_column, rename_column, widen_type, change_type, drop_not_null, add_enum_value, change_values,
-                      change_key, add_table, rename_table, replace_table, drop_table, attach_partition, truncate}';
+    known text[] := datasync._kinds();
     kinds text[] := array_remove(regexp_split_to_array(coalesce(current_setting('datasync.approve', true), ''), '[, ]'), '');
     author text := datasync._role();
     stray text := (SELECT kind FROM unnest(kinds) kind WHERE kind <> 'all' AND kind <> ALL (known) LIMIT 1);

@@ -29,8 +29,8 @@ BEGIN
 
             ('datasync_admin', '{EXECUTE}', 'ROUTINE',
              '{set_default_policy, create_sync, alter_sync, start, stop, drop_sync, recover, add_table, remove_table, alter_table, take_over,
-               map_column, derive_column, target_ddl, dry_run, check_sync, backfill, resync, verify, cancel_job, create_alert, drop_alert,
-               test_alert, attach_triggers, detach_triggers, _follow_level}'),
+               map_column, derive_column, target_ddl, cleanup_ddl, dry_run, check_sync, backfill, resync, verify, cancel_job, create_alert, drop_alert,
+               test_alert, attach_triggers, detach_triggers, _follow_level, _raise_bare}'),
 
             -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
             ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, observation, table_plan, claim, _sync_table, _slot, ticket}'),

@@ -65,6 +65,10 @@ fn guard_error() -> Option<Report> {
                     continue;
                 };
                 let hint = match verdict.route {
+                    _ if verdict.action.is_none() => {
+                        "Approve it with an action of your choice before the commit: TABLE datasync.pending_approvals;"
+                            .into()
+                    }
                     Route::Wait if !verdict.awaits_ddl => {
                         format!("SET datasync.approve = '{}'; and run the transaction again.", change.body.kind())
                     }

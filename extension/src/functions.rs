@@ -49,6 +49,7 @@ fn sink(address: &[u8]) -> Vec<u8> {
             (None, Ok(conninfo)) => return valid(SinkKind::Postgres, &conninfo.redacted(), conninfo.has_password()),
             (None, Err(error)) => (error.to_string(), as_for_psql.into()),
         };
+        pg::report::forget_context();
         Report::new(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, format!("invalid sink address: {problem}"))
             .hint(hint)
             .error()
@@ -108,6 +109,18 @@ fn rekey(table_id: i32) {
 #[pg_extern]
 fn target_ddl(sync: i32) -> Vec<u8> {
     of_sync(sync, |latest, settings| forecast::target_ddl(latest, settings))
+}
+
+#[pg_extern]
+fn cleanup_ddl(sync: i32) -> Vec<u8> {
+    of_sync(sync, |latest, settings| forecast::cleanup_ddl(latest, settings))
+}
+
+#[pg_extern]
+fn raise(sqlstate: &str, message: &[u8], detail: &[u8], hint: &[u8]) {
+    let [message, detail, hint] = [message, detail, hint].map(text::from_server);
+    pg::report::forget_context();
+    preserve_error_encoding(|| Report::with_sqlstate(sqlstate, message).detail(detail).hint(hint).error())
 }
 
 #[pg_extern]

@@ -49,6 +49,14 @@ CREATE OR REPLACE FUNCTION datasync._target_ddl(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'target_ddl_wrapper';
 COMMENT ON FUNCTION datasync._target_ddl IS 'Internal: the statements that make the target fit';
 
+CREATE OR REPLACE FUNCTION datasync._cleanup_ddl(sync_id integer) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'cleanup_ddl_wrapper';
+COMMENT ON FUNCTION datasync._cleanup_ddl IS 'Internal: the statements that drop what is retained';
+
+CREATE OR REPLACE FUNCTION datasync._raise_in_c(sqlstate text, message text, detail text, hint text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'raise_wrapper';
+COMMENT ON FUNCTION datasync._raise_in_c IS 'Internal: raises an error that has no context';
+
 CREATE OR REPLACE FUNCTION datasync._capture(statement text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'capture_wrapper';
 COMMENT ON FUNCTION datasync._capture IS 'Internal: records what one DDL statement did to synced tables, and gives the notices';

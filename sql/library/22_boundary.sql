@@ -25,3 +25,15 @@ COMMENT ON FUNCTION datasync._make_seal IS 'Internal: makes the key that signs e
 CREATE OR REPLACE FUNCTION datasync._is_sealed(expression text) RETURNS boolean LANGUAGE sql STABLE
 RETURN expression::json ->> 'seal' = datasync._seal(expression);
 COMMENT ON FUNCTION datasync._is_sealed IS 'Internal: whether an expression is one that this database has checked';
+
+CREATE OR REPLACE FUNCTION datasync._raise_bare(code text, message text, detail text, hint text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    BEGIN
+        PERFORM datasync._version();
+    EXCEPTION WHEN OTHERS THEN
+        RETURN;
+    END;
+    PERFORM datasync._raise_in_c(code, message, detail, hint);
+END $$;
+COMMENT ON FUNCTION datasync._raise_bare IS 'Internal: raises an error without any context, if there is a library to do that';

@@ -143,7 +143,8 @@ CREATE TABLE datasync.forecast (
     mappings json NOT NULL,
     blockers json NOT NULL,
     findings json NOT NULL,
-    target_ddl json NOT NULL
+    target_ddl json NOT NULL,
+    cleanup_ddl json NOT NULL
 );
 COMMENT ON TABLE datasync.forecast IS 'Internal: what the sidecar''s planner makes of each sync, for the views';
 
@@ -160,3 +161,22 @@ CREATE TABLE datasync.doomed_slot (
 );
 ALTER TABLE datasync.doomed_slot REPLICA IDENTITY FULL;
 COMMENT ON TABLE datasync.doomed_slot IS 'Internal: the slots that this transaction drops when it commits';
+
+ALTER TABLE datasync.sync
+    ADD auto_approve text[] NOT NULL DEFAULT '{}',
+    ADD auto_approved_by text,
+    ADD target_names text NOT NULL DEFAULT 'stable' CHECK (target_names IN ('stable', 'follow')),
+    ADD target_schema text,
+    ADD except_tables text[] NOT NULL DEFAULT '{}',
+    ADD recreate_views boolean NOT NULL DEFAULT false;
+
+-- These take further arguments now. 97_retired.sql passes their grants on, and drops them.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOR name IN SELECT proname FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace AND proname IN ('create_sync', 'alter_sync') LOOP
+        EXECUTE format('ALTER FUNCTION datasync.%I RENAME TO %I', name, '_retired_' || name);
+    END LOOP;
+END $$;
+DROP FUNCTION IF EXISTS datasync._check_patterns, datasync._followable;

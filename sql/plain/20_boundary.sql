@@ -137,3 +137,6 @@ BEGIN
     INSERT INTO datasync.doomed_slot VALUES (slot_name);
 END $$;
 COMMENT ON FUNCTION datasync._drop_slot_at_commit IS 'Internal: drops a slot of this database when the transaction commits, unless it is then needed';
+
+CREATE OR REPLACE FUNCTION datasync._raise_bare(code text, message text, detail text, hint text) RETURNS void LANGUAGE sql BEGIN ATOMIC END;
+COMMENT ON FUNCTION datasync._raise_bare IS 'Internal: raises an error without any context, if there is a library to do that';

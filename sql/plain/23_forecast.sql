@@ -161,6 +161,9 @@ COMMENT ON FUNCTION datasync._findings IS 'Internal: what would stop a sync''s t
 CREATE OR REPLACE FUNCTION datasync._target_ddl(sync_id integer) RETURNS text LANGUAGE sql STRICT RETURN (datasync._forecast(sync_id)).target_ddl;
 COMMENT ON FUNCTION datasync._target_ddl IS 'Internal: the statements that make the target fit';
 
+CREATE OR REPLACE FUNCTION datasync._cleanup_ddl(sync_id integer) RETURNS text LANGUAGE sql STRICT RETURN (datasync._forecast(sync_id)).cleanup_ddl;
+COMMENT ON FUNCTION datasync._cleanup_ddl IS 'Internal: the statements that drop what is retained';
+
 -- A call that has just changed the sync gets none: check_sync and status have them once it has committed.
 CREATE OR REPLACE FUNCTION datasync._blockers(sync_id integer, table_id integer, is_joining boolean) RETURNS text LANGUAGE sql
 RETURN (SELECT json_agg(b) FROM datasync.forecast f, json_array_elements(blockers) b

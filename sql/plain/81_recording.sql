@@ -82,7 +82,7 @@ BEGIN
     IF last.kind = 'start' THEN
         PERFORM datasync._forget_history(sync_id, last.xid);
     ELSIF last.kind = 'remove' THEN
-        PERFORM datasync._welcome_back(sync_id, last.table_ids) WHERE last.statement ->> 'schema' IS NOT NULL;
+        PERFORM datasync._welcome_back(sync_id, last.table_ids) WHERE last.statement -> 'may_return' = 'true';
         PERFORM datasync._close_changes(sync_id, last.table_ids);
     ELSIF last.kind = 'restore' THEN
         PERFORM datasync._settle(sync_id, recording -> 'restored');

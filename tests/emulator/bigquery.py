@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 import duckdb
 import uvicorn
 from local_bigquery import app
-from local_bigquery.catalog import metadata, options, tables
+from local_bigquery.catalog import metadata, names, options, tables
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError, not_found
 from local_bigquery.jobs import merge, runner, store
@@ -130,6 +130,16 @@ def is_number_mode(node: Any) -> bool:
     return isinstance(node, exp.Kwarg) and node.name == "wide_number_mode"
 
 
+def rename_if_exists(tree: Any, context: Any) -> Any:
+    """DuckDB has no RENAME COLUMN IF EXISTS."""
+    action = tree.find(exp.RenameColumn)
+    if action is None or not action.args.get("exists"):
+        return tree
+    action.set("exists", False)
+    found = tables.columns(*names.reference(tree.this, context.project_id, context.dataset_id))
+    return tree if any(column.name.lower() == action.this.name.lower() for column in found) else exp.select("1")
+
+
 def adapt() -> None:
     database._attach = attach_project
     merge.run = run_merge
@@ -137,6 +147,7 @@ def adapt() -> None:
     runner._executor = concurrent.futures.ThreadPoolExecutor(max_workers=1)
     keep_records_in_dictionaries()
     avoid_catalog_scans()
+    translate.STATEMENT_RULES.insert(0, rename_if_exists)
     # It can neither lift a table's expiry nor read a named argument of PARSE_JSON.
     expiry = options.TABLE_OPTIONS["expiration_timestamp"]
     options.TABLE_OPTIONS["expiration_timestamp"] = dataclasses.replace(

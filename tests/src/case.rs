@@ -53,7 +53,8 @@ impl Case {
         Self { expected, ..self }
     }
 
-    /// The end of that, `fit|actions`, on the other sinks, if it differs by more than the actions that they lack.
+    /// The end of that, `fit|actions`, on the other sinks, if it differs by more than the actions that they lack, and
+    /// than having `none` for a default in place of `set_aside`.
     pub fn elsewhere(self, elsewhere: &'static str) -> Self {
         Self { elsewhere: Some(elsewhere), ..self }
     }
@@ -68,7 +69,7 @@ impl Case {
         Self { arguments, ..self }
     }
 
-    /// All the columns and rows that a target table ends with.
+    /// All the columns and rows that a target table ends with. A `#` in a name stands for the change's id.
     pub fn target(mut self, table: &'static str, columns: &'static str, rows: &'static [&'static str]) -> Self {
         self.targets.push((table, columns, rows));
         self
@@ -120,11 +121,15 @@ impl Case {
 
     fn expected_on(&self, sink: Sink) -> String {
         let parts: Vec<&str> = self.expected.splitn(3, '|').collect();
-        match self.elsewhere {
-            _ if sink.is_postgres() => self.expected.to_owned(),
+        let expected = match self.elsewhere {
+            _ if sink.is_postgres() => return self.expected.to_owned(),
             Some(end) => format!("{}|{}|{end}", parts[0], parts[1]),
-            None => self.expected.replace(",rename", "").replace(",retype", ""),
-        }
+            None => self.expected.replace(",retype", ""),
+        };
+        let expected = ["new_column", "new_table"].iter().fold(expected, |expected, action| {
+            expected.replace(&format!("|set_aside,{action}"), &format!("|none,{action},set_aside"))
+        });
+        if sink == Sink::BigQuery { expected } else { expected.replace(",rename", "").replace(",set_aside", "") }
     }
 
     /// Makes the change, and gives its id once the sync has stopped just short of it.
@@ -142,7 +147,7 @@ impl Case {
         rig.source.run(&format!("BEGIN; {}; COMMIT; {}", self.change, self.later));
         rig.park();
         assert_eq!(
-            rig.pending("kind, class, fit, array_to_string(action || alternatives, ',')"),
+            rig.pending("kind, class, fit, array_to_string(action || alternatives, ',', 'none')"),
             [self.expected_on(sink)]
         );
         assert_eq!(self.contents(rig), before, "the target changed before the decision");
@@ -170,7 +175,7 @@ impl Case {
     fn resume<T: Target>(&self, rig: &Rig<T>, evolving: bool) {
         let action = self.action();
         let named = action == "rename" || DESTRUCTIVE.contains(&action);
-        let makes_table = action == "new_table" || self.kind() == "add_table";
+        let makes_table = ["add_table", "change_key", "replace_table"].contains(&self.kind()) && !named;
         if !makes_table && (evolving || named) {
             return rig.sync();
         }
@@ -191,7 +196,7 @@ impl Case {
         let changes = rig.view("status, action, decided_by, note", "changes", &format!("AND id >= {id}"));
         assert_eq!(changes, [format!("{outcome}|postgres|as agreed")]);
         for (table, columns, rows) in &self.targets {
-            rig.assert_target(table, columns, rows);
+            rig.assert_target(&table.replace('#', id), &columns.replace('#', id), rows);
         }
         for table in &self.gone {
             assert_eq!(rig.target.columns(table), [""; 0], "the target has {table}");
@@ -207,7 +212,11 @@ impl Case {
     }
 
     fn tables(&self) -> impl Iterator<Item = &'static str> {
-        self.targets.iter().map(|(table, ..)| *table).chain(self.gone.iter().copied())
+        self.targets
+            .iter()
+            .map(|(table, ..)| *table)
+            .filter(|table| !table.contains('#'))
+            .chain(self.gone.iter().copied())
     }
 
     /// The columns and rows of each target table that the case names.

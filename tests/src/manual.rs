@@ -139,13 +139,6 @@ fn mask_times(output: &str) -> Vec<Option<&str>> {
     output.split(' ').map(|word| (!is_time(word)).then_some(word)).collect()
 }
 
-/// Whether a line belongs to the backtrace that pgrx adds to an error's DETAIL if the server has `RUST_BACKTRACE` set.
-fn is_backtrace(line: &str) -> bool {
-    let first_word = line.split_whitespace().next().unwrap_or_default();
-    let is_frame = first_word.strip_suffix(':').is_some_and(|number| number.parse::<u32>().is_ok());
-    is_frame || line.starts_with("             at ") || line.trim_end() == "DETAIL:"
-}
-
 /// A running bash or psql, with its standard output and standard error in one stream, as on a screen.
 struct Terminal {
     child: Child,
@@ -168,18 +161,13 @@ impl Terminal {
         let keyboard = self.child.stdin.as_mut().expect("stdin is piped");
         writeln!(keyboard, "{command}{} {END}", self.echo).expect("type a command");
         let mut output = String::new();
-        let mut in_backtrace = false;
         for line in (&mut self.screen).lines() {
             let line = line.expect("read the output");
             if line == END {
                 return output;
             }
-            // A backtrace ends with an empty line.
-            in_backtrace = is_backtrace(&line) || (in_backtrace && line.is_empty());
-            if !in_backtrace {
-                output += line.trim_end();
-                output += "\n";
-            }
+            output += line.trim_end();
+            output += "\n";
         }
         panic!("the program ended at {command}{output}");
     }

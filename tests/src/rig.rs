@@ -117,7 +117,7 @@ impl<T: Target> Rig<T> {
     }
 
     /// Does what an easygoing DBA would until everything is delivered: approves each change with its default action,
-    /// and runs `target_ddl` whenever the target lacks something.
+    /// or its first if it has none, and runs `target_ddl` whenever the target lacks something.
     #[track_caller]
     pub fn settle(&self) {
         let outstanding = || {
@@ -134,7 +134,9 @@ impl<T: Target> Rig<T> {
             if self.pending("id").is_empty() {
                 self.fit_target();
             } else {
-                self.approve("");
+                let first =
+                    self.pending("CASE WHEN action IS NULL THEN format('action => %L', alternatives[1]) ELSE '' END");
+                self.approve(first.first().map_or("", String::as_str));
             }
             Err(format!("it is {state}, with {:?} outstanding", outstanding()))
         });

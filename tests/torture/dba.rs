@@ -80,11 +80,23 @@ pub fn run_awaited_ddl(session: &mut Session, far: &Far, last: &mut String) {
     let shown = ask_column(session, "SELECT detail FROM datasync.status WHERE next_step ~ 'target_ddl'")
         .unwrap_or_default()
         .concat();
-    let Some((change, rest)) = shown.split_once("The sync can't go on until you run this at the target:") else {
+    let (change, ddl) = if let Some((change, rest)) =
+        shown.split_once("The sync can't go on until you run this at the target:")
+    {
+        let is_sql = |part: &&str| part.trim_start().bytes().take(2).all(|byte| byte.is_ascii_uppercase());
+        (change, rest.split_inclusive(';').take_while(is_sql).collect())
+    } else if let Some((change, _)) = shown.split_once("The sync can't go on until the target has run") {
+        // The rest is for later changes, and the oracle expects nothing of those yet.
+        let Some((_, id)) = change.split_once("_before_") else { return };
+        let id: String = id.chars().take_while(char::is_ascii_digit).collect();
+        let query = format!(
+            "SELECT s FROM datasync.target_ddl('dw') s WHERE s ~ '_before_{id}\\M|CREATE TYPE|ALTER TYPE|DROP NOT NULL'"
+        );
+        let Some(statements) = ask_column(session, &query) else { return };
+        (change, statements.concat())
+    } else {
         return;
     };
-    let is_sql = |part: &&str| part.trim_start().bytes().take(2).all(|byte| byte.is_ascii_uppercase());
-    let ddl: String = rest.split_inclusive(';').take_while(is_sql).collect();
     // The run's own lock on the target may be in the way, and then there is a next time.
     if let Far::Postgres(target, _) = far
         && change != last
@@ -92,6 +104,12 @@ pub fn run_awaited_ddl(session: &mut Session, far: &Far, last: &mut String) {
     {
         change.clone_into(last);
     }
+}
+
+/// The name that a table has at the target after `set_aside`.
+fn successor_name(Change { table, kind, follows, .. }: &Change) -> String {
+    let takes_own = *follows || *kind == "rename_table" || table.retired.borrow().contains(&table.name);
+    if takes_own { table.name.clone() } else { table.target.borrow().clone() }
 }
 
 /// Takes one of the actions on offer. It is false if the sidecar has changed the offer meanwhile.
@@ -117,6 +135,7 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
         "new_column" => Some(format!("n{id}")),
         "new_table" => Some(format!("{}_n{id}", change.table.name)),
         "adopt" if column.is_none() => Some(change.table.target.borrow().clone()),
+        "set_aside" if change.subject == Subject::Table => Some(successor_name(change)),
         _ => None,
     };
     if let Some(name) = target.as_ref().filter(|_| action == "new_table") {
@@ -124,7 +143,7 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
     }
     let opens_a_seam = column.is_some() && ["add_column", "change_type", "change_values"].contains(&change.kind);
     let backfill = ["NULL", "true", "false"][if opens_a_seam { rng.usize(..3) } else { 0 }];
-    let named = target.as_ref().map_or("NULL".into(), |name| format!("'{name}'"));
+    let named = target.as_ref().filter(|_| action != "set_aside").map_or("NULL".into(), |name| format!("'{name}'"));
     let call = match &*action {
         "reject" => format!("SELECT datasync.reject({id})"),
         _ => format!("SELECT datasync.approve({id}, '{action}', {named}, {backfill}, confirm => true)"),
@@ -137,11 +156,16 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
         }
         Err(error) => panic!("{call}, one of {offered:?}: {error}"),
     }
+    let table = &change.table;
     match (change.kind, &*action) {
-        ("rename_table", "rename") => drop(change.table.target.replace(change.table.name.clone())),
-        (_, "new_table") => drop(change.table.target.replace(target.clone().expect("it is named"))),
+        ("rename_table", "rename" | "set_aside") => drop(table.target.replace(table.name.clone())),
+        ("change_key" | "replace_table" | "add_table", "new_table" | "set_aside") => {
+            let left = table.target.replace(target.clone().expect("it is named"));
+            table.retired.borrow_mut().extend((change.kind != "add_table").then_some(left));
+        }
         _ => {}
     }
+    table.retired.borrow_mut().retain(|name| *name != *table.target.borrow());
     change.decision = Some(Decision { action, target });
     true
 }

@@ -99,7 +99,8 @@ impl Author<'_> {
                 migration(format!("{alter} DROP {name}"), "drop_column", subject, class)
             }
             (1, _) if is_free => {
-                column.name = format!("c{}_{}", column.id, self.serial.next());
+                let freed = self.rng.bool().then(|| table.freed.pop()).flatten();
+                column.name = freed.unwrap_or_else(|| format!("c{}_{}", column.id, self.serial.next()));
                 table.freed.push(name.clone());
                 migration(
                     format!("{alter} RENAME {name} TO {}", column.name),
@@ -182,7 +183,8 @@ impl Author<'_> {
         let breaking = |sql, kind| migration(sql, kind, Subject::Table, Class::Breaking);
         match self.rng.u8(..5) {
             0 => {
-                table.name = format!("t{}_{fresh}", table.id);
+                let former = table.former_name.replace(name.clone()).filter(|_| self.rng.bool());
+                table.name = former.unwrap_or_else(|| format!("t{}_{fresh}", table.id));
                 breaking(format!("ALTER TABLE {name} RENAME TO {}", table.name), "rename_table")
             }
             _ if table.partitioned => None,

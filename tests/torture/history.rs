@@ -28,6 +28,8 @@ pub struct Change {
     pub subject: Subject,
     /// Whether it must wait for a decision.
     pub gated: bool,
+    /// Whether the sync has `target_names => 'follow'`.
+    pub follows: bool,
     /// The table and its rows just after it.
     pub table: Table,
     pub rows: Vec<Image>,

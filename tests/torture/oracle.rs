@@ -24,6 +24,7 @@ pub struct Oracle {
 impl Oracle {
     pub fn add(&mut self, name: &str, table: &Table, rows: &[Image]) {
         self.note_ranges(table);
+        self.gone.retain(|gone| gone != name);
         if let Some(mut old) = self.live.insert(table.id, Shadow::new(name, table, rows)) {
             old.retire();
             self.retired.push(old);
@@ -70,11 +71,20 @@ impl Oracle {
             }
             (Subject::Column(column), ..) => change_column(self.shadow(table.id), change, column, action, named),
             (_, "add_table", _) | (_, _, "new_table") => self.add(named.unwrap_or(&table.name), table, rows),
+            (_, "change_key" | "replace_table", "set_aside") => {
+                let name = named.expect("the run has worked it out");
+                self.set_aside(name, change);
+                self.add(name, table, rows);
+            }
             (_, _, "adopt") => self.shadow(table.id).adopt(table, rows),
             (_, "rename_table", "keep") => {}
-            (_, "rename_table", "rename") => {
+            (_, "rename_table", "rename" | "set_aside") => {
+                if self.shadow(table.id).name != table.name {
+                    self.set_aside(&table.name, change);
+                }
                 let old = std::mem::replace(&mut self.shadow(table.id).name, table.name.clone());
                 self.gone.push(old);
+                self.gone.retain(|name| *name != table.name);
             }
             (_, "drop_table", _) => {
                 let mut shadow = self.live.remove(&table.id).expect("the table is synced");
@@ -91,6 +101,14 @@ impl Oracle {
             (_, "truncate", "retain") => self.shadow(table.id).remove(|_| true, false),
             _ => panic!("the manual has no action {action} for {kind}"),
         }
+    }
+
+    /// Whatever has that name must be found whole under another from now on, so every retired table is checked again.
+    fn set_aside(&mut self, name: &str, change: &Change) {
+        for shadow in self.live.values_mut().chain(&mut self.retired).filter(|shadow| shadow.name == name) {
+            shadow.name = aside(name, change);
+        }
+        self.archived = 0;
     }
 
     /// The tables that can be checked while the sync runs. One is altered before the rows of its change are committed.
@@ -118,10 +136,24 @@ fn starts_afresh(step: &Step, table: TableId) -> bool {
     matches!(step, Step::Change(change) if change.table.id == table && ["change_key", "replace_table"].contains(&change.kind))
 }
 
+fn aside(name: &str, change: &Change) -> String {
+    format!("{name}_before_{}", change.id.expect("a decided change has an id"))
+}
+
+/// Frees a column's name. One that is still written takes its source's name if that is free.
+fn vacate(shadow: &mut Shadow, name: &str, change: &Change) {
+    let source = change.table.columns.iter().find(|column| shadow.feed_of(name) == Some(column.id));
+    let own = source.map(|column| column.name.clone()).filter(|own| !shadow.has_column(own));
+    shadow.move_column(name, &own.unwrap_or_else(|| aside(name, change)));
+}
+
 fn change_column(shadow: &mut Shadow, change: &Change, id: ColumnId, action: &str, named: Option<&str>) {
     let Some(column) = change.table.columns.iter().find(|column| column.id == id) else {
         if action == "drop" {
             shadow.drop_column(id);
+        } else if action == "set_aside" {
+            let name = shadow.name_of(id);
+            shadow.move_column(&name, &aside(&name, change));
         }
         return shadow.retain(id);
     };
@@ -137,7 +169,18 @@ fn change_column(shadow: &mut Shadow, change: &Change, id: ColumnId, action: &st
             // The DDL that makes an adopted column fit may empty it.
             shadow.empty_column(id, |_| true);
         }
-        (_, "rename") => shadow.rename_column(id, &column.name),
+        ("rename_column", "rename" | "set_aside") => {
+            if shadow.name_of(id) != column.name {
+                vacate(shadow, &column.name, change);
+            }
+            shadow.move_column(&shadow.name_of(id), &column.name);
+        }
+        (kind, "set_aside") => {
+            let name = if change.follows || kind == "add_column" { column.name.clone() } else { shadow.name_of(id) };
+            shadow.retain(id);
+            vacate(shadow, &name, change);
+            shadow.carry(&name, id);
+        }
         (_, "" | "keep" | "widen" | "relax" | "add") => {}
         (kind, _) => panic!("the manual has no action {action} for {kind}"),
     }

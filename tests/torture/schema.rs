@@ -160,6 +160,10 @@ pub struct Table {
     pub name: String,
     /// Its name at the target, by the decisions so far. Every clone shares it.
     pub target: Rc<RefCell<String>>,
+    /// The names of the target tables that it has left behind, likewise.
+    pub retired: Rc<RefCell<Vec<String>>>,
+    /// The name that it had before its last rename.
+    pub former_name: Option<String>,
     pub columns: Vec<Column>,
     pub key: Option<&'static str>,
     /// The ranges that writers use. In a partitioned table, each is a partition.
@@ -184,6 +188,8 @@ impl Table {
             id,
             name: format!("t{id}"),
             target: Rc::new(format!("t{id}").into()),
+            retired: Rc::default(),
+            former_name: None,
             columns,
             key: Some("id"),
             ranges: (0..=u8::from(partitioned)).map(|_| serial.next()).collect(),

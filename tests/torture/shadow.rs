@@ -145,9 +145,17 @@ impl Shadow {
         self.rows.values_mut().for_each(|row| drop(row.cells.remove(index)));
     }
 
-    pub fn rename_column(&mut self, feed: ColumnId, name: &str) {
-        let index = self.index(feed);
-        self.columns[index].name = name.into();
+    pub fn name_of(&self, feed: ColumnId) -> String {
+        self.columns[self.index(feed)].name.clone()
+    }
+
+    pub fn feed_of(&self, name: &str) -> Option<ColumnId> {
+        self.columns.iter().find(|column| column.name == name)?.feed
+    }
+
+    /// Renames the column `name`, if there is one.
+    pub fn move_column(&mut self, name: &str, to: &str) {
+        self.columns.iter_mut().filter(|column| column.name == name).for_each(|column| column.name = to.into());
     }
 
     pub fn empty_column(&mut self, feed: ColumnId, may_be_spared: impl Fn(i64) -> bool) {

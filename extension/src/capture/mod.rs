@@ -106,7 +106,9 @@ pub fn statement(statement: &Statement) -> Vec<Notice> {
 
 /// Records how a sync's tables, or one of them, differ from their last shapes. `suspects` weren't captured.
 pub fn compare(sync: i32, table_id: Option<TableId>, suspects: &[Statement]) {
-    const FOLLOWED: &str = "SELECT json_agg(r::int8) FROM datasync.sync_schema, datasync._followable(schema_name) r WHERE sync_id = $1::int";
+    const FOLLOWED: &str = "
+        SELECT json_agg(r::int8) FROM datasync.sync s JOIN datasync.sync_schema ON sync_id = s.id,
+            datasync._followable(schema_name, except_tables) r WHERE s.id = $1::int";
     Latest::with(|latest| {
         let Some(settings) = latest.settings(sync) else { return };
         let recorder = recorder(latest, &settings, Cause::Comparison(suspects));

@@ -6,7 +6,7 @@ use super::text;
 
 #[must_use]
 pub struct Report {
-    code: PgSqlErrorCode,
+    code: i32,
     message: String,
     detail: Option<String>,
     hint: Option<String>,
@@ -14,15 +14,25 @@ pub struct Report {
 
 impl Report {
     pub fn new(code: PgSqlErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), detail: None, hint: None }
+        Self { code: code as i32, message: message.into(), detail: None, hint: None }
+    }
+
+    /// The server packs the five characters of an SQLSTATE into six bits each, the first lowest.
+    pub fn with_sqlstate(sqlstate: &str, message: String) -> Self {
+        let code = sqlstate
+            .bytes()
+            .take(5)
+            .rev()
+            .fold(0, |code, byte| (code << 6) | ((i32::from(byte) - i32::from(b'0')) & 0x3f));
+        Self { code, message, detail: None, hint: None }
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {
-        Self { detail: Some(detail.into()), ..self }
+        Self { detail: Some(detail.into()).filter(|text| !text.is_empty()), ..self }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(hint.into()).filter(|text| !text.is_empty()), ..self }
     }
 
     pub fn error(self) -> ! {
@@ -48,7 +58,7 @@ impl Report {
             [Some(self.message), self.detail, self.hint].map(|text| text.map_or(std::ptr::null_mut(), copy));
         pg_sys::ErrorData {
             elevel: level as _,
-            sqlerrcode: self.code as _,
+            sqlerrcode: self.code,
             filename: c"report.rs".as_ptr(),
             funcname: c"datasync".as_ptr(),
             message,
@@ -62,4 +72,10 @@ impl Report {
 /// An error that no statement should be able to cause.
 pub fn internal(error: impl std::fmt::Display) -> ! {
     Report::new(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, error.to_string()).error()
+}
+
+/// Leaves the functions that are running out of the error that the caller is about to raise.
+pub fn forget_context() {
+    // SAFETY: the list may be empty, and whoever catches the error puts back the one that it had.
+    unsafe { pg_sys::error_context_stack = std::ptr::null_mut() };
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use datasync_schema::{Finding, Name, Severity, TableId, TableState, TargetView};
+use datasync_schema::{Finding, Name, Settings, Severity, TableId, TableState, TargetView};
 use datasync_sink::Sink;
 use tokio::time::Instant;
 
@@ -15,19 +15,24 @@ use crate::writers::Writers;
 /// Describes the target tables that the synced tables `only`, or all synced tables, have or may come to have.
 pub async fn target(
     catalog: &dyn PlanCatalog,
+    settings: &Settings,
     sink: &mut dyn Sink,
     writers: &mut Writers,
     tables: &mut Tables,
     only: Option<&[TableId]>,
 ) -> Result<()> {
     writers.read(sink).await?;
-    let dialect = sink.dialect();
-    // A name without a schema is a target's already.
-    let at_target = |name: &Name| if name.has_schema() { dialect.table_name(name) } else { name.clone() };
+    let dialect = settings.dialect();
     let mut names = catalog.wanted_names(only).await?;
     let plans = tables.plans().filter(|plan| only.is_none_or(|only| only.contains(&plan.id)));
     names.extend(plans.flat_map(|plan| plan.retired.iter().chain([&plan.target, &plan.shape.name])).cloned());
-    let names: Vec<Name> = names.iter().map(at_target).collect();
+    // A name with a schema may be a source table's, and on PostgreSQL a target's as well.
+    let defaults: Vec<Name> =
+        names.iter().filter(|name| name.has_schema()).map(|name| dialect.table_name(name)).collect();
+    names.retain(|name| name.has_schema() == dialect.capabilities().has_schemas);
+    names.extend(defaults);
+    names.sort();
+    names.dedup();
     let mut found = sink.describe(&names.iter().collect::<Vec<_>>()).await?;
     for (name, table) in &mut found.tables {
         let table = std::sync::Arc::make_mut(table);

@@ -32,6 +32,9 @@ pub struct Outcome {
     pub route: Route,
     pub fit: Fit,
     pub action: Option<Action>,
+    /// The role whose `auto_approve` has decided it.
+    #[serde(default)]
+    pub approved_by: Option<String>,
     pub summary: String,
     pub detail: String,
 }

@@ -161,8 +161,15 @@ impl PlanRunner {
     /// Describes the target tables of the synced tables `only`, or of all.
     pub async fn describe(&mut self, pipeline: &mut Pipeline, only: Option<&[TableId]>) -> Result<()> {
         let only = only.filter(|_| pipeline.tables.is_described());
-        describe::target(&*self.catalog, pipeline.committer.sink(), &mut self.writers, &mut pipeline.tables, only)
-            .await?;
+        describe::target(
+            &*self.catalog,
+            &self.config.settings,
+            pipeline.committer.sink(),
+            &mut self.writers,
+            &mut pipeline.tables,
+            only,
+        )
+        .await?;
         pipeline.tables_changed();
         Ok(())
     }
@@ -255,7 +262,7 @@ impl PlanRunner {
     /// Runs a plan's alterations, and says so in the status if that takes long. Gives false if the target refused one.
     async fn alter_target(&mut self, sink: &mut dyn Sink, plan: &Plan) -> Result<bool> {
         let alters: Vec<Alter> = plan.alters.iter().map(|(alter, _)| alter.clone()).collect();
-        let script = self.config.settings.dialect().script(&alters);
+        let script = self.config.settings.dialect().outline(&alters);
         let mut altering = sink.alter(plan.number, &alters);
         let altered = match timeout(PATIENCE, &mut altering).await {
             Ok(altered) => altered,

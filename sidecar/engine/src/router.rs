@@ -148,7 +148,8 @@ impl<'a> Transition<'a> {
         let (version, columns) = ddl.explaining(relation, index).ok_or_else(|| unexplained(relation))?;
         // Rows under another key are left to the resync that the gate has queued.
         let shape = ddl.versions[version].1.as_ref();
-        let Some(shape) = shape.filter(|shape| shape.oid == plan.shape.oid && shape.has_key_of(&plan.shape)) else {
+        let Some(shape) = shape.filter(|shape| shape.oid == plan.shape.oid && shape.keys_read_as_in(&plan.shape))
+        else {
             return Ok(None);
         };
         let layout = match self.layouts.get(&(plan.id, version)) {

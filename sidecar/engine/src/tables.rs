@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState, Target,
-    TargetTable, TargetView, Type,
+    Claim, Column, ColumnId, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState,
+    Target, TargetTable, TargetView, Type,
 };
 use datasync_sink::Layout;
 use foldhash::HashMap;
@@ -133,8 +133,7 @@ impl Tables {
         let mut layout = self.lay_out(plan, shape, |column| {
             let was = old.column(column.id).filter(|was| was.state == ColumnState::Synced);
             let was = was.filter(|was| was.source.name == column.name && was.source.ty.is(&column.ty));
-            let retired = was
-                .and_then(|was| plan.columns_in(ColumnState::Retained).find(|retained| retained.target == was.target));
+            let retired = was.and_then(|_| newly_retained(old, plan, column.id));
             let fits = |entry: &&ColumnPlan| {
                 table
                     .as_ref()
@@ -161,6 +160,14 @@ impl Tables {
             .and_then(|table| Layout::of(plan, table, shape, self.locale, entry))
             .ok_or_else(altered)
     }
+}
+
+/// The target column in which `plan` retains a column that `old` still wrote. It may have been set aside.
+fn newly_retained<'p>(old: &TablePlan, plan: &'p TablePlan, id: ColumnId) -> Option<&'p ColumnPlan> {
+    let is_it = |column: &&ColumnPlan| column.source.id == id;
+    plan.columns_in(ColumnState::Retained)
+        .filter(is_it)
+        .nth(old.columns_in(ColumnState::Retained).filter(is_it).count())
 }
 
 impl TargetView for Tables {

@@ -267,9 +267,10 @@ async fn idle(servers: &Servers, wakes: &mut Wakes) -> Result<Infallible> {
 /// Describes the target without a session, and gives its sink's shortest pause between two descriptions.
 async fn describe_once(servers: &Servers) -> Result<Duration> {
     let catalog = servers.catalog();
-    let mut sink = servers.open_sink(&mut catalog.config().await?).await?;
+    let mut config = catalog.config().await?;
+    let mut sink = servers.open_sink(&mut config).await?;
     let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
     let mut writers = Writers::new(catalog.clone(), catalog.sync().clone());
-    describe::target(&*catalog, &mut *sink, &mut writers, &mut tables, None).await?;
+    describe::target(&*catalog, &config.settings, &mut *sink, &mut writers, &mut tables, None).await?;
     Ok(sink.limits().describe_interval)
 }

@@ -41,6 +41,10 @@ pub enum BlockerKind {
     Action,
     /// Derived columns depend on what the change alters, so no action is possible until they are seen to.
     Dependents,
+    /// Views or other objects at the target read what is to be altered or set aside.
+    Readers,
+    /// The usual action would leave a column or table that is no longer written under a name of the source's.
+    StaleName,
 }
 
 /// What removes a [`Blocker`]. It displays as its advice and then its call, either of which may be absent.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::facts::Detached;
 use crate::name::{Name, ident, list};
 use crate::shape::{Column, Leaf, Shape};
 use crate::types::Type;
@@ -52,6 +53,8 @@ pub enum Change {
     },
     AddTable {
         shape: Shape,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detached: Option<Detached>,
     },
     RenameTable {
         from: Name,
@@ -60,7 +63,11 @@ pub enum Change {
     ReplaceTable {
         shape: Shape,
     },
-    DropTable,
+    /// `absorbed` if it has become a partition of a synced table.
+    DropTable {
+        #[serde(default)]
+        absorbed: bool,
+    },
     AttachPartition {
         leaves: Vec<Leaf>,
     },
@@ -99,7 +106,7 @@ impl Change {
             Self::AddTable { .. } => "add_table",
             Self::RenameTable { .. } => "rename_table",
             Self::ReplaceTable { .. } => "replace_table",
-            Self::DropTable => "drop_table",
+            Self::DropTable { .. } => "drop_table",
             Self::AttachPartition { .. } => "attach_partition",
             Self::Truncate { .. } => "truncate",
         }
@@ -159,7 +166,7 @@ impl Change {
     /// The shape, if the table is copied afresh from here on.
     pub fn new_lineage(&self) -> Option<&Shape> {
         match self {
-            Self::ChangeKey { shape, .. } | Self::AddTable { shape } | Self::ReplaceTable { shape } => Some(shape),
+            Self::ChangeKey { shape, .. } | Self::AddTable { shape, .. } | Self::ReplaceTable { shape } => Some(shape),
             _ => None,
         }
     }
@@ -183,7 +190,7 @@ impl Change {
             Self::AddColumn { .. } => 5,
             Self::Truncate { .. } => 6,
             Self::AttachPartition { .. } => 7,
-            Self::ChangeKey { .. } | Self::AddTable { .. } | Self::ReplaceTable { .. } | Self::DropTable => 8,
+            Self::ChangeKey { .. } | Self::AddTable { .. } | Self::ReplaceTable { .. } | Self::DropTable { .. } => 8,
         }
     }
 
@@ -230,7 +237,8 @@ impl Change {
             Self::AddTable { .. } => format!("{table} added"),
             Self::RenameTable { from, to } => format!("{from} renamed to {to}"),
             Self::ReplaceTable { .. } => format!("{table} replaced by another table"),
-            Self::DropTable => format!("{table} dropped, or no longer a table that can be synced"),
+            Self::DropTable { absorbed: true } => format!("{table} became a partition of a synced table"),
+            Self::DropTable { .. } => format!("{table} dropped, or no longer a table that can be synced"),
             Self::AttachPartition { leaves } => format!("{table} gained the rows of {}", names(leaves)),
             Self::Truncate { leaves, .. } if leaves.is_empty() => format!("{table} truncated"),
             Self::Truncate { leaves, removed: false } => format!("{table} had {} truncated", names(leaves)),

@@ -11,8 +11,8 @@ pub fn diff(before: Option<&Shape>, after: Option<&Shape>, facts: &Facts, follow
     match (before, after) {
         (None, None) => Vec::new(),
         (None, Some(_)) if facts.listed => Vec::new(),
-        (None, Some(shape)) if followed => vec![Change::AddTable { shape: shape.clone() }],
-        (Some(_), None) => vec![Change::DropTable],
+        (None, Some(shape)) if followed => vec![Change::AddTable { shape: shape.clone(), detached: facts.detached }],
+        (Some(_), None) => vec![Change::DropTable { absorbed: facts.absorbed }],
         (Some(before), Some(after)) if before.oid == after.oid && !facts.detour => {
             let mut changes = within(before, after, facts);
             changes.sort_by_key(Change::rank);
@@ -44,8 +44,11 @@ fn within(before: &Shape, after: &Shape, facts: &Facts) -> Vec<Change> {
         if was.name != column.name {
             changes.push(Change::RenameColumn { from: was.clone(), column: column.clone() });
         }
+        let has_grown = facts.grown.contains(&column.id) && was.ty.grows_to(&column.ty);
         match retyping(was, column, facts) {
-            Some(Change::ChangeType { .. } | Change::ChangeValues { .. }) if after.key.contains(&column.id) => {
+            Some(Change::ChangeType { .. } | Change::ChangeValues { .. })
+                if after.key.contains(&column.id) && !has_grown =>
+            {
                 rekeyed = true;
             }
             change => changes.extend(change),

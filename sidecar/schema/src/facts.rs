@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::format::FormatNumber;
-use crate::ids::ColumnId;
+use crate::ids::{ColumnId, TableId};
 use crate::shape::{Column, Shape};
 use crate::storage::Rewrite;
 use crate::types::{Drift, oid};
@@ -33,6 +33,19 @@ pub struct Facts {
     pub brought: BTreeSet<u32>,
     /// Partitions that left, even if they came back.
     pub left: BTreeSet<u32>,
+    /// Those of the `rewritten` columns that have only been cast to a [larger](crate::Type::grows_to) type, as the target's can be.
+    pub grown: BTreeSet<ColumnId>,
+    /// The table has become a partition of a synced table.
+    pub absorbed: bool,
+    pub detached: Option<Detached>,
+}
+
+/// Where a table comes from that was a partition of a synced table until it joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Detached {
+    pub parent: TableId,
+    /// The synced table that it was before it was attached, if the target keeps nothing else for that one.
+    pub earlier: Option<TableId>,
 }
 
 /// The `USING` clause of an `ALTER COLUMN … TYPE`, unless it is just the column; or a `SET EXPRESSION`.
@@ -90,12 +103,16 @@ impl Facts {
                 Rewrite::Yes if new.storage.is_blurred(column.id, &old.storage) => Rewrite::Perhaps,
                 trace => trace,
             };
-            if converted
-                || (keeps_type && trace == Rewrite::Yes)
+            let is_reworked = (keeps_type && trace == Rewrite::Yes)
                 || clauses().any(|using| !using.recomputes && !using.is_plain(was, column))
-                || (recomputed && !keeps_type)
-            {
-                self.rewritten.insert(column.id);
+                || (recomputed && !keeps_type);
+            if converted || is_reworked {
+                let is_first = self.rewritten.insert(column.id);
+                if is_reworked || !is_seen || !was.ty.grows_to(&column.ty) {
+                    self.grown.remove(&column.id);
+                } else if is_first {
+                    self.grown.insert(column.id);
+                }
             } else if trace != Rewrite::No && (keeps_type || !self.unseen) {
                 // A widening that no trigger saw is backfilled anyway.
                 self.doubted.insert(column.id);

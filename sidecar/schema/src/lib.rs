@@ -9,6 +9,7 @@
 //! in the extension where it is installed, and in the sidecar where it isn't.
 
 pub mod address;
+mod alter;
 mod blocker;
 mod change;
 mod charset;
@@ -47,13 +48,14 @@ mod transform;
 mod types;
 mod unseen;
 
+pub use alter::Alter;
 pub use blocker::{Blocker, BlockerKind, Call, Fix};
 pub use change::{Change, Class};
 pub use charset::Charset;
 pub use dialect::{Bounds, Capabilities, Dialect, SinkKind};
 pub use diff::diff;
 pub use expression::{Answer, Expression, Input, UNSTREAMED, raised};
-pub use facts::{Facts, Using};
+pub use facts::{Detached, Facts, Using};
 pub use finding::{Finding, Severity};
 pub use format::{FormatNumber, Numbered};
 pub use ids::{ColumnId, Lsn, TableId};
@@ -65,14 +67,14 @@ pub use op::{Op, SourceOp, Stamp};
 pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, TablePlan, TableState};
 pub use plan_row::TablePlanRow;
 pub use planner::{Claim, Fit, MayAlter, Planner, Route, TargetView, Verdict, Warnings, warnings};
-pub use records::{Action, ChangeRow, Decision, NewChange, ShapeRow, Status};
+pub use records::{Action, ChangeRow, Decision, NewChange, OpenChange, ShapeRow, Status};
 pub use row::{Cell, Row};
-pub use settings::{NewColumns, OnBadValue, OnTruncate, Policy, Settings};
+pub use settings::{NewColumns, OnBadValue, OnTruncate, Policy, Settings, TargetNames};
 pub use shape::{Column, Leaf, Shape};
 pub use storage::{ColumnVersion, Storage};
 pub use stored::Stored;
 pub use sync_table::{Derivation, SyncTable};
-pub use target::{Alter, Identity, Rival, Target, TargetColumn, TargetTable};
+pub use target::{Identity, Reader, Rival, Target, TargetColumn, TargetTable};
 pub use transform::{Answered, Output, Problem, Question, Transform, Transformed, Unfit};
 pub use types::{Drift, Field, Form, Label, Type, oid};
 pub use unseen::{Streamed, StreamedColumn};

@@ -39,6 +39,15 @@ pub fn literal(text: &str) -> String {
     if text.contains('\\') { format!("E'{}'", quoted.replace('\\', "\\\\")) } else { format!("'{quoted}'") }
 }
 
+/// `text` between dollar quotes that it doesn't contain.
+pub fn dollar_quoted(text: &str) -> String {
+    let mut quote = String::from("$$");
+    while text.contains(&quote) {
+        quote.insert(1, '_');
+    }
+    format!("{quote} {text} {quote}")
+}
+
 /// Whether SQL that the server has printed may use the column `name`.
 pub fn mentions(sql: &str, name: &str) -> bool {
     let name = ident(name);
@@ -52,15 +61,28 @@ pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-fn cut(name: &str, bytes: usize) -> &str {
+/// The first few of some items, and how many more there are.
+pub fn some_of<T: fmt::Display>(items: &[T]) -> String {
+    const MOST: usize = 5;
+    let shown = list(items.iter().take(MOST), ", ");
+    if items.len() > MOST { format!("{shown} and {} more", items.len() - MOST) } else { shown }
+}
+
+pub(crate) fn cut(name: &str, bytes: usize) -> &str {
     &name[..name.floor_char_boundary(bytes)]
 }
 
+/// `name` without the suffix of one of its [`versions`], or of a name that it was [set aside](before) under.
 fn unversioned(name: &str) -> &str {
-    match name.rsplit_once("_v") {
-        Some((stem, number)) if !number.is_empty() && number.bytes().all(|b| b.is_ascii_digit()) => stem,
-        _ => name,
-    }
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_numbered = stem.len() < name.len();
+    stem.strip_suffix("_v").or(stem.strip_suffix("_before_")).filter(|_| is_numbered).unwrap_or(name)
+}
+
+/// The name under which a change sets a column or a table aside.
+pub fn before(name: &str, change: i64) -> String {
+    let suffix = format!("_before_{change}");
+    format!("{}{suffix}", cut(name, MAX_NAME - suffix.len()))
 }
 
 /// `name_v2`, `name_v3` and so on, each short enough to be an identifier.
@@ -104,19 +126,25 @@ impl Name {
         if self.has_schema() { self.to_string() } else { self.name.to_ascii_lowercase() }
     }
 
+    /// The name under which a change sets this table aside.
+    #[must_use]
+    pub fn before(&self, change: i64) -> Self {
+        Self::new(self.schema.clone(), before(&self.name, change))
+    }
+
     /// Whether two names mean one column of this table.
     pub fn same_column(&self, one: &str, other: &str) -> bool {
         if self.has_schema() { one == other } else { one.eq_ignore_ascii_case(other) }
     }
 
-    /// What this name has in common with its [`versions`].
+    /// What this name has in common with its [`versions`], and with those that it is [set aside](before) under.
     pub fn family(&self) -> Self {
         let (schema, name) = self.folded();
         let mut stem = &*name;
         while unversioned(stem) != stem {
             stem = unversioned(stem);
         }
-        Self::new(schema, cut(stem, MAX_NAME - "_v9999".len()))
+        Self::new(schema, cut(stem, MAX_NAME - "_before_999999999999".len()))
     }
 }
 
@@ -169,7 +197,7 @@ mod tests {
     #[test]
     fn versions_fit_and_stay_in_the_family() {
         for name in ["orders".to_owned(), "orders_v2".to_owned(), "é".repeat(31)] {
-            for version in versions(&name).take(120) {
+            for version in versions(&name).take(120).chain([before(&name, 7), before(&name, 12_345_678_901)]) {
                 assert!(version.len() <= MAX_NAME);
                 assert_eq!(Name::new("s", version).family(), Name::new("s", name.clone()).family());
             }

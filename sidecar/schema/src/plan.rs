@@ -44,6 +44,9 @@ pub struct TablePlan {
     pub surplus: Option<Surplus>,
     /// The target lacks the rows of a partition whose backfill was declined.
     pub gap: Option<Seam>,
+    /// The synced table that it was a partition of, whose `on_truncate` decides its drop.
+    #[serde(default)]
+    pub former_parent: Option<TableId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +154,7 @@ impl TablePlan {
             retired: Vec::new(),
             surplus: None,
             gap: None,
+            former_parent: None,
         }
     }
 
@@ -221,6 +225,14 @@ impl TablePlan {
         let holds = (self.is_accepted() && !self.displaced) || self.state == TableState::Retained;
         let current = holds.then(|| (&self.target, self.is_accepted()));
         current.into_iter().chain(self.retired.iter().map(|name| (name, false)))
+    }
+
+    /// Gives up a retained table, which another plan has set aside or taken over.
+    pub fn release(&mut self, name: &Name) {
+        self.retired.retain(|retired| retired != name);
+        if self.state == TableState::Retained && self.target == *name {
+            self.state = TableState::Gone;
+        }
     }
 
     /// Takes in what is no change, such as a type's new name or a new empty partition.

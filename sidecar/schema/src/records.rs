@@ -62,6 +62,7 @@ pub enum Action {
     Rename,
     Retain,
     Retype,
+    SetAside,
     Widen,
 }
 
@@ -109,6 +110,21 @@ pub struct ChangeRow {
     pub body: Change,
     #[serde(flatten)]
     pub decision: Decision,
+}
+
+/// As much of an open change as tells what a person may have set aside for it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct OpenChange {
+    pub id: i64,
+    /// The change, if it is a rename.
+    pub rename: Option<Change>,
+}
+
+impl From<&ChangeRow> for OpenChange {
+    fn from(row: &ChangeRow) -> Self {
+        let is_rename = matches!(row.body, Change::RenameColumn { .. } | Change::RenameTable { .. });
+        Self { id: row.id, rename: is_rename.then(|| row.body.clone()) }
+    }
 }
 
 /// A change as it is inserted.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::postgres::Postgres;
 use crate::dialect::{Dialect, SinkKind};
 use crate::name::Name;
 
@@ -36,6 +37,16 @@ pub enum OnBadValue {
     Quarantine,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TargetNames {
+    /// Default actions keep the target's names as its readers know them.
+    #[default]
+    Stable,
+    /// They keep them equal to the source's.
+    Follow,
+}
+
 /// A row of `datasync.sync`, without what may be secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Settings {
@@ -60,18 +71,47 @@ pub struct Settings {
     pub copy_workers: usize,
     pub copy_rate: u64,
     pub flush_ms: u64,
+    /// Kinds of change, or `all`, and the role that has named them.
+    #[serde(default)]
+    pub auto_approve: Vec<String>,
+    pub auto_approved_by: Option<String>,
+    #[serde(default)]
+    pub target_names: TargetNames,
+    pub target_schema: Option<String>,
+    #[serde(default)]
+    pub except_tables: Vec<String>,
+    #[serde(default)]
+    pub recreate_views: bool,
 }
 
 impl Settings {
     pub fn dialect(&self) -> Box<dyn Dialect> {
-        self.sink_kind.dialect(&self.sink_shown)
+        match self.sink_kind {
+            SinkKind::Postgres => Box::new(Postgres { schema: self.target_schema.clone() }),
+            kind => kind.dialect(&self.sink_shown),
+        }
     }
 
-    /// The pattern that denies a column. Its parts are matched from the right, in any letter case.
+    /// The pattern that denies a column.
     pub fn denial(&self, table: &Name, column: &str) -> Option<&String> {
-        let matches = |(part, name)| wildmatch::WildMatch::new_case_insensitive(part).matches(name);
-        self.deny_columns
-            .iter()
-            .find(|pattern| pattern.rsplit('.').zip([column, &table.name, &table.schema]).all(matches))
+        self.deny_columns.iter().find(|pattern| matches(pattern, &[column, &table.name, &table.schema]))
     }
+
+    /// Whether `schema.*` passes a table over by its name. `datasync._is_excepted` says the same.
+    pub fn excepts(&self, table: &Name) -> bool {
+        self.except_tables.iter().any(|pattern| matches(pattern, &[&table.name, &table.schema]))
+    }
+
+    pub fn auto_approves(&self, kind: &str) -> bool {
+        self.auto_approve.iter().any(|listed| listed == "all" || listed == kind)
+    }
+
+    pub fn follows_names(&self) -> bool {
+        self.target_names == TargetNames::Follow
+    }
+}
+
+/// Matches the parts of a pattern from the right, in any letter case.
+fn matches(pattern: &str, names: &[&str]) -> bool {
+    pattern.rsplit('.').zip(names).all(|(part, name)| wildmatch::WildMatch::new_case_insensitive(part).matches(name))
 }

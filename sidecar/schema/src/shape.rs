@@ -201,6 +201,13 @@ impl Shape {
         self.key.len() == other.key.len() && self.key.iter().all(|column_id| other.key.contains(column_id))
     }
 
+    /// Whether its rows' keys also read as they would in `later`.
+    pub fn keys_read_as_in(&self, later: &Self) -> bool {
+        let reads_alike =
+            |was: &Column| later.column(was.id).is_some_and(|now| was.ty.is(&now.ty) || was.ty.widens_to(&now.ty));
+        self.has_key_of(later) && self.key_columns().all(reads_alike)
+    }
+
     /// The key in words.
     pub fn key_text(&self) -> String {
         if self.key.is_empty() {

@@ -1,4 +1,4 @@
-//! What a target looks like, and the alterations that can be asked of it.
+//! What a target looks like.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,6 +38,23 @@ pub struct TargetTable {
     /// How many digits its database gives `money` after the point.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub money_digits: Option<u8>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<Reader>,
+    /// The columns that the sink can't rename, besides those of a primary key that it doesn't enforce.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pinned: Vec<String>,
+}
+
+/// A view, a function or a policy at the target that is tied to a table, and goes with it or a column through a rename.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reader {
+    /// With its kind, as in "view public.totals".
+    pub name: String,
+    pub columns: Vec<String>,
+    /// It is a plain view, which can be made again.
+    pub is_view: bool,
+    /// It is a policy of the table itself.
+    pub is_own: bool,
 }
 
 /// Each holds that other sync, in words.
@@ -114,96 +131,4 @@ pub struct Target {
     pub tables: BTreeMap<Name, Arc<TargetTable>>,
     /// The types that aren't built in, by their bare name, and an extension's also by its [name there](Type::name_in_extension).
     pub types: BTreeMap<String, Type>,
-}
-
-/// One alteration of a target, in no dialect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Alter {
-    CreateType(Type),
-    AddLabel {
-        ty: String,
-        label: String,
-        before: Option<String>,
-    },
-    RelaxDomain(String),
-    CreateTable(TargetTable),
-    AddColumn {
-        table: Name,
-        column: String,
-        ty: Type,
-    },
-    Widen {
-        table: Name,
-        column: String,
-        ty: Type,
-    },
-    DropNotNull {
-        table: Name,
-        column: String,
-        ty: Type,
-    },
-    DropIdentity {
-        table: Name,
-        column: String,
-    },
-    RenameColumn {
-        table: Name,
-        column: String,
-        to: String,
-    },
-    /// Empties the column and gives it another type.
-    Retype {
-        table: Name,
-        column: String,
-        ty: Type,
-    },
-    DropColumn {
-        table: Name,
-        column: String,
-    },
-    RenameTable {
-        table: Name,
-        to: Name,
-    },
-    Empty {
-        table: Name,
-        partitioned: bool,
-    },
-    DropTable {
-        table: Name,
-    },
-}
-
-impl Alter {
-    /// The table that it alters or makes.
-    pub fn table(&self) -> Option<&Name> {
-        match self {
-            Self::CreateType(_) | Self::AddLabel { .. } | Self::RelaxDomain(_) => None,
-            Self::CreateTable(table) => Some(&table.name),
-            Self::AddColumn { table, .. }
-            | Self::Widen { table, .. }
-            | Self::DropNotNull { table, .. }
-            | Self::DropIdentity { table, .. }
-            | Self::RenameColumn { table, .. }
-            | Self::Retype { table, .. }
-            | Self::DropColumn { table, .. }
-            | Self::RenameTable { table, .. }
-            | Self::Empty { table, .. }
-            | Self::DropTable { table } => Some(table),
-        }
-    }
-
-    /// Whether it only makes room. The others run only when a person names an action that needs them.
-    pub fn is_additive(&self) -> bool {
-        !matches!(
-            self,
-            Self::RenameColumn { .. }
-                | Self::Retype { .. }
-                | Self::DropColumn { .. }
-                | Self::RenameTable { .. }
-                | Self::Empty { .. }
-                | Self::DropTable { .. }
-        )
-    }
 }

@@ -26,6 +26,7 @@ pub mod oid {
     pub const TIMESTAMPTZ: u32 = 1184;
     pub const INTERVAL: u32 = 1186;
     pub const TIMETZ: u32 = 1266;
+    pub const BIT: u32 = 1560;
     pub const VARBIT: u32 = 1562;
     pub const NUMERIC: u32 = 1700;
     pub const UUID: u32 = 2950;
@@ -278,6 +279,44 @@ impl Type {
                 matches!((self.precision(), wider.precision()), (Some((p, s)), Some((q, t))) if q > p && t == s)
             }
             _ => false,
+        }
+    }
+
+    /// Whether `larger` is another type of the same family that holds every value of this one. A widening is such a
+    /// change too, but after the others a value may print differently, as 1 does as 1.00.
+    pub fn grows_to(&self, larger: &Self) -> bool {
+        if let (Form::Array(element), Form::Array(larger)) = (&self.form, &larger.form) {
+            return element.grows_to(larger);
+        }
+        let is_as_long = || larger.typmod < 0 || (0..=larger.typmod).contains(&self.typmod);
+        let holds = match (self.oid, larger.oid) {
+            (oid::INT2 | oid::INT4 | oid::INT8 | oid::NUMERIC, oid::NUMERIC) => {
+                match (self.digits(), larger.digits()) {
+                    (Some((whole, scale)), Some((more_whole, more_scale))) => {
+                        more_whole >= whole && more_scale >= scale
+                    }
+                    (_, bound) => bound.is_none(),
+                }
+            }
+            (oid::INT2, oid::FLOAT4) | (oid::INT2 | oid::INT4, oid::FLOAT8) => true,
+            (oid::TEXT | oid::BPCHAR, oid::VARCHAR)
+            | (oid::BPCHAR, oid::BPCHAR)
+            | (oid::BIT | oid::VARBIT, oid::VARBIT) => is_as_long(),
+            (oid::TIME | oid::TIMETZ | oid::TIMESTAMP | oid::TIMESTAMPTZ, _) if self.oid == larger.oid => {
+                is_as_long() || larger.typmod == 6
+            }
+            _ => self.widens_to(larger),
+        };
+        holds && !self.is(larger)
+    }
+
+    /// The most digits of an integer or a `numeric`, before and after the point; `None` if unbounded.
+    pub fn digits(&self) -> Option<(i32, i32)> {
+        match self.oid {
+            oid::INT2 => Some((5, 0)),
+            oid::INT4 => Some((10, 0)),
+            oid::INT8 => Some((19, 0)),
+            _ => self.precision().map(|(precision, scale)| (precision - scale, scale)),
         }
     }
 

@@ -77,7 +77,7 @@ fn a_new_column_does_not_overwrite_a_retained_one_of_its_name() {
     rig.source.run("ALTER TABLE book DROP title; ALTER TABLE book ADD title text; UPDATE book SET title = 'new';");
     rig.settle();
     rig.assert_equal();
-    assert_eq!(rig.target.value("SELECT title, title_v2 FROM book WHERE id = 1"), "Emma|new");
+    assert_eq!(rig.target.value("SELECT title_before_2, title FROM book WHERE id = 1"), "Emma|new");
 }
 
 #[test]
@@ -139,9 +139,9 @@ fn a_narrowed_column_keeps_its_target_and_is_backfilled() {
 fn a_type_that_the_target_column_cannot_hold_gets_a_new_column() {
     let rig = evolving(BOOK);
     rig.source.run("ALTER TABLE book ALTER pages TYPE text; UPDATE book SET pages = 'xii + 129' WHERE id = 3;");
-    approve_expecting(&rig, "change_type|new_column");
+    approve_expecting(&rig, "change_type|set_aside");
     assert_eq!(
-        rig.target.lines("SELECT pages, pages_v2 FROM book ORDER BY id"),
+        rig.target.lines("SELECT pages_before_1, pages FROM book ORDER BY id"),
         ["474|474", "730|730", "129|xii + 129"]
     );
 }

@@ -18,8 +18,8 @@ fn a_preview_says_what_would_happen_and_leaves_no_trace() {
     let rig = careful(PLANT);
     let ddl = rig.target_ddl();
     let preview = rig.preview("ALTER TABLE plant ALTER height TYPE text", "kind, fit, action, detail").concat();
-    assert!(preview.starts_with("change_type|needs_ddl|new_column|"), "{preview}");
-    assert!(preview.contains("ADD COLUMN IF NOT EXISTS height_v2 text;"), "{preview}");
+    assert!(preview.starts_with("change_type|needs_ddl|set_aside|"), "{preview}");
+    assert!(preview.contains("ADD COLUMN IF NOT EXISTS height text;"), "{preview}");
     rig.source.run("UPDATE plant SET height = 0");
     rig.converge();
     assert_eq!((rig.changes("kind"), rig.target_ddl()), (Vec::new(), ddl));

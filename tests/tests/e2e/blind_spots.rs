@@ -78,12 +78,13 @@ fn wait_says_that_a_table_is_missing() {
 fn approve_all_takes_all_that_is_listed() {
     let rig = Setup::new(BOOK).settings(EVOLVING).start();
     rig.source.run("CREATE TABLE scratch (n int)");
-    rig.sync_the_rest();
+    rig.settle();
     rig.source.run("DROP TABLE scratch; CREATE TABLE scratch (n int); DROP TABLE scratch;");
     assert!(!rig.pending("id").is_empty());
     rig.call("approve_all", "");
     assert_eq!(rig.pending("id"), [""; 0]);
-    rig.converge();
+    rig.settle();
+    rig.assert_equal();
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn what_is_in_the_way_at_the_target_goes_when_its_fix_is_run() {
     ));
     let fixes = "SELECT substring(fix FROM ': (.*)') FROM datasync.check_sync('dw') WHERE severity = 'error' AND fix LIKE 'Run this%'";
     rig.target.run(&rig.source.lines(fixes).concat());
+    rig.fit_target();
     rig.source.until("SELECT count(*) = 0 FROM datasync.check_sync('dw') WHERE severity = 'error'");
     assert_finds(
         &rig,

@@ -105,7 +105,7 @@ fn assert_queue_resolved(rig: &Rig) {
     rig.converge();
     rig.assert_target(
         "plant",
-        "id, soil, soil_v2, name, height",
+        "id, soil_before_6, soil, name, height",
         &[
             "1|peat|NULL|fern|40",
             "2|stone|NULL|moss|2",

@@ -28,7 +28,7 @@ fn keep_is_refused_where_the_target_column_is_too_small_and_each_hinted_call_wor
     let rig = parked_at("ALTER TABLE plant ALTER height TYPE text");
     let error = refused(&rig, "approve", ", action => 'keep', note => 'no'");
     let calls = statements_in(&error.hint);
-    assert_eq!(calls.len(), 4, "new_column, retype, adopt and reject: {error}");
+    assert_eq!(calls.len(), 5, "set_aside, new_column, retype, adopt and reject: {error}");
     for call in &calls {
         assert_eq!(rig.preview(call, "id"), [""; 0], "{call}");
     }
@@ -174,9 +174,8 @@ fn a_view_at_the_target_makes_a_widening_wait_with_the_reason() {
     rig.target.run("CREATE VIEW tall AS SELECT height FROM plant");
     rig.source.run("ALTER TABLE plant ALTER height TYPE bigint; UPDATE plant SET height = 6000000000;");
     rig.park();
-    assert_eq!(rig.pending("kind, detail LIKE '%view%'"), ["widen_type|t"]);
+    assert!(rig.status("detail").contains("view public.tall reads target column public.plant.height"));
     rig.target.run("DROP VIEW tall");
-    rig.approve("");
     rig.converge();
 }
 
@@ -184,9 +183,11 @@ fn a_view_at_the_target_makes_a_widening_wait_with_the_reason() {
 fn a_view_at_the_target_reopens_a_drop_and_another_action_can_be_taken() {
     let rig = parked_at("ALTER TABLE plant DROP height");
     rig.target.run("CREATE VIEW tall AS SELECT height FROM plant");
-    rig.approve("action => 'drop', confirm => true");
-    rig.park();
-    assert_eq!(rig.pending("kind, detail LIKE '%depend%'"), ["drop_column|t"]);
+    // It is refused at once if the sidecar has seen the view by now.
+    match rig.source.connect().try_rows("SELECT datasync.approve(1, 'drop', confirm => true)") {
+        Ok(_) => rig.until("pending_approvals", "detail LIKE '%tall%'"),
+        Err(error) => assert!(error.mentions("tall"), "{error}"),
+    }
     rig.approve("action => 'retain'");
     rig.converge();
     assert_eq!(rig.target.count("tall"), 2);

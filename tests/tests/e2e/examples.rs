@@ -128,6 +128,32 @@ fn schema_changes() {
 }
 
 #[test]
+fn an_unattended_copy() {
+    let (rig, mut console) = shop(SHOP);
+    rig.sidecar.start();
+    rig.source.run(&example("unattended.md", "An unattended copy").replace("dbname=dw", &rig.target.sink()));
+    rig.sync();
+    console.follow("unattended.md", "Cleaning up");
+    rig.source.run("ALTER TABLE orders RENAME note TO coupon; CREATE TABLE tmp_1 (id int PRIMARY KEY)");
+    rig.sync();
+    assert_eq!(rig.delivered("orders", "id, coupon, coupon_before_2"), ["1|gift wrap|SPRING", "2|NULL|WELCOME"]);
+    assert_eq!(rig.view("table_name", "tables", ""), ["public.orders"]);
+}
+
+#[test]
+fn a_governed_warehouse() {
+    let (rig, _) = shop(SHOP);
+    rig.sidecar.start();
+    rig.source.run(&example("unattended.md", "A governed warehouse").replace("dbname=dw", &rig.target.sink()));
+    rig.sync();
+    rig.source.run("ALTER TABLE orders DROP coupon, ADD email text DEFAULT 'a@example.org'");
+    rig.source.error("ALTER TABLE orders RENAME note TO remark").assert_mentions("guarded");
+    rig.sync();
+    assert_eq!(rig.target.columns("raw.orders"), ["id", "weight", "note", "coupon"]);
+    assert_eq!(rig.pending("column_name"), ["email"]);
+}
+
+#[test]
 fn mappings() {
     let (rig, mut console) = shop(
         "CREATE TABLE customer (id int PRIMARY KEY, name text, email text, ssn text);

@@ -171,13 +171,13 @@ fn it_survives_a_swap_that_keeps_its_inputs_and_holds_up_one_that_does_not() {
     };
     rig.source.run(&swap("pages int, id int PRIMARY KEY"));
     rig.settle();
-    rig.assert_target("book_v2", "id, pages, sheets, thick", &["1|8|4|f"]);
+    rig.assert_target("book", "id, pages, sheets, thick", &["1|8|4|f"]);
     rig.source.run(&swap("leaves int, id int PRIMARY KEY"));
     rig.source.error(&format!("SELECT datasync.approve({})", rig.oldest_pending())).assert_mentions("sheets, thick");
     derive(&rig, "sheets", "leaves / 4");
     rig.call("derive_column", "'book', 'thick', NULL");
     rig.settle();
-    rig.assert_target("book_v3", "id, leaves, sheets", &["1|8|2"]);
+    rig.assert_target("book", "id, leaves, sheets", &["1|8|2"]);
 }
 
 #[test]

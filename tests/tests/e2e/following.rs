@@ -205,8 +205,6 @@ fn a_table_that_changes_before_it_reaches_the_target_needs_no_new_names() {
         "CREATE TABLE bed (id int, rows int); INSERT INTO bed VALUES (1, 2);
          ALTER TABLE bed ALTER rows TYPE text; ALTER TABLE bed ADD PRIMARY KEY (id);",
     );
-    rig.park();
-    rig.call("approve_all", "");
     rig.sync_the_rest();
     settle_equal(&rig);
     assert_eq!(rig.target.lines("SELECT id, rows FROM bed"), ["1|2"]);

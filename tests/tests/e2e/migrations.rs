@@ -239,7 +239,7 @@ fn the_online_swap_to_bigint_by_the_default_actions() {
     rig.settle();
     load.finish();
     settle_equal(&rig);
-    assert!(rig.target.count("item_v2 WHERE id >= 6000000000") > 0);
+    assert!(rig.target.count("item WHERE id >= 6000000000") > 0);
 }
 
 #[test]

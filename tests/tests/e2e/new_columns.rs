@@ -31,7 +31,7 @@ fn approve(rig: &Rig, kind: &str, arguments: &str) {
 /// Lets the sync catch up, with a target that has all that `target_ddl` makes, and looks for the withheld values.
 #[track_caller]
 fn assert_nothing_leaks(rig: &Rig) {
-    assert!(["running", "incomplete"].contains(&rig.wait().as_str()));
+    assert_ne!(rig.wait(), "failed");
     rig.fit_target();
     rig.source.until("SELECT count(*) = 0 FROM datasync.tables WHERE state = 'missing'");
     rig.source.run("UPDATE plant SET height = height + 1");

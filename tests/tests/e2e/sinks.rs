@@ -25,11 +25,9 @@ fn each_kind_has_its_defaults_and_keeps_its_kind() {
     for (call, cause) in [
         (create("x", "bigquery://p", ""), "bigquery://project/dataset"),
         (create("x", "spanner://p/i/d", ""), "projects/p/instances/i/databases/d"),
-        (create("x", "dbname=d", ", auto_create_table => true"), "yours to make"),
         (create("x", "dbname=d", ", flush_interval => '-1 s'"), "0 to 1 day"),
         (create("x", "dbname=d", ", flush_interval => '1 mon -29 days 1 s'"), "0 to 1 day"),
         (create("x", "dbname=d", ", on_bad_value => 'skip'"), "fail, quarantine"),
-        ("SELECT datasync.alter_table('p', 'book', auto_create_table => true)".to_owned(), "yours to make"),
         ("SELECT datasync.alter_sync('b', sink => 'dbname=d')".to_owned(), "another kind of sink"),
     ] {
         rig.source.error(&call).assert_mentions(cause);

@@ -102,14 +102,16 @@ fn two_tables_exchange_names() {
 }
 
 #[test]
-fn each_swap_takes_the_next_version_of_the_name() {
+fn each_swap_sets_the_last_table_aside() {
     let rig = listed(PLANT);
     for _ in 0..2 {
         commit(&rig, &format!("{NEXT} {SWAP_IN}; DROP TABLE old"));
         settle_equal(&rig);
     }
-    assert_eq!(rig.view("target_table", "tables", "AND state = 'streaming'"), ["public.plant_v3"]);
-    rig.assert_target("plant", COLUMNS, &["1|fern|40", "2|moss|2"]);
+    assert_eq!(rig.view("target_table", "tables", "AND state = 'streaming'"), ["public.plant"]);
+    let retained = rig.view("target_table", "tables", "AND state = 'retained' ORDER BY length(target_table), 1");
+    assert_eq!(retained.len(), 2);
+    rig.assert_target(&retained[0], COLUMNS, &["1|fern|40", "2|moss|2"]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ struct Run {
     rng: Rng,
     serial: Serial,
     policy_is_approve: bool,
+    follows: bool,
     tables: Vec<Table>,
     writers: Vec<Writer>,
     dba: Session,
@@ -72,8 +73,14 @@ impl Run {
             [0, 0, 50][rng.usize(..3)],
         ));
         if sink != SinkKind::Postgres {
-            setup = setup.target_script("").settings("auto_create_table => true");
+            setup = setup.target_script("");
         }
+        let follows = seed % 4 >= 2 && sink != SinkKind::Spanner;
+        setup = setup.settings(&format!(
+            "target_names => '{}', auto_create_table => {}",
+            if follows { "follow" } else { "stable" },
+            sink != SinkKind::Postgres || seed % 3 != 1,
+        ));
         let rig = setup.define_with(|_| Far::start(sink));
         rig.start();
         let (mut dba, mut oracle) = (rig.source.connect(), Oracle::default());
@@ -90,6 +97,7 @@ impl Run {
             rng,
             serial,
             policy_is_approve,
+            follows,
             tables,
             dba,
             oracle,

@@ -123,6 +123,7 @@ impl Run {
             kind,
             subject: *subject,
             gated: *class == Class::Breaking || (*class == Class::Compatible && self.policy_is_approve),
+            follows: self.follows,
             rows: if *kind == "drop_table" { Vec::new() } else { history::contents(&mut writer.session, &table) },
             table,
             id: recorded.first().map(history::id),

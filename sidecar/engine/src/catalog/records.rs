@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_schema::{FormatNumber, JobKind, Lsn, Name, Scope, Settings, SyncTable, TableId};
+use datasync_schema::{FormatNumber, JobKind, Lsn, Name, OpenChange, Scope, Settings, SyncTable, TableId};
 use datasync_source::Snapshot;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub struct Config {
     pub secret: Option<String>,
     pub state: SyncState,
     pub sync_tables: BTreeMap<TableId, SyncTable>,
+    /// Each table's open changes, in order.
+    pub open_changes: BTreeMap<TableId, Vec<OpenChange>>,
     /// Capture has failed on a statement, so the tables must be compared with the live catalog.
     pub suspects: bool,
 }

@@ -28,7 +28,7 @@ pub struct TableDdl {
     /// The relations that were truncated, and whether that was ever less than all of the table.
     truncated: BTreeSet<u32>,
     partly: bool,
-    /// Rows were written while other columns identified them.
+    /// Rows were written while other columns identified them, or ones of another type.
     strayed: bool,
 }
 
@@ -259,7 +259,7 @@ impl TransactionDdl {
             .1
             .as_ref()
             .zip(table_ddl.after())
-            .is_some_and(|(then, after)| !then.has_key_of(after));
+            .is_some_and(|(then, after)| !then.keys_read_as_in(after));
         Ok(())
     }
 

@@ -68,6 +68,7 @@ impl Gate<'_> {
         }
         if let Some(first) = blocked().min_by_key(|(change, verdict)| (verdict.route != Route::Wait, change.id)) {
             let advice = match first.1.route {
+                _ if first.1.action.is_none() => String::new(),
                 Route::Wait
                     if !first.1.awaits_ddl
                         || first.0.body.class() == Class::Breaking
@@ -187,6 +188,12 @@ impl Gate<'_> {
                 (None, Some(shape)) => TablePlan::blank(*id, shape),
                 (None, None) => continue,
             };
+            planner.follow_asides(sync_table, &mut table, self.config.open_changes.get(id).map_or(&[], Vec::as_slice));
+            table
+                .former_parent
+                .and_then(|id| sync_tables.get(&id))
+                .into_iter()
+                .for_each(|parent| planner.note_parent(parent));
             // A blocker now may be just what the changes are about, so only the one after them counts.
             if !rows.is_empty() {
                 planner.fit_to_additions(sync_table, &mut table).ok();
@@ -218,6 +225,13 @@ impl Gate<'_> {
             }
         }
 
+        for (id, name) in &planner.released {
+            if plan.tables.iter().all(|table| table.id != *id) && sync_tables.contains_key(id) {
+                plan.tables.extend(self.tables.plan(*id).map(|table| TablePlan::clone(table)));
+            }
+            plan.tables.iter_mut().filter(|table| table.id == *id).for_each(|table| table.release(name));
+        }
+
         let blame = |index| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&index)).map(|(row, _)| row.id);
         plan.alters = planner.alters.into_iter().enumerate().map(|(index, alter)| (alter, blame(index))).collect();
         plan.jobs = planner.jobs;
@@ -226,11 +240,12 @@ impl Gate<'_> {
         // The stream is past a withheld column, so one that can't be carried yet holds nothing up.
         verdicts.retain(|(row, verdict)| !row.held || verdict.route != Route::Withhold);
         plan.outcomes = (verdicts.iter())
-            .map(|(row, Verdict { route, fit, action, detail, .. })| Outcome {
+            .map(|(row, Verdict { route, fit, action, detail, has_standing_approval, .. })| Outcome {
                 id: row.id,
                 route: *route,
                 fit: *fit,
                 action: *action,
+                approved_by: settings.auto_approved_by.clone().filter(|_| *has_standing_approval),
                 summary: row.summary.clone(),
                 detail: detail.clone(),
             })

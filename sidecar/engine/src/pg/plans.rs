@@ -20,6 +20,9 @@ impl PlanCatalog for PgCatalog {
             SELECT json_build_object(
                 'settings', s, 'sink', datasync._address(id), 'secret', secret, 'state', state,
                 'sync_tables', (SELECT coalesce(json_object_agg(id, t), '{}') FROM datasync.sync_table t WHERE sync_id = $1 AND NOT removed),
+                'open_changes', (SELECT coalesce(json_object_agg(table_id, changes), '{}') FROM (
+                    SELECT table_id, json_agg(json_build_object('id', c.id, 'rename', CASE WHEN kind ~ '^rename' THEN body END) ORDER BY c.id) AS changes
+                    FROM datasync.change c WHERE sync_id = $1 AND open GROUP BY 1) c),
                 'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text,
                 EXISTS (SELECT FROM datasync.observation WHERE sync_id = $1 AND kind NOT IN ('ddl', 'note'))
             FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";

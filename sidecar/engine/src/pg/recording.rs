@@ -128,9 +128,9 @@ impl PgCatalog {
         const STORE: &str = "
             INSERT INTO datasync.forecast SELECT * FROM json_populate_record(NULL::datasync.forecast, $2::text::json)
             WHERE EXISTS (SELECT FROM datasync.sync WHERE id = $1 FOR KEY SHARE SKIP LOCKED)
-            ON CONFLICT (sync_id) DO UPDATE SET (basis, fingerprint, taken_at, verdicts, mappings, blockers, findings, target_ddl) = (
+            ON CONFLICT (sync_id) DO UPDATE SET (basis, fingerprint, taken_at, verdicts, mappings, blockers, findings, target_ddl, cleanup_ddl) = (
                 excluded.basis, excluded.fingerprint, excluded.taken_at, excluded.verdicts, excluded.mappings, excluded.blockers,
-                excluded.findings, excluded.target_ddl)";
+                excluded.findings, excluded.target_ddl, excluded.cleanup_ddl)";
         let probe = self.one(PROBE, &[]).await?;
         if probe.get::<_, Option<bool>>(0) == Some(true) {
             return Ok(true);

@@ -36,6 +36,7 @@ pub fn forecast(copy: &CatalogCopy) -> Value {
         "mappings": forecast::mappings(copy, settings),
         "blockers": blockers.collect::<Value>(),
         "findings": forecast::findings(copy, settings, copy.streams_generated),
+        "cleanup_ddl": forecast::cleanup_ddl(copy, settings),
         "target_ddl": forecast::target_ddl(copy, settings),
     })
 }

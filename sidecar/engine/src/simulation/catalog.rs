@@ -219,7 +219,15 @@ impl PlanCatalog for World {
         }))?;
         let sync_tables = BTreeMap::from([(TABLE, SyncTable { id: TABLE, sync_id: 1, ..SyncTable::default() })]);
         let state = self.query(|state| state.catalog.state).await?;
-        Ok(Config { settings, sink: String::new(), secret: None, state, sync_tables, suspects: false })
+        Ok(Config {
+            settings,
+            sink: String::new(),
+            secret: None,
+            state,
+            sync_tables,
+            open_changes: Default::default(),
+            suspects: false,
+        })
     }
 
     async fn locale(&self) -> Result<SourceLocale> {

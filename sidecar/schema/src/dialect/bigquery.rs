@@ -5,9 +5,10 @@ use std::mem::discriminant;
 
 use super::{Bounds, Capabilities, Dialect, starts_like};
 use crate::address::Dataset;
+use crate::alter::Alter;
 use crate::name::list;
 use crate::native::Native;
-use crate::target::{Alter, TargetTable};
+use crate::target::TargetTable;
 use crate::types::{Type, oid};
 
 pub struct BigQuery(pub Dataset);
@@ -45,6 +46,34 @@ impl BigQuery {
     pub fn table(&self, name: &str) -> String {
         quote(&format!("{}.{}.{name}", self.0.project, self.0.dataset))
     }
+
+    /// A table with a primary key can't be renamed. The statements can be repeated from the first after any of them.
+    fn rename_table(&self, table: &str, to: &str, key: &[String]) -> Vec<String> {
+        let unkey = |table: &str| format!("ALTER TABLE IF EXISTS {table} DROP PRIMARY KEY IF EXISTS;");
+        let mut statements = vec![unkey(table), format!("ALTER TABLE IF EXISTS {table} RENAME TO {};", quote(to))];
+        if !key.is_empty() {
+            let renamed = self.table(to);
+            let key = list(key.iter().map(|name| quote(name)), ", ");
+            statements
+                .extend([unkey(&renamed), format!("ALTER TABLE {renamed} ADD PRIMARY KEY ({key}) NOT ENFORCED;")]);
+        }
+        statements
+    }
+
+    /// For a person, who may run it again after the sync has written to the successor.
+    fn set_aside(&self, renaming: &Alter, successor: Option<&Alter>) -> Vec<String> {
+        let text = |name: &str| format!("'{}'", name.replace('\\', "\\\\").replace('\'', "\\'"));
+        let is_aside = match renaming {
+            Alter::RenameColumn { table, to, .. } => {
+                format!("table_name = {} AND column_name = {}", text(&table.name), text(to))
+            }
+            Alter::RenameTable { to, .. } => format!("table_name = {}", text(&to.name)),
+            _ => return Vec::new(),
+        };
+        let statements = list([renaming].into_iter().chain(successor).flat_map(|step| self.ddl(step)), " ");
+        let columns = self.table("INFORMATION_SCHEMA.COLUMNS");
+        vec![format!("IF NOT EXISTS (SELECT 1 FROM {columns} WHERE {is_aside}) THEN {statements} END IF;")]
+    }
 }
 
 impl Dialect for BigQuery {
@@ -53,7 +82,7 @@ impl Dialect for BigQuery {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::of_google(300)
+        Capabilities { can_rename: true, ..Capabilities::of_google(300) }
     }
 
     fn bounds(&self) -> Bounds {
@@ -84,6 +113,10 @@ impl Dialect for BigQuery {
             _ => "STRING",
         };
         (native.named(sql), Vec::new())
+    }
+
+    fn can_rename_column(&self, table: &TargetTable, column: &str) -> bool {
+        !table.unique.iter().flatten().chain(&table.pinned).any(|pinned| table.name.same_column(pinned, column))
     }
 
     fn why_not_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
@@ -135,6 +168,11 @@ impl Dialect for BigQuery {
             }
             Alter::Empty { .. } => format!("DELETE FROM {table} WHERE true"),
             Alter::DropTable { .. } => format!("DROP TABLE IF EXISTS {table}"),
+            Alter::RenameColumn { column, to, .. } => {
+                format!("ALTER TABLE {table} RENAME COLUMN IF EXISTS {} TO {}", quote(column), quote(to))
+            }
+            Alter::RenameTable { to, key, .. } => return self.rename_table(&table, &to.name, key),
+            Alter::SetAside { renaming, successor } => return self.set_aside(renaming, successor.as_deref()),
             // The planner asks for none of the others here.
             _ => return Vec::new(),
         };

@@ -10,8 +10,9 @@ pub mod spanner;
 use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
+use crate::alter::Alter;
 use crate::name::Name;
-use crate::target::{Alter, TargetTable};
+use crate::target::TargetTable;
 use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ impl std::fmt::Display for SinkKind {
 impl SinkKind {
     pub fn dialect(self, address: &str) -> Box<dyn Dialect> {
         match (self, Address::parse(address)) {
-            (Self::Postgres, _) => Box::new(postgres::Postgres),
+            (Self::Postgres, _) => Box::new(postgres::Postgres::default()),
             (Self::Bigquery, Some(Ok(Address::BigQuery(dataset)))) => Box::new(bigquery::BigQuery(dataset)),
             (Self::Bigquery, _) => Box::new(bigquery::BigQuery(Default::default())),
             (Self::Spanner, _) => Box::new(spanner::Spanner::GoogleSql),
@@ -61,15 +62,15 @@ impl Bounds {
 pub struct Capabilities {
     /// Its tables are in schemas, and their names are written as in SQL.
     pub has_schemas: bool,
-    /// Columns and tables can be renamed, and columns given another type.
+    /// Columns can be given another type.
     pub can_rewrite: bool,
+    /// Columns and tables can be renamed.
+    pub can_rename: bool,
     /// A table must have a key.
     pub needs_key: bool,
     /// Rows are found through unique indexes, which it enforces and whose columns may hold NULL. Otherwise a table has
     /// at most a primary key, which the sink may trust without enforcing it.
     pub has_unique_indexes: bool,
-    /// The sidecar may create tables, if `auto_create_table` says so.
-    pub creates_tables: bool,
     /// Its tables can be the source of another sync.
     pub can_be_source: bool,
     /// The most bytes in a column's name.
@@ -82,9 +83,9 @@ impl Capabilities {
         Self {
             has_schemas: false,
             can_rewrite: false,
+            can_rename: false,
             needs_key: true,
             has_unique_indexes: false,
-            creates_tables: true,
             can_be_source: false,
             column_name_bytes,
         }
@@ -124,6 +125,10 @@ pub trait Dialect: Send + Sync {
         matches!(alter, Alter::CreateTable(_) | Alter::AddColumn { .. })
     }
 
+    fn can_rename_column(&self, _table: &TargetTable, _column: &str) -> bool {
+        self.capabilities().can_rename
+    }
+
     /// Why the rows of `table` can't be written by the columns `key`.
     fn why_not_key(&self, _table: &TargetTable, _key: &[&str]) -> Option<String> {
         None
@@ -131,10 +136,7 @@ pub trait Dialect: Send + Sync {
 
     /// Where a source table goes unless it is mapped.
     fn table_name(&self, source: &Name) -> Name {
-        match &*source.schema {
-            "public" => Name::flat(source.name.clone()),
-            schema => Name::flat(format!("{schema}_{}", source.name)),
-        }
+        Name::flat(flattened(&source.schema, &source.name))
     }
 
     /// The rule that a table of this name would break.
@@ -143,7 +145,7 @@ pub trait Dialect: Send + Sync {
     /// The rule that a column of this name would break.
     fn column_rule(&self, name: &str) -> Option<&'static str>;
 
-    /// The statements for `alter`, each ending in a semicolon. Those of an additive one are idempotent.
+    /// The statements for `alter`, each ending in a semicolon. They are idempotent if it is additive or sets aside.
     fn ddl(&self, alter: &Alter) -> Vec<String>;
 
     /// The statements for all of `alters`, none twice.
@@ -151,6 +153,16 @@ pub trait Dialect: Send + Sync {
         let mut seen = std::collections::HashSet::new();
         alters.iter().flat_map(|alter| self.ddl(alter)).filter(|statement| seen.insert(statement.clone())).collect()
     }
+
+    /// The gist of that for a message: the statements of each one's [steps](Alter::steps).
+    fn outline(&self, alters: &[Alter]) -> Vec<String> {
+        self.script(&alters.iter().flat_map(Alter::steps).cloned().collect::<Vec<_>>())
+    }
+}
+
+/// A table's or a type's name where those of all schemas meet.
+fn flattened(schema: &str, name: &str) -> String {
+    if schema == "public" { name.to_owned() } else { format!("{schema}_{name}") }
 }
 
 /// Whether `name` starts with `prefix`, in any letter case.

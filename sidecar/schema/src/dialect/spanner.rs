@@ -1,9 +1,10 @@
 //! Spanner as a target, in either of its dialects.
 
 use super::{Bounds, Capabilities, Dialect};
+use crate::alter::Alter;
 use crate::name::list;
 use crate::native::{LONGEST_BYTES, LONGEST_STRING, Native};
-use crate::target::{Alter, TargetColumn, TargetTable};
+use crate::target::{TargetColumn, TargetTable};
 use crate::types::{Type, oid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,16 +1,18 @@
 //! What will become of a sync's tables and open changes, worked out from the catalog alone.
 
+mod ddl;
 mod mappings;
 mod verdicts;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
+pub use self::ddl::{cleanup_ddl, target_ddl};
 pub use self::mappings::{Mapping, mappings};
 pub use self::verdicts::{BlockerRow, VerdictRow, verdict_rows, verdict_rows_with_previews, verdicts};
 use crate::stored::{Stored, StoredTarget};
 use crate::{
-    Alter, ChangeRow, Finding, Layout, MayAlter, Name, Planner, Route, Settings, Shape, SourceLocale, SyncTable,
-    TableId, TablePlan, TableState, Verdict,
+    ChangeRow, Finding, Layout, MayAlter, Planner, Route, Settings, Shape, SourceLocale, SyncTable, TableId, TablePlan,
+    TableState, Verdict,
 };
 
 pub struct Judged {
@@ -49,10 +51,13 @@ fn project(
     sync_tables: Vec<SyncTable>,
     changes: &[ChangeRow],
 ) -> Projection {
+    let mut open: HashMap<TableId, Vec<crate::OpenChange>> = HashMap::new();
+    changes.iter().for_each(|change| open.entry(change.table_id).or_default().push(change.into()));
     let mut tables = BTreeMap::new();
     for sync_table in sync_tables.into_iter().filter(|sync_table| !sync_table.removed) {
         let mut plan = first_plan(catalog, settings, planner, &sync_table);
         if let Some(plan) = &mut plan {
+            planner.follow_asides(&sync_table, plan, open.get(&sync_table.id).map_or(&[], Vec::as_slice));
             // A blocker is the sidecar's to report.
             planner.fit_to_additions(&sync_table, plan).ok();
         }
@@ -77,9 +82,13 @@ fn project(
                 .map(|shape| TablePlan::blank(sync_table.id, shape));
         }
         if let Some(plan) = plan {
+            plan.former_parent
+                .and_then(|id| catalog.sync_table(id))
+                .iter()
+                .for_each(|parent| planner.note_parent(parent));
             for (id, verdict) in planner.judge(sync_table, plan, group.clone()) {
                 let new_name = group.iter().find(|change| change.id == id).and_then(|change| change.body.new_name());
-                let new_schema = new_name.map(|name| name.schema.clone());
+                let new_schema = new_name.map(|name| settings.target_schema.as_ref().unwrap_or(&name.schema).clone());
                 verdicts.insert(id, Judged { ordinal: verdicts.len(), new_schema, verdict });
             }
             planner.remap(sync_table, plan);
@@ -142,10 +151,15 @@ pub fn findings(catalog: &dyn Stored, settings: &Settings, streams_generated: bo
                 .and_then(|(sync_table, plan)| Some((sync_table, plan.filter(TablePlan::is_accepted)?, outstanding))),
         );
     }
-    let checked =
-        tables.iter().flat_map(|(sync_table, plan, outstanding)| sidecar.check(sync_table, plan, outstanding));
-    let unstreamed = tables.iter().filter(|_| !streams_generated);
-    checked.chain(unstreamed.flat_map(|(_, plan, _)| Planner::check_generated(plan))).collect()
+    let unfit: Vec<_> = tables
+        .iter()
+        .filter(|table| !table.2.is_empty())
+        .map(|(_, plan, outstanding)| (plan, &outstanding[..]))
+        .collect();
+    let checked = tables.iter().flat_map(|(sync_table, plan, _)| sidecar.check(sync_table, plan));
+    let unstreamed =
+        tables.iter().filter(|_| !streams_generated).flat_map(|(_, plan, _)| Planner::check_generated(plan));
+    checked.chain(sidecar.check_outstanding(&unfit)).chain(unstreamed).collect()
 }
 
 /// A table's present shape, and its layout once its open changes have passed and the target fits.
@@ -166,39 +180,4 @@ pub fn layout(catalog: &dyn Stored, settings: &Settings, id: TableId, locale: So
     plan.update_shape(Some(&shape));
     let layout = Layout::of(&plan, planner.target(&plan.target)?, &shape, locale, |column| plan.column(column.id))?;
     Some((shape, layout))
-}
-
-/// The statements that make the target fit every table, past every open change.
-pub fn target_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
-    let view = StoredTarget::new(catalog, settings.id);
-    let mut planner = Planner::new(settings, &view, MayAlter::Everything, 0);
-    project(
-        catalog,
-        settings,
-        &mut planner,
-        catalog.sync_tables(settings.id),
-        &catalog.open_changes(settings.id, None),
-    );
-
-    // The sidecar runs what a person has named, and whatever follows that on the same table must wait for it.
-    let mut unsettled: HashSet<Name> = HashSet::new();
-    let mut alters: Vec<Alter> = Vec::new();
-    for alter in planner.alters {
-        match (&alter, alter.table()) {
-            (Alter::Empty { .. }, _) => {}
-            (Alter::RenameTable { table, to }, _) => unsettled.extend([table.clone(), to.clone()]),
-            (_, Some(table)) if !alter.is_additive() || unsettled.contains(table) => {
-                unsettled.insert(table.clone());
-            }
-            (Alter::Widen { table, column, .. }, _) => {
-                // Run again, an earlier widening would undo a later one.
-                alters.retain(
-                    |other| !matches!(other, Alter::Widen { table: t, column: c, .. } if t == table && c == column),
-                );
-                alters.push(alter);
-            }
-            _ => alters.push(alter),
-        }
-    }
-    settings.dialect().script(&alters)
 }

@@ -2,11 +2,12 @@
 
 use super::Planner;
 use super::columns::cannot_hold;
+use crate::alter::Alter;
 use crate::finding::{Finding, Severity};
-use crate::name::{ident, list, literal};
+use crate::name::{ident, list, literal, some_of};
 use crate::plan::{ColumnPlan, ColumnState, Surplus, TablePlan, TableState};
 use crate::sync_table::SyncTable;
-use crate::target::{Alter, Rival, TargetColumn, TargetTable};
+use crate::target::{Rival, TargetColumn, TargetTable};
 
 impl Planner<'_> {
     fn at_target(&self, alters: &[Alter]) -> String {
@@ -40,8 +41,34 @@ impl Planner<'_> {
         })
     }
 
-    /// The findings on a plan that this planner has made. `outstanding` is the DDL that only a person may run for it.
-    pub fn check(&self, sync_table: &SyncTable, plan: &TablePlan, outstanding: &[Alter]) -> Vec<Finding> {
+    /// One finding for all the tables that need DDL which only a person may run, each with that DDL.
+    pub fn check_outstanding(&self, tables: &[(&TablePlan, &[Alter])]) -> Option<Finding> {
+        let (object, problem, fix) = match tables {
+            [] => return None,
+            [(plan, outstanding)] => {
+                let state = if self.view.table(&plan.target).is_some() { "doesn't fit" } else { "is missing" };
+                let is_plain = outstanding.iter().all(|alter| alter.steps() == [alter]);
+                let fix = if is_plain { self.at_target(outstanding) } else { self.run_target_ddl() };
+                (plan.shape.name.to_string(), format!("target table {} {state}", plan.target), fix)
+            }
+            _ => {
+                let names = some_of(&tables.iter().map(|(plan, _)| &plan.target).collect::<Vec<_>>());
+                (
+                    "target".into(),
+                    format!("{} target tables are missing or don't fit ({names})", tables.len()),
+                    self.run_target_ddl(),
+                )
+            }
+        };
+        Some(Finding::new(Severity::Error, object, format!("{problem}, and the sidecar may not mend that"), fix))
+    }
+
+    pub(super) fn run_target_ddl(&self) -> String {
+        format!("Run at the target what this prints: SELECT datasync.target_ddl({});", literal(&self.settings.name))
+    }
+
+    /// The findings on a plan that this planner has made.
+    pub fn check(&self, sync_table: &SyncTable, plan: &TablePlan) -> Vec<Finding> {
         let table = &plan.shape.name;
         let target = &plan.target;
         let mut found = Vec::new();
@@ -53,11 +80,6 @@ impl Planner<'_> {
                 blocker.message,
                 blocker.fix.to_string(),
             ));
-        }
-        if !outstanding.is_empty() {
-            let state = if self.view.table(target).is_some() { "doesn't fit" } else { "is missing" };
-            let problem = format!("target table {target} {state}, and the sidecar may not mend that");
-            found.push(Finding::new(Severity::Error, table, problem, self.at_target(outstanding)));
         }
         if plan.shape.key.is_empty() && !self.dialect.capabilities().needs_key {
             let problem = "it has no key, so it gets REPLICA IDENTITY FULL, and is copied in one snapshot".into();

@@ -4,17 +4,18 @@ use std::mem::discriminant;
 
 use super::route::Choices;
 use super::{Draft, Planner};
+use crate::alter::Alter;
 use crate::change::Change;
 use crate::name::{ident, versions};
 use crate::plan::{ColumnPlan, ColumnState};
 use crate::records::Action;
 use crate::shape::Column;
-use crate::target::{Alter, TargetColumn};
+use crate::target::TargetColumn;
 use crate::types::{Type, oid};
 
 impl Draft<'_> {
     /// The index in the plan of the column that `change` is about, which [`Planner::skip_if_uncarried`] has made sure of.
-    fn index(&self, change: &Change) -> usize {
+    pub(super) fn index(&self, change: &Change) -> usize {
         change.column().and_then(|column| self.plan.index_of(column.id)).expect("a routed column is in the plan")
     }
 
@@ -77,6 +78,10 @@ impl Planner<'_> {
     }
 
     pub(super) fn column_choices(&self, draft: &Draft, change: &Change) -> Choices {
+        self.mind_column_names(draft, change, self.usual_column_choices(draft, change))
+    }
+
+    fn usual_column_choices(&self, draft: &Draft, change: &Change) -> Choices {
         let index = draft.index(change);
         let planned = &draft.plan.columns[index];
         let theirs = self.target_type(draft, index);
@@ -102,7 +107,9 @@ impl Planner<'_> {
                 let name = draft.decision.target_column.as_deref().unwrap_or(&column.name);
                 let old_there = self.target_column(draft, &planned.target).is_some();
                 let new_there = self.target_column(draft, name).is_some();
-                let renames = self.dialect.capabilities().can_rewrite
+                let table = self.view.table(&draft.plan.target).unwrap_or_default();
+                let renames = self.dialect.can_rename_column(&table, &planned.target)
+                    && self.broken_rule(name).is_none()
                     && draft.plan.holder(index, name).is_none()
                     && (name == planned.target || !(old_there && new_there));
                 let is_key = draft.plan.shape.key.contains(&from.id) && !draft.leaving;
@@ -126,7 +133,17 @@ impl Planner<'_> {
                 Choices::only(Action::Widen).with_conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty))
             }
             Change::WidenType { .. } => Choices::only(Action::Widen),
-            Change::ChangeType { column, .. } => Choices::of([
+            // Any other change to a column of the key is one of the key.
+            Change::ChangeType { column, .. } if draft.plan.shape.key.contains(&column.id) && !draft.leaving => {
+                Choices::only(Action::Widen)
+            }
+            Change::ChangeType { from, column } => Choices::of([
+                (
+                    Action::Widen,
+                    self.dialect.capabilities().can_rewrite
+                        && from.grows_to(&column.ty)
+                        && (holds(column) || theirs.grows_to(&column.ty)),
+                ),
                 (Action::Keep, holds(column)),
                 (Action::NewColumn, true),
                 (Action::Retype, self.dialect.capabilities().can_rewrite),
@@ -158,7 +175,9 @@ impl Planner<'_> {
             Change::RenameColumn { from, .. } => from.id != column.id,
             _ => true,
         };
-        if !matches!(action, Action::NewColumn | Action::Adopt) {
+        if action == Action::SetAside {
+            return self.set_column_aside(draft, change, column);
+        } else if !matches!(action, Action::NewColumn | Action::Adopt) {
             draft.plan.columns[index].take_source(column);
         }
         match (action, change) {
@@ -193,14 +212,8 @@ impl Planner<'_> {
             }
             (Action::Rename, _) => {
                 let to = draft.decision.target_column.clone().unwrap_or_else(|| column.name.clone());
-                if actual.is_some() && to != planned.target {
-                    self.add_alter(
-                        draft,
-                        Alter::RenameColumn { table, column: planned.target.clone(), to: to.clone() },
-                    );
-                }
-                let effect = format!("renames target column {old} to {}", ident(&to));
-                draft.plan.columns[index].target = to;
+                let (alter, effect) = self.rename_column(draft, index, to);
+                alter.into_iter().for_each(|alter| self.add_alter(draft, alter));
                 if reread || draft.decision.backfill == Some(true) {
                     self.open_seam(draft, index, true);
                 }
@@ -225,7 +238,16 @@ impl Planner<'_> {
                 format!("lets target column {old} hold NULL")
             }
             _ => {
-                let room = actual.as_ref().map(|theirs| self.alters_to_hold(&table, theirs, &column.ty));
+                let room = actual.as_ref().map(|theirs| match change {
+                    Change::ChangeType { .. } if action == Action::Widen && theirs.ty.grows_to(&column.ty) => {
+                        Some(vec![Alter::Widen {
+                            table: table.clone(),
+                            column: theirs.name.clone(),
+                            ty: column.ty.clone(),
+                        }])
+                    }
+                    _ => self.alters_to_hold(&table, theirs, &column.ty),
+                });
                 match room
                     .filter(|_| planned.state == ColumnState::Synced && !matches!(change, Change::RenameColumn { .. }))
                 {
@@ -305,7 +327,7 @@ impl Planner<'_> {
         if retains { format!("keeps the data of target column {} and {effect}", ident(&old)) } else { effect }
     }
 
-    fn carry_as(&mut self, draft: &mut Draft, index: usize, column: &Column, name: String) -> String {
+    pub(super) fn carry_as(&mut self, draft: &mut Draft, index: usize, column: &Column, name: String) -> String {
         let exists = self.target_column(draft, &name).is_some();
         draft.plan.columns[index] =
             ColumnPlan { target: name.clone(), ..ColumnPlan::new(column, ColumnState::Missing) };

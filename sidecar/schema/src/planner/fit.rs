@@ -2,6 +2,7 @@
 
 use super::columns::cannot_hold;
 use super::{Draft, MayAlter, Planner};
+use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
 use crate::name::{Name, ident, literal};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Surplus, TablePlan, TableState};
@@ -9,7 +10,7 @@ use crate::records::Decision;
 use crate::settings::Policy;
 use crate::shape::Shape;
 use crate::sync_table::SyncTable;
-use crate::target::{Alter, TargetColumn, TargetTable};
+use crate::target::{TargetColumn, TargetTable};
 use crate::types::Type;
 
 impl Planner<'_> {
@@ -109,7 +110,12 @@ impl Planner<'_> {
         }
         let missing =
             draft.plan.columns.iter().find(|column| matches!(column.state, ColumnState::Missing | ColumnState::Lost));
-        let blocker = if let Some(mismatch) = draft.blocker(BlockerKind::Type) {
+        let blocker = if let Some(readers) = draft.blocker(BlockerKind::Readers) {
+            return Err(Blocker {
+                message: format!("{source} doesn't fit {target} yet, as {}", readers.message),
+                ..readers.clone()
+            });
+        } else if let Some(mismatch) = draft.blocker(BlockerKind::Type) {
             Blocker::new(BlockerKind::Type, format!("{source} doesn't fit {target}: {}", mismatch.message))
         } else if !must_fail {
             return Ok(());
@@ -126,7 +132,7 @@ impl Planner<'_> {
             Alter::Retype { column, .. } => draft.plan.any_holder(column),
             _ => None,
         });
-        let script = self.dialect.script(&draft.alters);
+        let script = self.dialect.outline(&draft.alters);
         Err(blocker.with_advice(match retyped {
             Some(column) => self.another_column(draft.plan, column),
             None if script.is_empty() => {
@@ -301,6 +307,12 @@ impl Planner<'_> {
     }
 
     fn create_table(&mut self, draft: &mut Draft) -> Option<std::sync::Arc<TargetTable>> {
+        let alters = self.creation(draft);
+        self.create_if_allowed(draft, alters).then(|| self.view.table(&draft.plan.target)).flatten()
+    }
+
+    /// What makes the plan's target table. Its types come first.
+    pub(super) fn creation(&self, draft: &Draft) -> Vec<Alter> {
         let key = draft.plan.target_key();
         let mut alters = Vec::new();
         let mut columns = Vec::new();
@@ -320,7 +332,7 @@ impl Planner<'_> {
         let unique = (!key.is_empty()).then(|| key.iter().map(|&name| name.to_owned()).collect()).into_iter().collect();
         let name = draft.plan.target.clone();
         alters.push(Alter::CreateTable(TargetTable { name, columns, unique, ..TargetTable::default() }));
-        self.create_if_allowed(draft, alters).then(|| self.view.table(&draft.plan.target)).flatten()
+        alters
     }
 }
 

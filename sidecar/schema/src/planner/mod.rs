@@ -7,23 +7,31 @@
 //! The planner goes on past a change that must wait as if its first action had been taken, so that later changes can
 //! be judged too. Its output is to be carried out only if no verdict [blocks](Route::blocks).
 
+mod aside_columns;
+mod aside_tables;
 mod blockers;
 mod check;
 mod columns;
 mod derivation;
 mod fit;
+mod lineage;
 mod mapping;
+mod readers;
 mod route;
 mod selection;
 mod tables;
+mod unreached;
 mod view;
 mod warnings;
+
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
 use self::view::Overlay;
 pub use self::view::{Claim, TargetView};
 pub use self::warnings::{Warnings, warnings};
+use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
 use crate::dialect::Dialect;
 use crate::ids::ColumnId;
@@ -31,17 +39,16 @@ use crate::ids::TableId;
 use crate::name::Name;
 use crate::plan::{ColumnState, JobKind, NewJob, Scope, Seam, TablePlan, TableState};
 use crate::records::{Action, Decision};
-use crate::settings::Settings;
+use crate::settings::{OnTruncate, Settings};
 use crate::sync_table::SyncTable;
-use crate::target::Alter;
 
 /// How far the planner may alter the target without a person naming the action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MayAlter {
     Nothing,
-    /// Any additive alteration that the settings and the dialect let the sidecar make.
+    /// Any additive alteration or setting aside that the settings and the dialect let the sidecar make.
     PerSettings,
-    /// Any additive alteration: a person will run the DDL.
+    /// Any of those: a person will run the DDL.
     Everything,
 }
 
@@ -83,7 +90,7 @@ impl Route {
 pub struct Verdict {
     pub route: Route,
     pub fit: Fit,
-    /// The action that was approved, or else the first that is possible.
+    /// The action that was approved, or else the default, if there is one. That is the first of the possible ones.
     pub action: Option<Action>,
     pub possible: Vec<Action>,
     /// Those of the possible actions that need `confirm`.
@@ -93,10 +100,14 @@ pub struct Verdict {
     pub effect: String,
     /// The effect, what stands in the way, and the DDL, as sentences.
     pub detail: String,
-    /// Why the approved action isn't possible, or why none is yet.
+    /// Why the approved action isn't possible, why none is yet, or why none is the default.
     pub blocker: Option<Blocker>,
     /// Whether a person must alter the target before it can be applied.
     pub awaits_ddl: bool,
+    /// It needs no approval, as `on_truncate` or its very nature decides it.
+    pub is_automatic: bool,
+    /// It would need an approval, and `auto_approve` gives that.
+    pub has_standing_approval: bool,
     /// Its indexes in the planner's alterations.
     pub alters: std::ops::Range<usize>,
 }
@@ -116,11 +127,17 @@ pub struct Planner<'a> {
     pub ended: Vec<TableId>,
     /// Tables whose TRUNCATE is mirrored where it stands in the stream.
     pub cleared: Vec<TableId>,
+    /// Retained tables that it has set aside or taken over, each with the table that must [release](TablePlan::release) it.
+    pub released: Vec<(TableId, Name)>,
+    /// The `on_truncate` of the tables that it has been [told of](Self::note_parent).
+    parents: HashMap<TableId, OnTruncate>,
 }
 
 /// One change, or one round of fitting, in the making.
 struct Draft<'d> {
     sync_table: &'d SyncTable,
+    /// The id of the change, or zero.
+    change_id: i64,
     decision: &'d Decision,
     plan: &'d mut TablePlan,
     may_alter: MayAlter,
@@ -136,6 +153,8 @@ struct Draft<'d> {
     leaves_missing: bool,
     /// It has queued a job that reads rows again.
     backfills: bool,
+    /// It carries a column that was left out, as that is in the new key.
+    exposes: bool,
     /// What it has found to be in the way, in that order.
     blockers: Vec<Blocker>,
 }
@@ -177,7 +196,14 @@ impl<'a> Planner<'a> {
             jobs: Vec::new(),
             ended: Vec::new(),
             cleared: Vec::new(),
+            released: Vec::new(),
+            parents: HashMap::new(),
         }
+    }
+
+    /// Takes in the [former parent](TablePlan::former_parent) of a table that is to be judged.
+    pub fn note_parent(&mut self, parent: &SyncTable) {
+        self.parents.insert(parent.id, parent.on_truncate.unwrap_or(self.settings.on_truncate));
     }
 
     /// A target table, as it is once the alterations so far are made.
@@ -197,6 +223,7 @@ impl<'a> Planner<'a> {
         let has_failed = decision.last_error.is_some() && self.may_alter == MayAlter::PerSettings;
         let mut draft = Draft {
             sync_table,
+            change_id: 0,
             decision,
             plan,
             may_alter: if has_failed { MayAlter::Nothing } else { self.may_alter },
@@ -206,6 +233,7 @@ impl<'a> Planner<'a> {
             awaits_ddl: false,
             leaves_missing: false,
             backfills: false,
+            exposes: false,
             blockers: Vec::new(),
         };
         let result = work(self, &mut draft);
@@ -213,23 +241,49 @@ impl<'a> Planner<'a> {
         result
     }
 
-    /// Adds an alteration for the sidecar to run, unless it is of a type and has been added already.
+    /// Adds an alteration for the sidecar to run, unless it is of a type and has been added already. It has to wait if
+    /// something at the target reads what it alters.
     fn add_alter(&mut self, draft: &mut Draft, alter: Alter) {
-        if !self.view.has_done(&alter) {
+        if self.reader_blocker(&alter).is_some() {
+            self.await_alter(draft, alter);
+        } else if !self.view.has_done(&alter) {
+            let alter = self.with_views(alter);
             self.view.apply(&alter);
             draft.alters.push(alter.clone());
             self.alters.push(alter);
         }
     }
 
-    /// Whether an additive alteration may be made without a person naming it.
+    /// Notes an alteration that the stream must wait for, and goes on as if it had been made.
+    fn await_alter(&mut self, draft: &mut Draft, alter: Alter) {
+        if !self.view.has_done(&alter) {
+            draft.blockers.extend(self.reader_blocker(&alter));
+            let alter = self.with_views(alter);
+            self.view.apply(&alter);
+            draft.alters.push(alter);
+            draft.awaits_ddl = true;
+        }
+    }
+
+    fn may_create_table(&self, draft: &Draft) -> bool {
+        draft.sync_table.auto_create_table.unwrap_or(self.settings.auto_create_table)
+    }
+
+    /// Whether the settings let the sidecar make an alteration that is additive or sets aside.
     fn may_run(&self, draft: &Draft, alter: &Alter) -> bool {
-        let is_asked = match alter {
-            Alter::CreateTable(_) => draft.sync_table.auto_create_table.unwrap_or(self.settings.auto_create_table),
-            _ => self.settings.evolve_schema,
+        let is_asked = |step: &Alter| match step {
+            Alter::CreateTable(_) => self.may_create_table(draft),
+            // A table comes with its types.
+            Alter::CreateType(_) if draft.plan.state != TableState::Carried && self.may_create_table(draft) => true,
+            Alter::RenameColumn { .. } | Alter::RenameTable { .. } => self.settings.evolve_schema,
+            _ => self.settings.evolve_schema && self.dialect.evolves(step),
         };
-        draft.may_alter == MayAlter::Everything
-            || (draft.may_alter == MayAlter::PerSettings && is_asked && self.dialect.evolves(alter))
+        let is_allowed = match draft.may_alter {
+            MayAlter::Nothing => false,
+            MayAlter::PerSettings => alter.steps().into_iter().all(is_asked),
+            MayAlter::Everything => true,
+        };
+        is_allowed && self.reader_blocker(alter).is_none()
     }
 
     /// Makes something new at the target if that is allowed, and says whether it was.
@@ -246,19 +300,18 @@ impl<'a> Planner<'a> {
 
     /// Notes alterations without which the stream can't go on.
     fn require_alters(&mut self, draft: &mut Draft, alters: Vec<Alter>) {
-        if draft.leaving {
-            return;
+        if !draft.leaving {
+            alters.into_iter().for_each(|alter| self.require_alter(draft, alter));
         }
-        for alter in alters {
-            if self.view.comes_by_parent(&alter) {
-                self.view.apply(&alter);
-            } else if self.may_run(draft, &alter) {
-                self.add_alter(draft, alter);
-            } else if !self.view.has_done(&alter) {
-                self.view.apply(&alter);
-                draft.alters.push(alter);
-                draft.awaits_ddl = true;
-            }
+    }
+
+    fn require_alter(&mut self, draft: &mut Draft, alter: Alter) {
+        if self.view.comes_by_parent(&alter) {
+            self.view.apply(&alter);
+        } else if self.may_run(draft, &alter) {
+            self.add_alter(draft, alter);
+        } else {
+            self.await_alter(draft, alter);
         }
     }
 

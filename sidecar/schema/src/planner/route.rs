@@ -13,6 +13,8 @@ pub(super) struct Choices {
     pub actions: Vec<Action>,
     /// Why the usual action isn't among them.
     pub conflict: Option<Blocker>,
+    /// Why the first of them is no default either.
+    pub no_default: Option<Blocker>,
 }
 
 impl Choices {
@@ -20,11 +22,19 @@ impl Choices {
         Self {
             actions: actions.into_iter().filter(|(_, possible)| *possible).map(|(action, _)| action).collect(),
             conflict: None,
+            no_default: None,
         }
     }
 
     pub fn only(action: Action) -> Self {
         Self::of([(action, true)])
+    }
+
+    /// Puts an action first, which needn't have been among them.
+    pub fn with_default(mut self, action: Action) -> Self {
+        self.actions.retain(|other| *other != action);
+        self.actions.insert(0, action);
+        self
     }
 
     pub fn with_conflict(self, reason: String) -> Self {
@@ -41,6 +51,7 @@ impl Verdict {
         }
         self.route = if status == Status::Pending { Route::Wait } else { Route::Reopen };
         self.detail = format!("{} But it can't be approved yet, as {blocker}", self.detail);
+        self.has_standing_approval = false;
         self.blocker = Some(blocker);
     }
 
@@ -56,6 +67,8 @@ impl Verdict {
             detail: format!("Nothing happens at the target, as {effect}."),
             blocker: None,
             awaits_ddl: false,
+            is_automatic: false,
+            has_standing_approval: false,
             alters: 0..0,
         }
     }
@@ -73,14 +86,18 @@ impl Planner<'_> {
         let next = changes.iter().find_map(|row| row.body.new_lineage());
         let judge = |row: &&ChangeRow| {
             self.with_draft(sync_table, &row.decision, plan, |planner, draft| {
+                draft.change_id = row.id;
                 draft.leaving = next.is_some() && row.body.new_lineage().is_none();
                 draft.becomes_key =
                     next.zip(row.body.column()).is_some_and(|(next, column)| next.key.contains(&column.id));
                 let is_dropped = row.decision.status == Status::Rejected && row.body.column().is_none();
                 let dependents = planner.dependents(draft, &row.body).filter(|_| !is_dropped);
                 planner.recompute(draft, &row.body);
-                let mut verdict =
-                    planner.skip_if_uncarried(draft, row).map_or_else(|| planner.route(draft, row), Verdict::ignored);
+                let mut verdict = match planner.skip_if_uncarried(draft, row) {
+                    Some(reason) => Verdict::ignored(reason),
+                    None if planner.take_unreached(draft, row) => Verdict::ignored("the table isn't there yet"),
+                    None => planner.route(draft, row),
+                };
                 if let Some(blocker) = dependents {
                     verdict.hold_up(row.decision.status, blocker);
                 }
@@ -138,20 +155,33 @@ impl Planner<'_> {
         }
     }
 
+    /// The action of a change that needs no decision.
+    fn automatic_action(&self, draft: &Draft, change: &Change) -> Option<Action> {
+        let (rule, mirror) = match change {
+            Change::Truncate { .. } => {
+                (draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate), Action::Mirror)
+            }
+            Change::DropTable { absorbed: true } => return Some(Action::Retain),
+            Change::DropTable { .. } => (*self.parents.get(&draft.plan.former_parent?)?, Action::Drop),
+            _ => return None,
+        };
+        match rule {
+            OnTruncate::Approve => None,
+            OnTruncate::Ignore => Some(Action::Retain),
+            OnTruncate::Mirror => Some(mirror),
+        }
+    }
+
     /// Chooses the change's action, takes it, and gives the verdict.
     fn route(&mut self, draft: &mut Draft, row: &ChangeRow) -> Verdict {
         let change = &row.body;
         let status = row.decision.status;
         let first_alter = self.alters.len();
-        let Choices { actions: possible, conflict } = match change.column() {
+        let Choices { actions: possible, conflict, no_default } = match change.column() {
             Some(_) => self.column_choices(draft, change),
             None => self.table_choices(draft, change),
         };
-        let automatic = match (change, draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate)) {
-            (Change::Truncate { .. }, OnTruncate::Ignore) => Some(Action::Retain),
-            (Change::Truncate { .. }, OnTruncate::Mirror) => Some(Action::Mirror),
-            _ => None,
-        };
+        let automatic = self.automatic_action(draft, change);
         let asked = row.decision.action.filter(|_| status == Status::Approved).or(automatic);
         if let Some(action) = asked.filter(|action| !possible.contains(action)) {
             let reason = conflict.as_ref().map(|conflict| format!(": {}", conflict.message)).unwrap_or_default();
@@ -172,19 +202,36 @@ impl Planner<'_> {
             self.perform_on_table(draft, change, action)
         };
 
-        let route = match status {
+        let no_default = no_default.filter(|_| status == Status::Pending && asked.is_none());
+        let is_automatic = status == Status::Pending && automatic == Some(action);
+        // Another try at what the sidecar runs whatever the settings say would only fail again.
+        let has_failed = row.decision.last_error.is_some()
+            && action != Action::SetAside
+            && self.alters[first_alter..].iter().any(|alter| !alter.is_additive());
+        let is_read = draft.blocker(BlockerKind::Readers).is_some();
+        let unaided = match self.settings.policy {
+            _ if status != Status::Pending => None,
+            _ if is_automatic => has_failed.then_some(Route::Wait),
+            _ if change.class() == Class::Breaking || conflict.is_some() => Some(Route::Wait),
+            Policy::Approve => Some(Route::Wait),
+            Policy::Widen | Policy::Fail if is_read => None,
+            Policy::Fail => (draft.awaits_ddl || draft.leaves_missing).then_some(Route::Fail),
+            Policy::Widen => draft.awaits_ddl.then_some(Route::Wait),
+        };
+        let is_plain =
+            no_default.is_none() && draft.blocker(BlockerKind::Action).is_none() && !draft.exposes && !has_failed;
+        let has_standing_approval = unaided.is_some()
+            && !withheld
+            && is_plain
+            && !action.destroys()
+            && self.settings.auto_approves(change.kind());
+        let route = match unaided.filter(|_| !has_standing_approval) {
             _ if withheld => Route::Withhold,
-            Status::Pending if automatic == Some(action) => Route::Apply,
-            Status::Pending if change.class() == Class::Breaking || conflict.is_some() => Route::Wait,
-            Status::Pending => match self.settings.policy {
-                Policy::Approve => Route::Wait,
-                Policy::Fail if draft.awaits_ddl || draft.leaves_missing => Route::Fail,
-                Policy::Widen if draft.awaits_ddl => Route::Wait,
-                Policy::Widen | Policy::Fail => Route::Apply,
-            },
-            _ if draft.blocker(BlockerKind::Action).is_some() => Route::Reopen,
-            _ if draft.awaits_ddl => Route::AwaitTarget,
-            _ => Route::Apply,
+            Some(route) => route,
+            None if status != Status::Pending && draft.blocker(BlockerKind::Action).is_some() => Route::Reopen,
+            None if status != Status::Pending && is_read && action.destroys() => Route::Reopen,
+            None if draft.awaits_ddl => Route::AwaitTarget,
+            None => Route::Apply,
         };
         let fit = if conflict.is_some() {
             Fit::Conflict
@@ -197,17 +244,28 @@ impl Planner<'_> {
         };
         let effect =
             if draft.backfills && change.column().is_some() { format!("{effect}, with a backfill") } else { effect };
+        let mut detail = self.detail(draft, status, action, conflict.as_ref(), &effect);
+        if let Some(blocker) = &no_default {
+            detail = format!("{detail} That is no default, as {blocker}");
+        }
+        let is_key = change.column().is_some_and(|column| draft.plan.shape.key.contains(&column.id)) && !draft.leaving;
         Verdict {
             route,
             fit,
-            action: (status != Status::Rejected).then_some(action),
+            action: (status != Status::Rejected && no_default.is_none()).then_some(action),
             destructive: possible.iter().copied().filter(|action| action.destroys()).collect(),
             possible,
-            may_reject: may_reject(change) && !draft.becomes_key,
-            detail: self.detail(draft, status, action, conflict.as_ref(), &effect),
+            may_reject: may_reject(change) && !draft.becomes_key && !is_key,
+            detail,
             effect,
-            blocker: draft.blocker(BlockerKind::Action).cloned(),
+            blocker: draft
+                .blocker(BlockerKind::Action)
+                .or(no_default.as_ref())
+                .or(draft.blocker(BlockerKind::Readers))
+                .cloned(),
             awaits_ddl: draft.awaits_ddl,
+            is_automatic,
+            has_standing_approval,
             alters: first_alter..self.alters.len(),
         }
     }
@@ -217,6 +275,7 @@ impl Planner<'_> {
         let mut trial = Planner::new(self.settings, self.view.base, self.may_alter, self.plan_number);
         let mut plan = draft.plan.clone();
         let (effect, alters) = trial.with_draft(draft.sync_table, draft.decision, &mut plan, |trial, t| {
+            t.change_id = draft.change_id;
             (trial.perform_on_column(t, change, action), std::mem::take(&mut t.alters))
         });
         if let Some(index) = change.column().and_then(|column| draft.plan.index_of(column.id)) {
@@ -247,7 +306,14 @@ impl Planner<'_> {
         });
         sentences.extend(draft.blocker(BlockerKind::Type).map(|blocker| format!("But {blocker}")));
         sentences.extend(draft.mapping_blocker().map(|blocker| format!("But {blocker}")));
-        if !draft.alters.is_empty() {
+        if let Some(blocker) = draft.blocker(BlockerKind::Readers) {
+            sentences.push(format!("But {blocker}"));
+        } else if draft.awaits_ddl && draft.alters.iter().any(|alter| alter.steps() != [alter]) {
+            let sync = crate::name::literal(&self.settings.name);
+            sentences.push(format!(
+                "The sync can't go on until the target has run what this prints: SELECT datasync.target_ddl({sync});"
+            ));
+        } else if !draft.alters.is_empty() {
             let lead = if draft.awaits_ddl {
                 "The sync can't go on until you run this at the target:"
             } else if draft.leaves_missing {
@@ -255,7 +321,7 @@ impl Planner<'_> {
             } else {
                 "The sidecar runs this at the target:"
             };
-            sentences.push(format!("{lead} {}", self.dialect.script(&draft.alters).join(" ")));
+            sentences.push(format!("{lead} {}", self.dialect.outline(&draft.alters).join(" ")));
         }
         sentences.join(" ")
     }

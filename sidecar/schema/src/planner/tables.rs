@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use super::lineage::{Start, predecessor};
 use super::route::Choices;
 use super::{Claim, Draft, Planner};
-use crate::blocker::{Blocker, BlockerKind};
+use crate::alter::Alter;
 use crate::change::Change;
-use crate::ids::ColumnId;
-use crate::name::{Name, ident, list, mentions, versions};
-use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Seam, Surplus, TableState};
+use crate::facts::Detached;
+use crate::name::{Name, list, mentions, versions};
+use crate::plan::{ColumnState, JobKind, Scope, Seam, Surplus, TableState};
 use crate::records::Action;
-use crate::settings::NewColumns;
 use crate::shape::{Column, Leaf, Shape};
-use crate::target::{Alter, TargetTable};
+use crate::target::TargetTable;
 
 impl Planner<'_> {
     /// Why a new lineage of `shape` can't go to the target table `name`.
@@ -27,6 +27,11 @@ impl Planner<'_> {
             }
             _ => {}
         }
+        self.why_not_written(draft, name, shape)
+    }
+
+    /// Why the target table `name`, if there is one, can't take the rows of `shape`.
+    fn why_not_written(&self, draft: &Draft, name: &Name, shape: &Shape) -> Option<String> {
         let theirs = self.view.table(name)?;
         if let Some(reason) = theirs.why_not_writable() {
             return Some(format!("target table {name} is in use, as {reason}"));
@@ -78,22 +83,26 @@ impl Planner<'_> {
         own.or(Some(draft.plan.target.clone()).filter(is_free))
     }
 
-    /// The mapping of a column of a new lineage, which follows it by id, or by name into a replacement.
-    fn next_mapping(&self, draft: &Draft, shape: &Shape, column: &Column) -> Option<String> {
-        let was = predecessor(&draft.plan.columns, column, shape.oid != draft.plan.shape.oid);
-        let inherited = || draft.plan.mapped.get(&was?.source.id);
-        draft.sync_table.mapping_of(shape.oid, column).or_else(inherited).cloned()
-    }
-
-    fn next_name(&self, draft: &Draft, shape: &Shape, column: &Column) -> String {
-        self.next_mapping(draft, shape, column).unwrap_or_else(|| column.name.clone())
+    /// The target table of a partition that was a synced table before it was attached, if it can go on there.
+    fn former_table(&self, draft: &Draft, change: &Change) -> Option<Name> {
+        let Change::AddTable { shape, detached: Some(Detached { earlier: Some(earlier), .. }) } = change else {
+            return None;
+        };
+        let is_former = |name: &Name| self.view.claim(name) == Some(Claim { table_id: *earlier, live: false });
+        let holds_all = |name: &Name| self.why_not_written(draft, name, shape).is_none();
+        self.adoptable(draft, shape).filter(is_former).filter(holds_all)
     }
 
     pub(super) fn table_choices(&self, draft: &Draft, change: &Change) -> Choices {
+        self.mind_table_names(draft, change, self.usual_table_choices(draft, change))
+    }
+
+    fn usual_table_choices(&self, draft: &Draft, change: &Change) -> Choices {
         let afresh =
             |shape| Choices::of([(Action::NewTable, true), (Action::Adopt, self.adoptable(draft, shape).is_some())]);
         match change {
-            Change::AddTable { shape } => {
+            Change::AddTable { .. } if self.former_table(draft, change).is_some() => Choices::only(Action::Add),
+            Change::AddTable { shape, .. } => {
                 match self.why_not_new_table(draft, &self.default_table(draft.sync_table, &shape.name), shape) {
                     None => Choices::only(Action::Add),
                     Some(reason) => afresh(shape).with_conflict(reason),
@@ -101,10 +110,11 @@ impl Planner<'_> {
             }
             Change::ChangeKey { shape, .. } | Change::ReplaceTable { shape } => afresh(shape),
             Change::RenameTable { to, .. } => {
-                let to = draft.decision.target_table.as_ref().unwrap_or(to);
+                let to = &self.renamed_to(draft, to);
                 let old_there = self.view.table(&draft.plan.target).is_some();
                 let new_there = self.view.table(to).is_some();
-                let renames = self.dialect.capabilities().can_rewrite
+                let renames = self.dialect.capabilities().can_rename
+                    && self.broken_table_rule(to).is_none()
                     && (*to == draft.plan.target || (self.view.claim(to).is_none() && !(old_there && new_there)));
                 let mut choices = Choices::of([(Action::Keep, true), (Action::Rename, renames)]);
                 if renames && new_there && !old_there {
@@ -112,7 +122,7 @@ impl Planner<'_> {
                 }
                 choices
             }
-            Change::DropTable => Choices::of([(Action::Retain, true), (Action::Drop, true)]),
+            Change::DropTable { .. } => Choices::of([(Action::Retain, true), (Action::Drop, true)]),
             Change::Truncate { leaves, .. } => {
                 // Without their bounds, these rows can't be told from those that were retained earlier.
                 let leaves = emptied(draft, leaves);
@@ -123,13 +133,32 @@ impl Planner<'_> {
         }
     }
 
+    /// The name that `rename` gives the target of a table whose name is now `source`.
+    pub(super) fn renamed_to(&self, draft: &Draft, source: &Name) -> Name {
+        draft.decision.target_table.clone().unwrap_or_else(|| self.dialect.table_name(source))
+    }
+
     /// Takes `action`, and says what it does.
     pub(super) fn perform_on_table(&mut self, draft: &mut Draft, change: &Change, action: Action) -> String {
         let table = draft.plan.target.clone();
         let carried = draft.plan.state == TableState::Carried;
         let exists = carried && self.view.table(&table).is_some();
-        if let Some(shape) = change.new_lineage() {
-            return self.begin_lineage(draft, shape, action, matches!(change, Change::ReplaceTable { .. }));
+        if let Change::AddTable { detached, .. } = change {
+            draft.plan.former_parent = detached.map(|detached| detached.parent);
+        }
+        if action == Action::SetAside {
+            return self.set_table_aside(draft, change);
+        } else if let Some(shape) = change.new_lineage() {
+            let adopted = match action {
+                Action::Adopt => self.adoptable(draft, shape),
+                _ => self.former_table(draft, change),
+            };
+            let (name, start) = match adopted {
+                Some(name) => (name, Start::Adopted),
+                None => (self.fresh_name(draft, shape, action), Start::Empty),
+            };
+            self.take_claim(draft, &name);
+            return self.begin_lineage(draft, shape, name, start, matches!(change, Change::ReplaceTable { .. }));
         }
         match (change, action) {
             (Change::RenameTable { to, .. }, _) => {
@@ -137,14 +166,11 @@ impl Planner<'_> {
                 if action == Action::Keep {
                     return format!("keeps writing to target table {table}");
                 }
-                let to = draft.decision.target_table.as_ref().unwrap_or(to);
-                if exists && *to != table {
-                    self.add_alter(draft, Alter::RenameTable { table: table.clone(), to: to.clone() });
-                }
-                draft.plan.target = to.clone();
-                format!("renames target table {table} to {to}")
+                let (alter, effect) = self.rename_table(draft, self.renamed_to(draft, to));
+                alter.into_iter().for_each(|alter| self.add_alter(draft, alter));
+                effect
             }
-            (Change::DropTable, Action::Drop) => {
+            (Change::DropTable { .. }, Action::Drop) => {
                 self.end_lineage(draft);
                 draft.plan.state = TableState::Gone;
                 if exists {
@@ -152,7 +178,7 @@ impl Planner<'_> {
                 }
                 format!("drops target table {table} and its rows")
             }
-            (Change::DropTable, _) => {
+            (Change::DropTable { .. }, _) => {
                 // The transaction's earlier rows still go to the table.
                 self.jobs.retain(|job| job.table_id != draft.plan.id);
                 draft.plan.state = if exists { TableState::Retained } else { TableState::Gone };
@@ -220,118 +246,6 @@ impl Planner<'_> {
         is_usable.then_some(bounds)
     }
 
-    fn begin_lineage(&mut self, draft: &mut Draft, shape: &Shape, action: Action, replaces: bool) -> String {
-        let adopted = (action == Action::Adopt).then(|| self.adoptable(draft, shape)).flatten();
-        let name = adopted.clone().unwrap_or_else(|| self.fresh_name(draft, shape, action));
-        let old = draft.plan.target.clone();
-        let had_rows = matches!(draft.plan.state, TableState::Carried | TableState::Retained);
-        let retires = (had_rows || (draft.plan.state == TableState::Missing && !draft.plan.displaced)) && old != name;
-        self.end_lineage(draft);
-        draft.plan.retired.retain(|retired| *retired != name);
-        if retires {
-            draft.plan.retired.push(old.clone());
-        }
-
-        let mapped =
-            shape.columns.iter().filter_map(|column| Some((column.id, self.next_mapping(draft, shape, column)?)));
-        draft.plan.mapped = mapped.collect();
-        draft.plan.mapped_table = draft.sync_table.target.clone();
-        let derived = Self::inherited_derivations(draft.plan, shape);
-        draft.plan.derived.retain(|column_id, _| derived.iter().any(|column| column.source.id == *column_id));
-        let before = std::mem::take(&mut draft.plan.columns);
-        let unlisted = std::mem::take(&mut draft.plan.unlisted);
-        let denied = std::mem::take(&mut draft.plan.denied);
-        draft.plan.shape = shape.clone();
-        for column in &shape.columns {
-            let mut next = self.inherit(draft, &before, shape, column, replaces);
-            match predecessor(&before, column, replaces).map(|was| was.source.id) {
-                Some(was) => {
-                    draft.plan.unlisted.extend(unlisted.contains(&was).then_some(column.id));
-                    draft.plan.denied.extend(denied.get(&was).map(|pattern| (column.id, pattern.clone())));
-                }
-                None if self.note_exclusion(draft, column) => next.state = ColumnState::Excluded,
-                None => {}
-            }
-            draft.plan.columns.push(next);
-        }
-        draft.plan.columns.extend(derived);
-        let key: Vec<ColumnId> = shape.key.iter().copied().filter(|&column_id| !draft.plan.bars(column_id)).collect();
-        let mut exposed = String::new();
-        for column in draft.plan.columns.iter_mut().filter(|column| key.contains(&column.source.id)) {
-            // Rows can't be told apart without their key.
-            let name = ident(&column.source.name);
-            match std::mem::replace(&mut column.state, ColumnState::Missing) {
-                ColumnState::Withheld => {
-                    draft.blockers.push(Blocker::new(
-                        BlockerKind::Action,
-                        format!("column {name} is in the key and is withheld; approve it first"),
-                    ));
-                }
-                ColumnState::Excluded => {
-                    exposed += &format!(", with column {name}, which was left out and is in the key")
-                }
-                _ => {}
-            }
-        }
-        if old == name {
-            // A column that was kept under its old name stays there, unless the target has one of its new name.
-            let theirs = self.view.table(&name);
-            let is_there = |name: &str| theirs.as_ref().is_some_and(|theirs| theirs.column(name).is_some());
-            for column in draft.plan.columns.iter_mut().filter(|column| !is_there(&column.target)) {
-                let was = predecessor(&before, &column.source, replaces).filter(|was| was.state.is_accepted());
-                if let Some(was) = was.filter(|was| is_there(&was.target) && shape.column_named(&was.target).is_none())
-                {
-                    column.target = was.target.clone();
-                }
-            }
-            let is_unwritten = |was: &ColumnPlan| {
-                draft
-                    .plan
-                    .columns
-                    .iter()
-                    .all(|new| !new.state.is_accepted() || !name.same_column(&new.target, &was.target))
-            };
-            let kept = before.into_iter().filter(|was| was.state.is_accepted() || was.state == ColumnState::Retained);
-            let kept: Vec<_> =
-                kept.filter(is_unwritten).map(|was| ColumnPlan { state: ColumnState::Retained, ..was }).collect();
-            draft.plan.columns.extend(kept);
-        }
-        draft.plan.target = name.clone();
-        draft.plan.state = TableState::Missing;
-        self.take_selection(draft);
-        self.take_derivations(draft);
-        self.start_carrying(draft, adopted.is_some());
-
-        let effect = if adopted.is_some() {
-            format!("makes the rows of target table {name} match the source")
-        } else if retires && had_rows {
-            format!("keeps target table {old} as it is and copies the table to {name}")
-        } else {
-            format!("copies the table to {name}")
-        };
-        effect + &exposed
-    }
-
-    /// A column of a new lineage. What was kept from the target stays so, and a replacement's new columns are new.
-    fn inherit(
-        &self,
-        draft: &Draft,
-        before: &[ColumnPlan],
-        shape: &Shape,
-        column: &Column,
-        replaces: bool,
-    ) -> ColumnPlan {
-        let was = predecessor(before, column, replaces);
-        let state = match (was.map(|was| was.state), self.new_columns(draft.sync_table)) {
-            (Some(state @ (ColumnState::Excluded | ColumnState::Withheld)), _) => state,
-            _ if shape.key.contains(&column.id) => ColumnState::Missing,
-            (None, NewColumns::Ignore) if replaces => ColumnState::Excluded,
-            (None, NewColumns::RequireApproval) if replaces => ColumnState::Withheld,
-            _ => ColumnState::Missing,
-        };
-        ColumnPlan { target: draft.default_name(column), ..ColumnPlan::new(column, state) }
-    }
-
     fn fresh_name(&self, draft: &mut Draft, shape: &Shape, action: Action) -> Name {
         if let Some(given) = &draft.decision.target_table {
             let has_rows = self.view.table(given).is_some_and(|theirs| theirs.has_rows && action == Action::NewTable);
@@ -378,10 +292,4 @@ impl Planner<'_> {
 /// The partitions whose rows a truncation of `leaves` takes; none if the target table can simply be cleared.
 fn emptied<'a>(draft: &'a Draft, leaves: &'a [Leaf]) -> &'a [Leaf] {
     if leaves.is_empty() && draft.plan.surplus.is_some() { draft.plan.shape.leaves() } else { leaves }
-}
-
-/// What `column` was in the plan before: the same column, or the one of its name in the table that it `replaces`.
-fn predecessor<'p>(before: &'p [ColumnPlan], column: &Column, replaces: bool) -> Option<&'p ColumnPlan> {
-    let is_same = |was: &Column| if replaces { was.name == column.name } else { was.id == column.id };
-    before.iter().find(|was| was.state != ColumnState::Retained && is_same(&was.source))
 }

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::alter::Alter;
 use crate::ids::TableId;
 use crate::name::Name;
 use crate::plan::TablePlan;
-use crate::target::{Alter, TargetColumn, TargetTable};
+use crate::target::{TargetColumn, TargetTable};
 use crate::types::Type;
 
 /// A sync's hold on a target table.
@@ -88,6 +89,10 @@ impl<'a> Overlay<'a> {
     }
 
     pub fn apply(&mut self, alter: &Alter) {
+        alter.steps().into_iter().for_each(|step| self.apply_step(step));
+    }
+
+    fn apply_step(&mut self, alter: &Alter) {
         let Some(name) = alter.table() else {
             if let Alter::CreateType(ty) = alter {
                 self.types.insert(ty.bare.clone(), ty.clone());
@@ -112,7 +117,8 @@ impl<'a> Overlay<'a> {
             }
             Alter::RenameColumn { column, to, .. } => {
                 edit(column, &|theirs| theirs.name = to.clone());
-                table.unique.iter_mut().flatten().filter(|name| *name == column).for_each(|name| *name = to.clone());
+                let lists = table.unique.iter_mut().chain(table.readers.iter_mut().map(|reader| &mut reader.columns));
+                lists.flatten().filter(|name| *name == column).for_each(|name| *name = to.clone());
             }
             Alter::AddColumn { column, ty, .. } => table.columns.push(TargetColumn::plain(column, ty.clone())),
             Alter::DropColumn { column, .. } => table.columns.retain(|theirs| !name.same_column(&theirs.name, column)),

@@ -1,9 +1,9 @@
 //! `SET datasync.approve`: approving a statement's changes as they are recorded.
 
 use super::{Journal, Recorded, Statement};
-use crate::{Route, Settings, Stored, Verdict, forecast};
+use crate::{BlockerKind, Route, Settings, Stored, Verdict, forecast};
 
-/// Gives each fresh change of the kinds that the statement approves its first action, which never destroys anything.
+/// Gives each fresh change of the kinds that the statement approves its default action, which never destroys anything.
 pub fn approve_ahead(
     catalog: &dyn Stored,
     journal: &dyn Journal,
@@ -18,11 +18,12 @@ pub fn approve_ahead(
     for mut row in journal.take_changes(&recorded.sync_table) {
         let id = row["id"].as_i64().filter(|id| recorded.fresh.contains(id));
         let is_named = statement.approved_kinds.iter().any(|kind| kind == "all" || row["kind"] == *kind);
-        // `on_truncate` has decided a removed partition that is to be applied.
+        // `on_truncate` may have decided it.
         let is_open = |verdict: &&Verdict| {
             verdict.route != Route::Ignore
-                && verdict.blocker.is_none()
-                && (verdict.route != Route::Apply || row["kind"] != "truncate")
+                && verdict.action.is_some()
+                && verdict.blocker.as_ref().is_none_or(|blocker| blocker.kind == BlockerKind::Readers)
+                && !verdict.is_automatic
         };
         let verdict = id.and_then(|id| Some(&verdicts.get(&id)?.verdict)).filter(is_open).filter(|_| is_named);
         let Some(verdict) = verdict else {

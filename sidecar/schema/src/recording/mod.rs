@@ -10,6 +10,7 @@ mod joining;
 mod live;
 mod recorder;
 mod restoring;
+mod rotation;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -6,9 +6,13 @@ use serde_json::{Value, json};
 
 use super::assign::{TrackedTable, assign};
 use super::live::{Live, add_expressions};
+use super::rotation::{former_parents, note_absorbed};
 use super::{Journal, NewShape, Statement, joining};
 use crate::shape::ReplicaIdentity;
-use crate::{Change, Facts, Name, NewChange, Settings, Shape, Stored, SyncTable, TableId, TableState, diff, forecast};
+use crate::{
+    Change, ColumnState, Detached, Facts, Name, NewChange, Settings, Shape, Stored, SyncTable, TableId, TableState,
+    diff, forecast,
+};
 
 pub struct Recorder<'a> {
     pub catalog: &'a dyn Stored,
@@ -83,6 +87,7 @@ impl Recorder<'_> {
         }
 
         let mut tables = self.live.tables(&wanted);
+        tables.values_mut().for_each(|table| table.is_passed_over |= self.settings.excepts(&table.shape.name));
         for table in tables.values_mut().filter(|table| table.logged && !self.cause.rekeys()) {
             let Some(obstacle) = &table.obstacle else { continue };
             table.logged = false;
@@ -98,6 +103,8 @@ impl Recorder<'_> {
         }
         let (holders, arrivals) =
             assign(&tracked_tables, &tables, |schema| self.catalog.followers(schema).contains(&self.settings.id));
+        note_absorbed(&mut tracked_tables, &holders, &arrivals, &tables);
+        let parents = former_parents(&tracked_tables, &arrivals, &tables);
         let mut shape = |oid: Option<u32>| tables.remove(&oid?).map(|table| table.shape);
         let mut recorded = Vec::new();
         for (tracked, holder) in
@@ -108,7 +115,8 @@ impl Recorder<'_> {
         for after in arrivals.into_iter().filter_map(|oid| shape(Some(oid))) {
             let mapping = joining::inherited(self.catalog, self.settings, &after);
             let sync_table = self.journal.add_table(self.settings.id, mapping.as_ref());
-            let facts = Facts { listed: !self.settings.recording, ..Facts::default() };
+            let detached = parents.get(&after.oid).map(|&parent| Detached { parent, earlier: self.returning(&after) });
+            let facts = Facts { listed: !self.settings.recording, detached, ..Facts::default() };
             let tracked = TrackedTable {
                 sync_table,
                 before: None,
@@ -158,6 +166,19 @@ impl Recorder<'_> {
         let previous = before.clone();
         let facts = Facts::default();
         Some(TrackedTable { sync_table, name, previous, before, facts, is_new: false, stale, rejected })
+    }
+
+    /// The synced table that a relation last was, if the target has only its own rows and columns in that one's table.
+    fn returning(&self, shape: &Shape) -> Option<TableId> {
+        let ids = self
+            .catalog
+            .concerned(shape.oid, Some(&shape.name))
+            .into_iter()
+            .filter(|(sync, _)| *sync == self.settings.id);
+        let earlier = self.catalog.sync_table(ids.map(|(_, id)| id).max()?)?;
+        let plan = forecast::final_plan(self.catalog, self.settings, &earlier)?;
+        let keeps_more = plan.surplus.is_some() || plan.columns_in(ColumnState::Retained).next().is_some();
+        (plan.shape.oid == shape.oid && !keeps_more).then_some(earlier.id)
     }
 
     fn is_rejected(&self, sync_table: &SyncTable) -> bool {
@@ -230,6 +251,7 @@ impl Recorder<'_> {
         }
         facts.note(previous, after.as_deref(), &using, |leaf| self.live.has_rows(leaf));
         facts.doubted.retain(|column_id| !facts.rewritten.contains(column_id));
+        facts.grown.retain(|_| self.settings.dialect().capabilities().can_rewrite);
         facts
     }
 

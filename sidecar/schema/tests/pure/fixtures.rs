@@ -128,6 +128,8 @@ pub struct Model {
     pub sync_table: SyncTable,
     pub plan: TablePlan,
     pub tables: Vec<TargetTable>,
+    /// How many changes it has carried out.
+    changes: i64,
 }
 
 /// What the planner made of one transaction.
@@ -170,6 +172,7 @@ impl Model {
             sync_table: SyncTable { id: TableId(1), sync_id: 1, followed: true, ..SyncTable::default() },
             plan: TablePlan::blank(TableId(1), shape),
             tables: Vec::new(),
+            changes: 0,
         };
         let mut planner = Planner::new(&model.settings, &model, MayAlter::Everything, 1);
         let (plan, fits) = planner.join(&model.sync_table, shape);
@@ -188,8 +191,9 @@ impl Model {
             });
             ChangeRow { decision: decision.clone(), ..serde_json::from_value(row).expect("the row is whole") }
         };
-        let rows: Vec<_> = (1..).zip(changes).map(row).collect();
+        let rows: Vec<_> = (self.changes + 1..).zip(changes).map(row).collect();
         let (mut planner, mut plan) = (Planner::new(&self.settings, self, may_alter, 2), self.plan.clone());
+        planner.follow_asides(&self.sync_table, &mut plan, &rows.iter().map(Into::into).collect::<Vec<_>>());
         let verdicts = planner.judge(&self.sync_table, &mut plan, rows.iter().collect());
         plan.update_shape(Some(after));
         let verdicts = verdicts.into_iter().map(|(_, verdict)| verdict).collect();
@@ -207,10 +211,11 @@ impl Model {
         assert!(outcome.verdicts.iter().all(|verdict| !verdict.route.blocks()), "{:#?}", outcome.verdicts);
         self.alter(&outcome.alters);
         self.plan = outcome.plan;
+        self.changes += outcome.verdicts.len() as i64;
     }
 
     pub fn alter(&mut self, alters: &[Alter]) {
-        for alter in alters {
+        for alter in alters.iter().flat_map(Alter::steps) {
             let Some(name) = alter.table() else { continue };
             if let Alter::CreateTable(table) = alter {
                 assert!(self.table(name).is_none(), "{alter:?}");
@@ -227,7 +232,8 @@ impl Model {
                 }
                 Alter::Widen { column, ty, .. } | Alter::Retype { column, ty, .. } => {
                     let index = existing(column);
-                    assert!(!alter.is_additive() || table.columns[index].ty.widens_to(ty), "{alter:?}");
+                    let old = &table.columns[index].ty;
+                    assert!(!alter.is_additive() || old.widens_to(ty) || old.grows_to(ty), "{alter:?}");
                     table.columns[index].ty = ty.clone();
                 }
                 Alter::DropNotNull { column, .. } => {

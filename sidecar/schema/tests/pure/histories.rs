@@ -5,8 +5,8 @@ use std::fmt;
 
 use datasync_schema::dialect::postgres::Postgres;
 use datasync_schema::{
-    Change, Class, Column, ColumnState, Decision, Dialect, MayAlter, NewColumns, Planner, Shape, TableState,
-    TargetView, Type, list,
+    Alter, Change, Class, Column, ColumnState, Decision, Dialect, MayAlter, NewColumns, Planner, Shape, TableState,
+    TargetNames, TargetView, Type, list,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -123,7 +123,7 @@ fn assert_carried(model: &Model) {
         let planned = model.plan.column(source.id).expect("every column is planned");
         assert_eq!(planned.state, ColumnState::Synced, "{}", source.name);
         let theirs = table.column(&planned.target).expect("a synced column exists");
-        assert!(Postgres.holds(&theirs.ty, &source.ty).is_some(), "{} in {}", source.ty.sql, theirs.ty.sql);
+        assert!(Postgres::default().holds(&theirs.ty, &source.ty).is_some(), "{} in {}", source.ty.sql, theirs.ty.sql);
         assert!(source.not_null || !theirs.not_null, "{} refuses NULL", theirs.name);
     }
     let targets: BTreeSet<_> = model.plan.columns.iter().map(|column| &column.target).collect();
@@ -143,7 +143,7 @@ proptest! {
                 prop_assert_eq!(after.column(was.id).map(|column| &column.name), Some(&was.name));
                 for shape in shapes {
                     let ty = &shape.column(was.id).expect("a dropped column never returns").ty;
-                    prop_assert!(Postgres.holds(ty, &was.ty).is_some());
+                    prop_assert!(Postgres::default().holds(ty, &was.ty).is_some());
                 }
             }
         }
@@ -176,18 +176,30 @@ proptest! {
     }
 
     #[test]
-    fn default_actions_carry_every_column_and_destroy_nothing(History(history) in history()) {
+    fn default_actions_carry_every_column_destroy_nothing_and_leave_no_stale_name(
+        History(history) in history(), follows in any::<bool>()
+    ) {
         let mut model = Model::new(&plant(), "approve", true);
+        model.settings.target_names = if follows { TargetNames::Follow } else { TargetNames::Stable };
         for shapes in &history {
-            let retained = model.plan.columns_in(ColumnState::Retained);
-            let retained: Vec<_> = retained.map(|column| column.target.clone()).collect();
-            let (table, changes) = (model.plan.target.clone(), decide(&model, MayAlter::Everything, shapes, |_| 0));
+            let retained = model.plan.columns_in(ColumnState::Retained).count();
+            let (tables, changes) = (model.tables.len(), decide(&model, MayAlter::Everything, shapes, |_| 0));
             let outcome = model.judge(MayAlter::Everything, ends(shapes).1, &changes);
-            prop_assert!(outcome.alters.iter().all(|alter| alter.is_additive()), "{:?}", outcome.alters);
+            let keeps = |step: &Alter| step.is_additive() || matches!(step, Alter::RenameColumn { .. } | Alter::RenameTable { .. });
+            prop_assert!(outcome.alters.iter().flat_map(Alter::steps).all(keeps), "{:?}", outcome.alters);
             model.carry_out(outcome);
             assert_carried(&model);
-            let written = model.plan.columns_in(ColumnState::Synced).any(|column| retained.contains(&column.target));
-            prop_assert!(table != model.plan.target || !written, "a retained column is written");
+            let plan = &model.plan;
+            let is_reused = tables == model.tables.len() && plan.columns_in(ColumnState::Retained).count() < retained;
+            prop_assert!(!is_reused, "a retained column is written");
+            prop_assert_eq!(&plan.target, &plan.shape.name);
+            let stale = plan.columns_in(ColumnState::Retained).find(|it| plan.shape.column_named(&it.target).is_some());
+            prop_assert_eq!(stale, None);
+            let table = model.table(&plan.target).expect("the target table exists");
+            for source in plan.shape.columns.iter().filter(|_| follows) {
+                prop_assert_eq!(plan.column(source.id).map(|column| &column.target), Some(&source.name));
+                prop_assert_eq!(table.column(&source.name).map(|column| &column.ty), Some(&source.ty));
+            }
         }
     }
 
@@ -225,6 +237,7 @@ proptest! {
     fn a_column_that_needs_approval_is_never_carried_without_it(History(history) in history()) {
         let mut model = Model::new(&plant(), "widen", true);
         model.settings.new_columns = NewColumns::RequireApproval;
+        model.settings.auto_create_table = true;
         for shapes in &history {
             let mut changes = decide(&model, MayAlter::PerSettings, shapes, |_| 0);
             for (_, decision) in changes.iter_mut().filter(|(change, _)| change.kind() == "add_column") {

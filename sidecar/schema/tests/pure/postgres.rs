@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use crate::fixtures::{array, bigint, composite, domain, integer, numeric, own_type, seeded, shade, smallint, varchar};
 
 fn holds(target: &Type, source: &Type) -> bool {
-    Postgres.holds(target, source) == Some(Vec::new())
+    Postgres::default().holds(target, source) == Some(Vec::new())
 }
 
 fn real() -> Type {
@@ -20,8 +20,9 @@ fn double() -> Type {
 
 /// The type of a new column, and the DDL that comes first, at a target that has the type `theirs`.
 fn new_column(source: &Type, theirs: Option<Type>) -> (String, Vec<String>) {
-    let (ty, alters) = Postgres.column_type(source, &|bare| theirs.clone().filter(|theirs| theirs.bare == bare));
-    (ty.sql, Postgres.script(&alters))
+    let (ty, alters) =
+        Postgres::default().column_type(source, &|bare| theirs.clone().filter(|theirs| theirs.bare == bare));
+    (ty.sql, Postgres::default().script(&alters))
 }
 
 fn any_type() -> impl Strategy<Value = Type> {
@@ -57,7 +58,7 @@ proptest! {
 
     #[test]
     fn a_new_column_holds_its_source(source in any_type()) {
-        prop_assert!(holds(&Postgres.column_type(&source, &|_| None).0, &source));
+        prop_assert!(holds(&Postgres::default().column_type(&source, &|_| None).0, &source));
     }
 }
 
@@ -91,9 +92,9 @@ fn a_real_reaches_a_double_through_a_cast() {
 #[test]
 fn missing_labels_are_added_in_their_places() {
     let source = shade(&[(1, "red"), (2, "it's"), (3, "pink"), (4, "white")]);
-    let alters = Postgres.holds(&shade(&[(9, "pink")]), &source).expect("labels can be added");
+    let alters = Postgres::default().holds(&shade(&[(9, "pink")]), &source).expect("labels can be added");
     assert_eq!(
-        Postgres.script(&alters),
+        Postgres::default().script(&alters),
         [
             "ALTER TYPE public.shade ADD VALUE IF NOT EXISTS 'red' BEFORE 'pink';",
             "ALTER TYPE public.shade ADD VALUE IF NOT EXISTS 'it''s' BEFORE 'pink';",
@@ -130,16 +131,37 @@ fn no_label_ends_the_block_that_makes_its_type() {
 }
 
 #[test]
+fn a_type_grows_to_one_that_holds_all_its_values() {
+    let growing =
+        [(numeric(8, 2), numeric(12, 4)), (integer(), numeric(10, 0)), (integer(), double()), (smallint(), real())];
+    let losing =
+        [(numeric(8, 2), numeric(9, 4)), (integer(), numeric(9, 0)), (integer(), real()), (bigint(), double())];
+    for (pairs, grows) in [(growing, true), (losing, false)] {
+        for (from, to) in pairs {
+            assert_eq!(
+                [from.grows_to(&to), array(from.clone()).grows_to(&array(to.clone()))],
+                [grows; 2],
+                "{}",
+                to.sql
+            );
+            assert!(!to.grows_to(&from) || !grows);
+        }
+    }
+    assert!(!integer().grows_to(&Type::text()) && !Type::text().grows_to(&varchar(9)));
+}
+
+#[test]
 fn names_are_quoted() {
     let alter = Alter::RenameColumn { table: Name::new("My", "order"), column: "a\"b".into(), to: "user".into() };
-    assert_eq!(Postgres.ddl(&alter), [r#"ALTER TABLE "My"."order" RENAME COLUMN "a""b" TO "user";"#]);
+    assert_eq!(Postgres::default().ddl(&alter), [r#"ALTER TABLE "My"."order" RENAME COLUMN "a""b" TO "user";"#]);
 }
 
 #[test]
 fn a_script_repeats_no_statement() {
-    let moved = |name| Alter::RenameTable { table: Name::new("public", name), to: Name::new("attic", name) };
+    let moved =
+        |name| Alter::RenameTable { table: Name::new("public", name), to: Name::new("attic", name), key: Vec::new() };
     assert_eq!(
-        Postgres.script(&[moved("a"), moved("b")]),
+        Postgres::default().script(&[moved("a"), moved("b")]),
         [
             "CREATE SCHEMA IF NOT EXISTS attic;",
             "ALTER TABLE public.a SET SCHEMA attic;",

@@ -1,6 +1,6 @@
 //! Alterations. BigQuery has no DDL in transactions, so each statement is a script that first checks the claim.
 //!
-//! Additive statements can be repeated. A destructive one is noted in the checkpoint once it has run, and is skipped
+//! Additive statements can be repeated. A destructive one or a renaming is noted in the checkpoint once it has run, and is skipped
 //! from then on; a crash before the note repeats it with nothing of ours written in between. The note is of the
 //! statement and not of its index, since a plan that is refused leaves its number to another. What destroys nothing
 //! goes first, so that a refusal is likely to come before any loss.
@@ -29,6 +29,8 @@ fn respell(alter: &mut Alter, spellings: &BTreeMap<Name, String>) {
     if let Alter::CreateTable(datasync_schema::TargetTable { name: table, .. })
     | Alter::AddColumn { table, .. }
     | Alter::DropColumn { table, .. }
+    | Alter::RenameColumn { table, .. }
+    | Alter::RenameTable { table, .. }
     | Alter::Empty { table, .. }
     | Alter::DropTable { table } = alter
         && let Some(spelling) = spellings.get(table)
@@ -50,7 +52,12 @@ impl BigQuery {
     pub(crate) async fn alter_once(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
         let spellings = self.api.spellings(&alters.iter().filter_map(Alter::table).collect::<Vec<_>>()).await?;
         let (mut harmless, mut rest) = (BTreeMap::<Option<Name>, Vec<IndexedAlter>>::new(), Vec::<IndexedAlter>::new());
-        for (index, mut alter) in alters.iter().cloned().enumerate() {
+        self.check_access(alters).await?;
+        let steps = alters
+            .iter()
+            .enumerate()
+            .flat_map(|(index, alter)| alter.steps().into_iter().map(move |step| (index, step.clone())));
+        for (index, mut alter) in steps.collect::<Vec<_>>() {
             respell(&mut alter, &spellings);
             if alter.is_additive() && rest.iter().all(|(_, earlier)| earlier.table() != alter.table()) {
                 harmless.entry(alter.table().cloned()).or_default().push((index, alter));
@@ -63,6 +70,20 @@ impl BigQuery {
         tables.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>()?;
         for run in runs(&rest) {
             if run[0].1.is_additive() { self.add(run).await? } else { self.destroy(plan, run).await? }
+        }
+        Ok(())
+    }
+
+    /// Refuses to make a table or a column in the place of one whose readers are chosen apart from the dataset's.
+    async fn check_access(&self, alters: &[Alter]) -> Result<(), Error> {
+        for (index, alter) in alters.iter().enumerate().filter(|(_, alter)| alter.sets_aside()) {
+            let Some((table, column)) = alter.disturbs() else { continue };
+            if let Some(what) = self.api.own_access(&table.name, column).await? {
+                let message = format!(
+                    "target table {table} has {what} of its own, which would not pass to what replaces it. Run target_ddl there, and give the successor the same"
+                );
+                return Err(Error::new(ErrorKind::AlterRefused(index), message));
+            }
         }
         Ok(())
     }

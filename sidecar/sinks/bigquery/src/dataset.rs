@@ -9,6 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use gcp_bigquery_client::model::dataset::Dataset;
 use gcp_bigquery_client::table::ListOptions;
 use reqwest::Method;
+use serde_json::Value;
 
 use crate::api::{AT_ONCE, Api, persist};
 use crate::error::{Cause, Failure, checked};
@@ -86,6 +87,31 @@ impl Api {
         });
         let found = unless(Cause::NotFound, found.await);
         Ok(found.map_err(self.could_not(format_args!("describe target table {name}")))?.map(Table::from))
+    }
+
+    /// What limits or grants the reading of a table, or of one of its columns, and which a new one would lack.
+    pub async fn own_access(&self, table: &str, column: Option<&str>) -> Result<Option<&'static str>, Error> {
+        let Some(found) = self.table(table).await? else { return Ok(None) };
+        if found.tagged.iter().any(|tagged| column.is_none_or(|column| column.eq_ignore_ascii_case(tagged))) {
+            return Ok(Some("policy tags"));
+        } else if column.is_some() {
+            return Ok(None);
+        }
+        let ask = async |method: Method, rest: &[&str]| {
+            let path =
+                [&["bigquery", "v2", "projects", self.project(), "datasets", self.dataset(), "tables"], rest].concat();
+            let reply = persist(|| async {
+                let request = self.request(method.clone(), &path).await?;
+                let request = if method == Method::POST { request.json(&serde_json::json!({})) } else { request };
+                Ok::<Value, Failure>(checked(request.send().await?).await?.json().await?)
+            });
+            reply.await.map_err(self.could_not(format!("read who may read target table {table}")))
+        };
+        if !ask(Method::GET, &[table, "rowAccessPolicies"]).await?["rowAccessPolicies"][0].is_null() {
+            return Ok(Some("row access policies"));
+        }
+        let policy = ask(Method::POST, &[&format!("{table}:getIamPolicy")]).await?;
+        Ok((!policy["bindings"][0].is_null()).then_some("grants"))
     }
 
     pub async fn tables(&self, names: Vec<String>) -> Result<Vec<Option<Table>>, Error> {

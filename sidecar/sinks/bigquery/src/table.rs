@@ -15,6 +15,8 @@ pub struct Table {
     pub expires: bool,
     /// The columns that compare strings by a collation, under which different keys can be equal.
     pub collated: Vec<String>,
+    /// The columns whose policy tags or data policies limit who may read them.
+    pub tagged: Vec<String>,
     /// The partitioning column, as SQL, if every statement must filter on it.
     required_filter: Option<String>,
 }
@@ -37,6 +39,8 @@ pub struct Resource {
     time_partitioning: Value,
     #[serde(default)]
     range_partitioning: Value,
+    #[serde(default)]
+    clustering: Value,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +66,10 @@ struct Field {
     scale: Option<String>,
     collation: Option<String>,
     default_value_expression: Option<String>,
+    #[serde(default)]
+    policy_tags: Value,
+    #[serde(default)]
+    data_policies: Vec<Value>,
 }
 
 impl Field {
@@ -109,18 +117,22 @@ impl From<Resource> for Table {
             TargetColumn { not_null, defaulted, ..TargetColumn::plain(&field.name, ty) }
         };
         let key = Vec::<String>::deserialize(&resource.table_constraints["primaryKey"]["columns"]);
+        let by_time = &resource.time_partitioning;
+        let partitioning = by_time["field"].as_str().or(resource.range_partitioning["field"].as_str());
+        let mut pinned = Vec::<String>::deserialize(&resource.clustering["fields"]).unwrap_or_default();
+        pinned.extend(partitioning.map(str::to_owned));
         let shape = TargetTable {
+            pinned,
             name: Name::flat(resource.table_reference.table_id),
             columns: resource.schema.fields.iter().map(column).collect(),
             unique: key.into_iter().filter(|key| !key.is_empty()).collect(),
             ..TargetTable::default()
         };
 
-        let by_time = &resource.time_partitioning;
-        let by_range = &resource.range_partitioning;
         let is_required = resource.require_partition_filter || by_time["requirePartitionFilter"] == true;
-        let column = by_time["field"].as_str().or(by_range["field"].as_str());
-        let required_filter = is_required.then(|| column.map_or("_PARTITIONTIME".into(), quote));
+        let required_filter = is_required.then(|| partitioning.map_or("_PARTITIONTIME".into(), quote));
+        let is_tagged = |field: &&Field| !field.policy_tags["names"][0].is_null() || !field.data_policies.is_empty();
+        let tagged = resource.schema.fields.iter().filter(is_tagged).map(|field| field.name.clone()).collect();
         let collated =
             resource.schema.fields.into_iter().filter(|f| f.collation.as_ref().is_some_and(|c| !c.is_empty()));
         Self {
@@ -128,6 +140,7 @@ impl From<Resource> for Table {
             has_rows: resource.num_rows.is_none_or(|count| count != "0") || resource.streaming_buffer.is_some(),
             expires: resource.expiration_time.is_some(),
             collated: collated.map(|field| field.name).collect(),
+            tagged,
             required_filter,
         }
     }

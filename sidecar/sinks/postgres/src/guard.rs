@@ -38,16 +38,21 @@ impl Guards {
         self.made += 1;
         let name = format!("guard{}", self.made);
         let former = self.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
-        let prepare = format!("{former} PREPARE {name} AS SELECT * FROM ONLY {quoted} WHERE false");
+        // The first column has the table's own type, which another table in its place hasn't.
+        let prepare = format!("{former} PREPARE {name} AS SELECT COALESCE(t.*), * FROM ONLY {quoted} t WHERE false");
         let execute = format!("EXECUTE {name}");
         let (prepared, statement) = futures_util::join!(target.batch_execute(&prepare), target.prepare(&execute));
         let statement = prepared.and(statement).context(doing)?;
 
-        let found =
-            statement.columns().iter().map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
+        let found = statement
+            .columns()
+            .iter()
+            .skip(1)
+            .map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
         let described =
             table.columns.iter().map(|column| (column.name.as_str(), column.ty.base().oid, column.ty.base().typmod));
-        if !found.eq(described) {
+        let is_another = statement.columns().iter().skip(1).any(|column| column.table_oid() != table.oid);
+        if is_another || !found.eq(described) {
             return Err(Error::new(ErrorKind::Altered, format!("target table {quoted} has been altered")));
         }
         if let Some(remedy) = target.replica().remedy()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use datasync_schema::describe::{self, Description};
 use datasync_schema::dialect::postgres::Postgres;
-use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, TargetTable};
+use datasync_schema::{Alter, Dialect, Finding, MONEY_DIGITS, Name, Reader, TargetTable};
 use datasync_sink::{Error, ErrorKind};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
@@ -49,21 +49,24 @@ pub async fn describe_families(target: &Target, names: &[&Name]) -> Result<datas
     let is_replica = remedy.is_none();
     let described = [(&tables as _, Type::TEXT), (&type_list as _, Type::TEXT)];
     let found = [(&tables as _, Type::TEXT), (&is_replica as _, Type::BOOL), (&remedy as _, Type::TEXT)];
-    let (json, findings, money_digits) = futures_util::try_join!(
+    let (json, findings, readers, money_digits) = futures_util::try_join!(
         target.query_typed_one(describe::QUERY, &described),
         target.query_typed_one(include_str!("findings.sql"), &found),
+        target.query_typed_one(include_str!("readers.sql"), &found[..1]),
         target.query_typed_one(MONEY_DIGITS, &[])
     )
     .context(DOING)?;
     let money_digits = money_digits.get::<_, i32>(0) as u8;
 
     let mut findings: HashMap<u32, Vec<Finding>> = serde_json::from_str(findings.get(0)).unwrap_or_default();
+    let mut readers: HashMap<u32, Vec<Reader>> = serde_json::from_str(readers.get(0)).unwrap_or_default();
     let read = |description: Description| {
         let table = |table: &describe::Table| {
             let findings = findings.remove(&table.oid).unwrap_or_default();
+            let readers = readers.remove(&table.oid).unwrap_or_default();
             let whole = |table: TargetTable| {
                 let money_digits = table.columns.iter().any(|column| column.ty.has_money()).then_some(money_digits);
-                TargetTable { findings, charset: target.charset().cloned(), money_digits, ..table }
+                TargetTable { findings, readers, charset: target.charset().cloned(), money_digits, ..table }
             };
             description.target(table).map(|table| (table.name.clone(), Arc::new(whole(table))))
         };
@@ -144,16 +147,25 @@ async fn try_alter(
     if row.mark_altered(target, plan).await? == plan {
         return Ok(());
     }
+    let dialect = Postgres::default();
     for (index, alter) in alters.iter().enumerate() {
-        for statement in Postgres.ddl(alter) {
+        for statement in dialect.ddl(alter) {
             let Err(error) = target.batch_execute(&statement).await else { continue };
             let kind = if datasync_connect::may_pass(error.code()) {
                 ErrorKind::Unavailable
             } else {
                 ErrorKind::AlterRefused(index)
             };
+            let is_block = alter.steps() != [alter];
+            let statement = if is_block { dialect.outline(std::slice::from_ref(alter)).join(" ") } else { statement };
             let doing = format!("the target refused {}", statement.trim_end_matches(';'));
-            return Err(Error { kind, ..error::during(&*doing, &error.into()) });
+            // These classes are of objects. Our blocks make no statement of a row's value, so they can't quote one.
+            let is_of_objects = error.code().is_some_and(|code| ["0A", "2B", "42"].contains(&&code.code()[..2]));
+            let error = datasync_connect::Error::from(error);
+            return Err(match is_block && is_of_objects {
+                true => Error::new(kind, format!("{doing}: {error}")),
+                false => Error { kind, ..error::during(&*doing, &error) },
+            });
         }
     }
     Ok(())

@@ -27,7 +27,7 @@ fn added_again() -> Case {
     Case::on(PLANT)
         .earlier("ALTER TABLE plant DROP height")
         .change("ALTER TABLE plant ADD height int; UPDATE plant SET height = 7 WHERE id = 2")
-        .expect("add_column|compatible|conflict|new_column,adopt")
+        .expect("add_column|compatible|conflict|set_aside,new_column,adopt")
 }
 
 fn dropped() -> Case {
@@ -82,7 +82,7 @@ cases! {
 
     add_beside_a_target_column_of_another_type on postgres: added()
         .target_first("ALTER TABLE plant ADD soil int")
-        .expect("add_column|compatible|conflict|new_column,adopt")
+        .expect("add_column|compatible|conflict|new_column,set_aside,adopt")
         .target("plant", "id, name, height, soil_v2, soil",
                 &["1|fern|41|NULL|NULL", "2|moss|2|NULL|NULL", "3|iris|70|clay|NULL"]);
 
@@ -119,7 +119,12 @@ cases! {
         .expect("add_column|breaking|needs_ddl|add")
         .target("harvest", "season, crop, kg, boxes", &["1|kale|11|1", "2|leek|20|1", "2|pea|4|2"]);
 
+    add_sets_a_retained_column_aside on postgres, bigquery: added_again()
+        .decide("set_aside")
+        .target("plant", "id, name, height_before_#, height", &["1|fern|40|NULL", "2|moss|2|7"]);
+
     add_beside_a_retained_column: added_again()
+        .decide("new_column")
         .target("plant", "id, name, height, height_v2", &["1|fern|40|NULL", "2|moss|2|7"]);
 
     add_beside_a_retained_column_under_a_given_name: added_again()
@@ -127,7 +132,8 @@ cases! {
         .with("target => 'height_cm'")
         .target("plant", "id, name, height, height_cm", &["1|fern|40|NULL", "2|moss|2|7"]);
 
-    add_beside_two_retained_columns: added_again()
+    add_beside_two_retained_columns on spanner: added_again()
+        .decide("new_column")
         .earlier("ALTER TABLE plant DROP height; ALTER TABLE plant ADD height int;
                   UPDATE plant SET height = id; ALTER TABLE plant DROP height;")
         .only_evolving()
@@ -172,7 +178,7 @@ cases! {
 
     rename_kept: renamed().target("plant", "id, name, height", RELABELLED);
 
-    rename_renamed on postgres: renamed().decide("rename").target("plant", "id, label, height", RELABELLED);
+    rename_renamed on postgres, bigquery: renamed().decide("rename").target("plant", "id, label, height", RELABELLED);
 
     rename_renamed_to_a_given_name on postgres: renamed()
         .decide("rename")

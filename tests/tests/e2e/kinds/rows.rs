@@ -41,7 +41,7 @@ cases! {
         .earlier("ALTER TABLE harvest DROP CONSTRAINT harvest_pkey;
                   ALTER TABLE shed.harvest_3 DROP CONSTRAINT harvest_3_pkey;")
         .later("INSERT INTO harvest VALUES (3, 'okra', 30); DELETE FROM harvest WHERE crop = 'bean';")
-        .target("harvest_v2", COLUMNS, &["1|kale|10", "2|leek|20", "3|okra|30", "3|okra|30"]);
+        .target("harvest", COLUMNS, &["1|kale|10", "2|leek|20", "3|okra|30", "3|okra|30"]);
 
     truncate_retained: truncated()
         .differs()

@@ -16,14 +16,14 @@ fn rekeyed() -> Case {
             "ALTER TABLE plant DROP CONSTRAINT plant_pkey, ADD PRIMARY KEY (id, name);
              INSERT INTO plant VALUES (1, 'iris', 70)",
         )
-        .expect("change_key|breaking|needs_ddl|new_table,adopt")
-        .elsewhere("needs_ddl|new_table")
+        .expect("change_key|breaking|needs_ddl|set_aside,new_table,adopt")
+        .elsewhere("needs_ddl|set_aside,new_table")
 }
 
 fn renumbered() -> Case {
     Case::on(PLANT)
         .change("ALTER TABLE plant ALTER id TYPE int USING id + 1")
-        .expect("change_key|breaking|needs_ddl|new_table,adopt")
+        .expect("change_key|breaking|needs_ddl|set_aside,new_table,adopt")
 }
 
 fn created() -> Case {
@@ -41,7 +41,7 @@ fn created_again() -> Case {
             "CREATE TABLE plant (id int PRIMARY KEY, name text, height int);
              INSERT INTO plant VALUES (2, 'sedge', 61), (5, 'reed', 200)",
         )
-        .expect("add_table|compatible|conflict|new_table,adopt")
+        .expect("add_table|compatible|conflict|set_aside,new_table,adopt")
 }
 
 fn renamed() -> Case {
@@ -59,7 +59,7 @@ fn replaced() -> Case {
     Case::on(PLANT)
         .change(REPLACE_PLANT)
         .later("UPDATE plant SET height = 61 WHERE id = 2")
-        .expect("replace_table|breaking|needs_ddl|new_table,adopt")
+        .expect("replace_table|breaking|needs_ddl|set_aside,new_table,adopt")
 }
 
 fn dropped() -> Case {
@@ -70,11 +70,18 @@ fn dropped() -> Case {
 }
 
 cases! {
+    key_set_aside on postgres, bigquery: rekeyed()
+        .decide("set_aside")
+        .target("plant_before_#", COLUMNS, UNTOUCHED)
+        .target("plant", COLUMNS, &["1|fern|40", "1|iris|70", "2|moss|2"]);
+
     key_to_a_new_table: rekeyed()
+        .decide("new_table")
         .target("plant", COLUMNS, UNTOUCHED)
         .target("plant_v2", COLUMNS, &["1|fern|40", "1|iris|70", "2|moss|2"]);
 
     key_to_a_new_table_of_a_given_name on postgres: rekeyed()
+        .decide("new_table")
         .with("target => 'archive.flora'")
         .target("plant", COLUMNS, UNTOUCHED)
         .target("archive.flora", COLUMNS, &["1|fern|40", "1|iris|70", "2|moss|2"]);
@@ -86,7 +93,10 @@ cases! {
 
     key_rejected: rekeyed().decide("reject").target("plant", COLUMNS, UNTOUCHED).no_target("plant_v2");
 
-    key_rewritten: renumbered().target("plant", COLUMNS, UNTOUCHED).target("plant_v2", COLUMNS, RENUMBERED);
+    key_rewritten: renumbered()
+        .decide("new_table")
+        .target("plant", COLUMNS, UNTOUCHED)
+        .target("plant_v2", COLUMNS, RENUMBERED);
 
     key_rewritten_and_adopted: renumbered().decide("adopt").target("plant", COLUMNS, RENUMBERED).no_target("plant_v2");
 
@@ -99,6 +109,7 @@ cases! {
         .target("plant", COLUMNS, &["3|moss|2", "8|iris|70"]);
 
     key_dropped on postgres: rekeyed()
+        .decide("new_table")
         .change("ALTER TABLE plant DROP CONSTRAINT plant_pkey; INSERT INTO plant TABLE plant")
         .later("UPDATE plant SET height = 3 WHERE id = 2")
         .target("plant", COLUMNS, UNTOUCHED)
@@ -107,15 +118,16 @@ cases! {
     key_gained_and_adopted on postgres: Case::on(WEEDING)
         .change("DELETE FROM weeding WHERE ctid = '(0,1)'; ALTER TABLE weeding ADD PRIMARY KEY (bed)")
         .later("UPDATE weeding SET weeds = 0 WHERE bed = 'east'")
-        .expect("change_key|breaking|needs_ddl|new_table,adopt")
+        .expect("change_key|breaking|needs_ddl|set_aside,new_table,adopt")
         .decide("adopt")
         .target("weeding", "bed, weeds", &["east|0", "west|8"]);
 
     key_of_a_partitioned_table: Case::on(HARVEST)
         .change("ALTER TABLE harvest DROP CONSTRAINT harvest_pkey, ADD PRIMARY KEY (season, kg)")
         .later("INSERT INTO harvest VALUES (1, 'kale', 11)")
-        .expect("change_key|breaking|needs_ddl|new_table,adopt")
-        .elsewhere("needs_ddl|new_table")
+        .expect("change_key|breaking|needs_ddl|set_aside,new_table,adopt")
+        .elsewhere("needs_ddl|set_aside,new_table")
+        .decide("new_table")
         .target("harvest_v2", "season, crop, kg", &["1|kale|10", "1|kale|11", "2|leek|20"]);
 
     add: created().target("tool", "id, name", &["1|hoe", "2|rake"]);
@@ -132,7 +144,13 @@ cases! {
 
     add_rejected: created().decide("reject").no_target("tool");
 
+    add_sets_a_retained_table_aside on postgres, bigquery: created_again()
+        .decide("set_aside")
+        .target("plant_before_#", COLUMNS, UNTOUCHED)
+        .target("plant", COLUMNS, REPLACEMENT);
+
     add_beside_a_retained_table: created_again()
+        .decide("new_table")
         .target("plant", COLUMNS, UNTOUCHED)
         .target("plant_v2", COLUMNS, REPLACEMENT);
 
@@ -143,7 +161,10 @@ cases! {
 
     rename_kept: renamed().target("plant", COLUMNS, MOVED_ON).no_target("flora");
 
-    rename_renamed on postgres: renamed().decide("rename").target("flora", COLUMNS, MOVED_ON).no_target("plant");
+    rename_renamed on postgres, bigquery: renamed()
+        .decide("rename")
+        .target("flora", COLUMNS, MOVED_ON)
+        .no_target("plant");
 
     rename_renamed_to_a_given_name on postgres: renamed()
         .decide("rename")
@@ -163,7 +184,15 @@ cases! {
         .target("attic.plant", COLUMNS, &["1|fern|40"])
         .no_target("public.plant");
 
-    replace_to_a_new_table: replaced().target("plant", COLUMNS, UNTOUCHED).target("plant_v2", COLUMNS, REPLACEMENT);
+    replace_set_aside on postgres, bigquery: replaced()
+        .decide("set_aside")
+        .target("plant_before_#", COLUMNS, UNTOUCHED)
+        .target("plant", COLUMNS, REPLACEMENT);
+
+    replace_to_a_new_table: replaced()
+        .decide("new_table")
+        .target("plant", COLUMNS, UNTOUCHED)
+        .target("plant_v2", COLUMNS, REPLACEMENT);
 
     replace_adopted: replaced().decide("adopt").target("plant", COLUMNS, REPLACEMENT).no_target("plant_v2");
 
@@ -174,7 +203,7 @@ cases! {
             "DROP TABLE weeding;
              CREATE TABLE weeding (bed text, weeds int);
              INSERT INTO weeding VALUES ('east', 5), ('south', 1), ('south', 1)")
-        .expect("replace_table|breaking|needs_ddl|new_table,adopt")
+        .expect("replace_table|breaking|needs_ddl|set_aside,new_table,adopt")
         .decide("adopt")
         .target("weeding", "bed, weeds", &["east|5", "south|1", "south|1"]);
 

@@ -20,7 +20,7 @@ fn rescaled() -> Case {
         .change(
             "ALTER TABLE plant ALTER height TYPE smallint USING height * 10; INSERT INTO plant VALUES (3, 'iris', 700)",
         )
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
 }
 
 /// The target column can't hold the new values.
@@ -30,15 +30,15 @@ fn worded() -> Case {
             "ALTER TABLE plant ALTER height TYPE text USING height || ' cm';
         INSERT INTO plant VALUES (3, 'iris', 'tall')",
         )
-        .expect("change_type|breaking|needs_ddl|new_column,retype,adopt")
-        .elsewhere("needs_ddl|new_column")
+        .expect("change_type|breaking|needs_ddl|set_aside,new_column,retype,adopt")
+        .elsewhere("needs_ddl|set_aside,new_column")
 }
 
 fn relabelled() -> Case {
     Case::on(BLOOM)
         .change("ALTER TYPE shade RENAME VALUE 'pink' TO 'rose'; INSERT INTO bloom VALUES (3, 'rose')")
-        .expect("change_values|breaking|needs_ddl|keep,new_column")
-        .elsewhere("fits|keep,new_column")
+        .expect("change_values|breaking|needs_ddl|keep,new_column,set_aside")
+        .elsewhere("fits|keep,new_column,set_aside")
 }
 
 fn reshaped(change: &'static str) -> Case {
@@ -99,24 +99,34 @@ cases! {
         .change(
             "INSERT INTO plant VALUES (3, 'kelp', 90000);
              ALTER TABLE plant ALTER height TYPE smallint USING height / 10")
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
         .target("plant", "id, name, height", &["1|fern|4", "2|moss|0", "3|kelp|9000"]);
 
     change_kept_in_a_keyless_table on postgres: Case::on(WEEDING)
         .change("ALTER TABLE weeding ALTER weeds TYPE int USING weeds + 1; DELETE FROM weeding WHERE weeds = 9")
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
         .target("weeding", "bed, weeds", &["east|6", "east|6"]);
 
     change_kept_in_a_partitioned_table: Case::on(HARVEST)
         .change("ALTER TABLE harvest ALTER kg TYPE int USING kg * 2")
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
         .target("harvest", "season, crop, kg", &["1|kale|20", "2|leek|40"]);
 
     change_adopted: rescaled().decide("adopt").target("plant", "id, name, height", RESCALED);
 
-    change_to_a_new_column: worded().target("plant", "id, name, height, height_v2", WORDED_BESIDE);
+    change_widened on postgres: Case::on(PLANT)
+        .change("ALTER TABLE plant ALTER height TYPE numeric(12,1); INSERT INTO plant VALUES (3, 'iris', 0.5)")
+        .expect("change_type|breaking|needs_ddl|widen,new_column,set_aside,retype,adopt")
+        .target("plant", "id, name, height", &["1|fern|40.0", "2|moss|2.0", "3|iris|0.5"]);
+
+    change_set_aside on postgres, bigquery: worded()
+        .decide("set_aside")
+        .target("plant", "id, name, height_before_#, height", WORDED_BESIDE);
+
+    change_to_a_new_column: worded().decide("new_column").target("plant", "id, name, height, height_v2", WORDED_BESIDE);
 
     change_to_a_new_column_of_a_given_name: worded()
+        .decide("new_column")
         .with("target => 'stature'")
         .target("plant", "id, name, height, stature", WORDED_BESIDE);
 
@@ -124,8 +134,9 @@ cases! {
         .change(
             "UPDATE plant SET height = height;
              ALTER TABLE plant ALTER height TYPE date USING date '2001-01-01' + height")
-        .expect("change_type|breaking|needs_ddl|new_column,retype,adopt")
-        .elsewhere("needs_ddl|new_column")
+        .expect("change_type|breaking|needs_ddl|set_aside,new_column,retype,adopt")
+        .elsewhere("needs_ddl|set_aside,new_column")
+        .decide("new_column")
         .target("plant", "id, name, height, height_v2", &["1|fern|40|2001-02-10", "2|moss|2|2001-01-03"]);
 
     change_retyped on postgres: worded().decide("retype").target("plant", "id, name, height", WORDED);
@@ -134,13 +145,13 @@ cases! {
         .change(
             "INSERT INTO plant VALUES (3, 'orchid', 70);
              ALTER TABLE plant ALTER name TYPE int USING length(name)")
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
         .decide("retype")
         .target("plant", "id, name, height", &["1|4|40", "2|4|2", "3|6|70"]);
 
     change_at_the_target_first on postgres: worded()
         .target_first("ALTER TABLE plant ALTER height TYPE text")
-        .expect("change_type|breaking|fits|keep,new_column,retype,adopt")
+        .expect("change_type|breaking|fits|keep,new_column,set_aside,retype,adopt")
         .target("plant", "id, name, height", WORDED);
 
     change_adopts_another_target_column on postgres: worded()
@@ -175,26 +186,30 @@ cases! {
 
     label_renamed_at_the_target_first on postgres: relabelled()
         .target_first("ALTER TYPE shade RENAME VALUE 'pink' TO 'rose'")
-        .expect("change_values|breaking|fits|keep,new_column")
+        .expect("change_values|breaking|fits|keep,new_column,set_aside")
         .target("bloom", "id, shade", &["1|rose", "2|white", "3|rose"]);
 
     label_renamed_to_a_new_column: relabelled()
         .decide("new_column")
         .target("bloom", "id, shade, shade_v2", &["1|pink|rose", "2|white|white", "3|NULL|rose"]);
 
+    label_renamed_and_set_aside on postgres, bigquery: relabelled()
+        .decide("set_aside")
+        .target("bloom", "id, shade_before_#, shade", &["1|pink|rose", "2|white|white", "3|NULL|rose"]);
+
     label_renamed_and_rejected: relabelled()
         .decide("reject")
         .target("bloom", "id, shade", &["1|pink", "2|white", "3|NULL"]);
 
     attribute_added on postgres: reshaped("ALTER TYPE spot ADD ATTRIBUTE z int; INSERT INTO stake VALUES (2, (6, 7, 8))")
-        .expect("change_values|breaking|needs_ddl|new_column")
-        .target("stake", "id, spot, spot_v2", &["1|(4,5)|(4,5,)", "2|NULL|(6,7,8)"]);
+        .expect("change_values|breaking|needs_ddl|set_aside,new_column")
+        .target("stake", "id, spot_before_#, spot", &["1|(4,5)|(4,5,)", "2|NULL|(6,7,8)"]);
 
     attribute_dropped on postgres: reshaped("ALTER TYPE spot DROP ATTRIBUTE x")
-        .expect("change_values|breaking|needs_ddl|new_column")
-        .target("stake", "id, spot, spot_v2", &["1|(4,5)|(5)"]);
+        .expect("change_values|breaking|needs_ddl|set_aside,new_column")
+        .target("stake", "id, spot_before_#, spot", &["1|(4,5)|(5)"]);
 
     attribute_exchanged: reshaped("ALTER TYPE spot DROP ATTRIBUTE x, ADD ATTRIBUTE z int")
-        .expect("change_values|breaking|fits|keep,new_column")
+        .expect("change_values|breaking|fits|keep,new_column,set_aside")
         .target("stake", "id, spot", &["1|(5,)"]);
 }

@@ -42,6 +42,7 @@ portable! {
         let notices = rig.source.notices("SELECT datasync.alter_table('dw', 'book', key => '{title}')");
         assert!(notices.iter().any(|notice| notice.mentions("will pause")), "{notices:?}");
         rig.source.run("UPDATE book SET title = 'Kim' WHERE id = 1");
+        rig.approve("action => 'new_table'");
         rig.settle();
         rig.source.run("ALTER TABLE book RENAME title TO label; UPDATE book SET label = 'Nana' WHERE id = 2; DELETE FROM book WHERE id = 3;");
         rig.settle();

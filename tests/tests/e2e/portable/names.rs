@@ -79,6 +79,7 @@ portable! {
         rig.settle();
         rig.source.run("BEGIN; DROP TABLE book; CREATE TABLE book (pages int, label text, id int PRIMARY KEY);
                         INSERT INTO book VALUES (5, 'Kim', 4); COMMIT;");
+        rig.approve("action => 'new_table'");
         rig.settle();
         rig.assert_target("stock", "book_id, heading, pages", &["1|Emma|474", "2|Ulysses|730", "3|Candide|129"]);
         rig.assert_target("stock_v2", "book_id, heading, pages", &["4|Kim|5"]);

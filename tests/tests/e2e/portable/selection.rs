@@ -28,6 +28,7 @@ portable! {
             "BEGIN; CREATE TABLE next AS SELECT *, 'hush-4' AS ssn2 FROM staff; ALTER TABLE next ADD PRIMARY KEY (id);
              DROP TABLE staff; ALTER TABLE next RENAME TO staff; COMMIT;",
         );
+        rig.approve("action => 'new_table'");
         rig.settle();
         for table in ["staff", "staff_v2"] {
             rig.assert_target(table, "id, name", &["1|Ada", "2|Bo"]);
@@ -81,7 +82,7 @@ portable! {
         rig.launch();
         rig.settle();
         rig.source.run("ALTER TABLE staff DROP CONSTRAINT staff_pkey, ADD PRIMARY KEY (ssn)");
-        rig.approve("");
+        rig.approve("action => 'new_table'");
         rig.sync_the_rest();
         rig.fit_target();
         rig.sync_the_rest();
