@@ -162,13 +162,20 @@ CREATE TABLE datasync.doomed_slot (
 ALTER TABLE datasync.doomed_slot REPLICA IDENTITY FULL;
 COMMENT ON TABLE datasync.doomed_slot IS 'Internal: the slots that this transaction drops when it commits';
 
+-- A server may refuse to add a column with a default to a table whose row type a function's body uses.
 ALTER TABLE datasync.sync
-    ADD auto_approve text[] NOT NULL DEFAULT '{}',
+    ADD auto_approve text[],
     ADD auto_approved_by text,
-    ADD target_names text NOT NULL DEFAULT 'stable' CHECK (target_names IN ('stable', 'follow')),
+    ADD target_names text CHECK (target_names IN ('stable', 'follow')),
     ADD target_schema text,
-    ADD except_tables text[] NOT NULL DEFAULT '{}',
-    ADD recreate_views boolean NOT NULL DEFAULT false;
+    ADD except_tables text[],
+    ADD recreate_views boolean;
+ALTER TABLE datasync.sync
+    ALTER auto_approve SET DEFAULT '{}', ALTER target_names SET DEFAULT 'stable', ALTER except_tables SET DEFAULT '{}',
+    ALTER recreate_views SET DEFAULT false;
+UPDATE datasync.sync SET auto_approve = DEFAULT, target_names = DEFAULT, except_tables = DEFAULT, recreate_views = DEFAULT;
+ALTER TABLE datasync.sync
+    ALTER auto_approve SET NOT NULL, ALTER target_names SET NOT NULL, ALTER except_tables SET NOT NULL, ALTER recreate_views SET NOT NULL;
 
 -- These take further arguments now. 97_retired.sql passes their grants on, and drops them.
 DO $$

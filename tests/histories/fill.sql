@@ -8,7 +8,7 @@ DECLARE
     statement text;
 BEGIN
     FOR t IN SELECT oid FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r'
-                AND relname !~ '^(django_migrations|wagtailcore_(page|locale|site|collection))$' ORDER BY oid LOOP
+                AND relname !~ '^(django_migrations|wagtailsearch_indexentry|wagtailcore_(page|locale|site|collection|workflowpage|(page)?revision))$' ORDER BY oid LOOP
         BEGIN
             EXECUTE format('SELECT EXISTS (TABLE %s)', t) INTO has_rows;
             IF has_rows THEN

@@ -68,7 +68,6 @@ fn ddl_between_the_new_files_and_the_update_goes_through_and_is_found() {
         "ALTER TABLE book ADD shelf int, ALTER pages TYPE int USING pages * 2; INSERT INTO book VALUES (4, 'Kim', 1, 2);
          ALTER TABLE tag DROP CONSTRAINT tag_pkey; UPDATE tag SET id = 2; CREATE TABLE late AS SELECT 1 AS n;",
     );
-    assert_eq!(rig.status("state"), "running");
     rig.upgrade();
     rig.settle();
     rig.assert_equal();

@@ -119,7 +119,7 @@ portable! {
         let rig = Setup::new("CREATE TABLE gauge (id int PRIMARY KEY, n int); INSERT INTO gauge VALUES (1, 1);").start_on(sink);
         rig.source.run("BEGIN; DROP TABLE gauge; CREATE TABLE gauge (id int PRIMARY KEY, n numeric(8,2)); COMMIT;");
         rig.park();
-        assert_eq!(rig.pending("kind, action, alternatives"), ["replace_table|new_table|{}"]);
+        assert_eq!(rig.pending("kind, array_remove(alternatives, 'set_aside')"), ["replace_table|{new_table}"]);
     }
 
     fn a_widening_that_outgrows_its_column_waits(sink) on bigquery, spanner {
@@ -129,9 +129,9 @@ portable! {
         rig.source.run("ALTER TABLE gauge ALTER n TYPE numeric(33,2); INSERT INTO gauge VALUES (2, 1e15);");
         rig.park();
         // Spanner has no wider number.
-        let others = if matches!(sink, datasync_tests::Sink::BigQuery) { "{adopt}" } else { "{}" };
-        assert_eq!(rig.pending("kind, fit, action, alternatives"), [format!("widen_type|conflict|new_column|{others}")]);
-        rig.approve("");
+        let others = if matches!(sink, datasync_tests::Sink::BigQuery) { ",set_aside,adopt" } else { "" };
+        assert_eq!(rig.pending("kind, fit, action, alternatives"), [format!("widen_type|conflict|NULL|{{new_column{others}}}")]);
+        rig.approve("action => 'new_column'");
         rig.converge();
         assert_eq!(rig.view("target_column, state", "columns", "AND column_name = 'n'"), ["n|retained", "n_v2|synced"]);
     }
