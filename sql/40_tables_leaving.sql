@@ -39,6 +39,8 @@ BEGIN
             SELECT * FROM json_to_record(datasync._mapping_of(t.id)::json) AS (columns jsonb, selection jsonb, retains boolean))
         WHERE t.id = ANY (table_ids);
     END IF;
+    DELETE FROM datasync.hold h WHERE h.table_id = ANY (table_ids);
+    PERFORM datasync._forget_keys(table_ids);
     PERFORM datasync._welcome_back(sync_id, table_ids) WHERE may_return;
     PERFORM datasync._close_changes(sync_id, table_ids) WHERE NOT is_deferred;
 END $$;

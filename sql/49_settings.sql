@@ -52,14 +52,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_naming IS 'Internal: checks target_names and target_schema';
 
-CREATE OR REPLACE FUNCTION datasync._wal_limit(size text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._wal_size(setting text, size text, unlimited text, least_bytes bigint) RETURNS bigint LANGUAGE plpgsql
+IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF size IN ('none', '') THEN
+    IF size IN (unlimited, '') THEN
         RETURN NULL;
-    ELSIF size !~* '^\s*\d{1,15}(\.\d{1,6})?\s*(bytes|kB|MB|GB|TB)?\s*$' OR size ~* '\d{7}.*[GT]B|\d{12}.*MB' OR pg_size_bytes(size) = 0 THEN
-        RAISE 'invalid value for max_retained_wal: "%"', left(size, 100) USING ERRCODE = 'invalid_parameter_value',
-            HINT = 'Use a size such as ''50GB'', or ''none''.';
+    ELSIF size !~* '^\s*\d{1,15}(\.\d{1,6})?\s*(bytes|kB|MB|GB|TB)?\s*$' OR size ~* '\d{7}.*[GT]B|\d{12}.*MB' OR pg_size_bytes(size) < least_bytes THEN
+        RAISE 'invalid value for %: "%"', setting, left(size, 100) USING ERRCODE = 'invalid_parameter_value',
+            HINT = format('Use a size such as ''50GB'', or %L.', unlimited);
     END IF;
     RETURN pg_size_bytes(size);
 END $$;
-COMMENT ON FUNCTION datasync._wal_limit IS 'Internal: max_retained_wal in bytes';
+COMMENT ON FUNCTION datasync._wal_size IS 'Internal: max_retained_wal or hold_after in bytes, or NULL for the word that means no limit';

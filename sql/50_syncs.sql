@@ -36,7 +36,7 @@ CREATE OR REPLACE FUNCTION datasync.alter_sync(
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
-    recreate_views boolean DEFAULT NULL
+    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -88,7 +88,9 @@ BEGIN
         guard = coalesce(guard, s.guard),
         copy_workers = coalesce(copy_workers, s.copy_workers),
         copy_rate = coalesce(copy_rate, s.copy_rate),
-        max_retained_wal = CASE WHEN max_retained_wal IS NULL THEN s.max_retained_wal ELSE datasync._wal_limit(max_retained_wal) END
+        hold_after = CASE WHEN hold_after IS NULL THEN s.hold_after ELSE datasync._wal_size('hold_after', hold_after, 'never', 0) END,
+        max_retained_wal = CASE WHEN max_retained_wal IS NULL THEN s.max_retained_wal
+                                ELSE datasync._wal_size('max_retained_wal', max_retained_wal, 'none', 1) END
     WHERE s.id = old_sync.id;
     IF moves THEN
         PERFORM datasync._check_private('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
@@ -120,7 +122,7 @@ CREATE OR REPLACE FUNCTION datasync.create_sync(
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
-    recreate_views boolean DEFAULT NULL
+    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     new_id integer;
@@ -150,7 +152,8 @@ BEGIN
     PERFORM datasync._make_seal();
     PERFORM datasync.alter_sync(sync, sink, policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard,
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
-                                deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views);
+                                deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views,
+                                coalesce(hold_after, '10 GB'));
     FOREACH table_name IN ARRAY tables LOOP
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
@@ -226,6 +229,7 @@ BEGIN
         PERFORM datasync._begin_recording(s);
     END IF;
     DELETE FROM datasync.row_error WHERE sync_id = s.id;
+    UPDATE datasync.hold SET cause = 'change', detail = NULL WHERE sync_id = s.id AND cause = 'failure';
     UPDATE datasync.change SET obstacle = NULL WHERE sync_id = s.id AND open AND obstacle IS NOT NULL;
     UPDATE datasync.sync_state SET state = 'starting', detail = NULL WHERE sync_id = s.id AND state IN ('stopped', 'failed');
     PERFORM datasync._audit(sync, 'start');
@@ -250,6 +254,7 @@ DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
     DELETE FROM datasync.sync WHERE id = s.id;
+    PERFORM datasync._forget_keys(ARRAY(SELECT id FROM datasync.sync_table WHERE sync_id = s.id));
     DELETE FROM datasync.sync_table WHERE sync_id = s.id;
     DELETE FROM datasync.shape WHERE sync_id = s.id;
     DELETE FROM datasync.change WHERE sync_id = s.id;

@@ -24,7 +24,8 @@ BEGIN
         RETURN s.state;
     ELSIF s.state = 'running' AND s.proved THEN
         RETURN CASE WHEN EXISTS (SELECT FROM datasync.table_plan p JOIN datasync.sync_table t ON t.id = table_id
-                                 WHERE p.sync_id = s.id AND NOT removed AND p.state = 'missing') THEN 'incomplete' ELSE s.state END;
+                                 WHERE p.sync_id = s.id AND NOT removed AND p.state = 'missing')
+                      OR EXISTS (SELECT FROM datasync.hold WHERE sync_id = s.id) THEN 'incomplete' ELSE s.state END;
     ELSIF s.state = 'pending_schema_approval' THEN
         BEGIN
             IF s.answered OR s.proved OR (s.troubled OR NOT datasync._is_served(s.id))
@@ -59,7 +60,7 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON PROCEDURE datasync.wait IS
-    'Gives the state once all that was committed before the call is in the sink, or once the sync needs a person; incomplete if a table is missing there';
+    'Gives the state once all that was committed before the call is in the sink, or once the sync needs a person; incomplete if a table is missing there or held';
 
 CREATE OR REPLACE FUNCTION datasync._await_job(id bigint, began timestamptz, timeout interval) RETURNS text LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -123,9 +123,9 @@ BEGIN
         RAISE 'job % does not exist', id USING ERRCODE = 'undefined_object', HINT = 'TABLE datasync.jobs;';
     ELSIF job.state IN ('done', 'failed') THEN
         RAISE 'job % has ended already', id USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'TABLE datasync.jobs;';
-    ELSIF job.kind = 'copy' THEN
-        RAISE 'job % is a copy, without which its table is of no use', id USING ERRCODE = 'object_not_in_prerequisite_state',
-            HINT = format('SELECT datasync.remove_table(%L, %L);', (SELECT s.name FROM datasync.sync s WHERE s.id = job.sync_id), job.table_name);
+    ELSIF job.kind IN ('copy', 'catch_up') THEN
+        RAISE 'job % is a %, without which its table is of no use', id, job.kind USING ERRCODE = 'object_not_in_prerequisite_state',
+            HINT = format('SELECT datasync.hold_table(%L, %L);', (SELECT s.name FROM datasync.sync s WHERE s.id = job.sync_id), job.table_name);
     END IF;
     -- What a decision has asked for is still owed, so the status goes on saying so.
     UPDATE datasync.job j SET state = 'failed', detail = format('cancelled by %s', datasync._role()), ended_at = now(),

@@ -102,6 +102,11 @@ BEGIN
     -- Only the old stream showed these. Comparing with the live catalog finds them again, and the resync does for a TRUNCATE.
     UPDATE datasync.change SET open = false, status = 'ignored', fit = 'fits', detail = 'The sync was recovered, which read the table again.'
     WHERE sync_id = s.id AND open AND reached AND NOT held;
+    -- A held table's changes are met again with the shapes that its plan lacks, and its rows with the resync.
+    UPDATE datasync.change SET deferred = NULL WHERE sync_id = s.id AND open;
+    DELETE FROM datasync.hold WHERE sync_id = s.id AND cause <> 'person';
+    UPDATE datasync.hold SET not_before = DEFAULT, steps = DEFAULT, shape_id = DEFAULT WHERE sync_id = s.id;
+    PERFORM datasync._forget_keys(ARRAY(SELECT id FROM datasync.sync_table WHERE sync_id = s.id));
 
     IF s.home <> datasync._home() THEN
         PERFORM datasync._settle_in(s);

@@ -13,33 +13,40 @@ FROM datasync.sync_state t,
               FROM datasync.job WHERE sync_id = t.sync_id AND kind NOT IN ('verify', 'refetch') AND coalesce(ended_at >= queued, true)) wave;
 COMMENT ON VIEW datasync._loading IS 'Internal: how far the copies, backfills and resyncs of each sync that has any have come';
 
+CREATE OR REPLACE FUNCTION datasync._is_deferred(change_id bigint) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp RETURN (SELECT deferred IS NOT NULL FROM datasync.change WHERE id = change_id);
+COMMENT ON FUNCTION datasync._is_deferred IS 'Internal: whether the stream has passed a change, as its table is held';
+
 -- A catalog that can't be read, or verdicts that no sidecar has stored, are something for status to report.
-CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text, OUT unknown text)
+CREATE OR REPLACE FUNCTION datasync._pending(sync_id integer, OUT count bigint, OUT first bigint, OUT fix text, OUT error text, OUT unknown text,
+                                             OUT blocking bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- An empty step is for a change that waits for something which no statement here can do.
     SELECT count(*) FILTER (WHERE route <> 'await_target'), min(id) FILTER (WHERE route <> 'await_target'),
            (array_agg(CASE WHEN route = 'await_target' THEN coalesce(v.fix_statement, '') WHEN blocker_kind <> 'readers' THEN v.fix_statement END
-                      ORDER BY ordinal))[1]
-    INTO count, first, fix
-    FROM datasync._change_verdicts(sync_id) v
-    WHERE route IN ('wait', 'withhold', 'fail') OR route = 'await_target' AND blocker_kind = 'readers';
+                      ORDER BY ordinal) FILTER (WHERE route <> 'await_target' OR blocker_kind = 'readers'))[1],
+           min(id) FILTER (WHERE route <> 'withhold' AND NOT datasync._is_deferred(id))
+    INTO count, first, fix, blocking
+    FROM datasync._change_verdicts(sync_id) v WHERE route IN ('wait', 'withhold', 'fail', 'await_target');
 EXCEPTION WHEN internal_error THEN
     error := SQLERRM;
 WHEN object_not_in_prerequisite_state OR feature_not_supported THEN
     unknown := SQLERRM;
 END $$;
-COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, the first of them, and what must be run before that';
+COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s changes need a person, the first of them, what must be run before that, and the first that blocks the stream';
 
 -- Each finding is a health, a sentence and a command. They come by their health, and then in the order in which a person
 -- should see to them. The next step is the first one's, or that of a remark if all is well.
 CREATE OR REPLACE VIEW datasync.status AS
-SELECT s.name AS sync, h.state, f.health, f.detail, f.next_step, t.since,
+SELECT s.name AS sync, h.state, f.health, f.detail COLLATE "default" AS detail, f.next_step COLLATE "default" AS next_step,
+       t.since,
        CASE WHEN away THEN NULL WHEN t.state = 'running' AND served THEN p.lag
             WHEN p.lag IS NOT NULL THEN p.lag + greatest(now() - least(t.since, p.seen_at), '0') END AS lag,
        r.retained AS retained_wal, wal.headroom AS wal_headroom, pending.count AS pending,
        l.percent AS percent_copied, CASE WHEN served THEN l.time_left END AS time_left,
-       CASE WHEN served THEN p.sidecar END AS sidecar, CASE WHEN NOT away THEN p.seen_at END AS sidecar_seen_at
+       CASE WHEN served THEN p.sidecar END AS sidecar, CASE WHEN NOT away THEN p.seen_at END AS sidecar_seen_at,
+       held.count AS held, now() - held.since AS held_for
 FROM datasync.sync s
      JOIN datasync.sync_state t ON t.sync_id = s.id
      JOIN datasync.progress p ON p.sync_id = s.id
@@ -50,7 +57,11 @@ FROM datasync.sync s
      LATERAL (SELECT s.home <> datasync._home() AS copied, s.home <> datasync._home() OR pg_is_in_recovery() AS away,
                      CASE WHEN s.home = datasync._home() THEN t.state ELSE 'stopped' END AS state) h,
      LATERAL (SELECT least(r.safe_wal_size, s.max_retained_wal - r.retained) AS headroom) wal,
+     LATERAL (SELECT count(*), min(since) AS since FROM datasync.hold WHERE sync_id = s.id) held,
      datasync._pending(s.id) pending,
+     LATERAL (SELECT (SELECT format('SELECT datasync.hold_table(%L, %L);', s.name, m.name) FROM datasync._sync_table m WHERE m.id = CASE t.state
+                  WHEN 'failed' THEN p.failed_table
+                  WHEN 'pending_schema_approval' THEN (SELECT c.table_id FROM datasync.change c WHERE c.id = pending.blocking) END) AS hold_call) b,
      LATERAL (SELECT coalesce(pending.fix, 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,
      LATERAL (
          SELECT CASE WHEN bool_or(health = 'error') THEN 'error' WHEN bool_or(health = 'warn') THEN 'warn' ELSE 'ok' END AS health,
@@ -66,8 +77,10 @@ FROM datasync.sync s
              (4, t.state NOT IN ('stopped', 'failed') AND NOT served, 'error',
               'No sidecar serves this sync. Start one: datasync run --source <conninfo>', 'datasync run --source <conninfo>'),
              (5, t.state = 'pending_schema_approval', 'warn', t.detail, coalesce(decision, format('SELECT datasync.target_ddl(%L);', s.name))),
-             (6, wal.headroom < r.retained / 4, 'warn', format('The slot keeps %s of WAL, and will be lost after %s more.',
-              pg_size_pretty(r.retained), pg_size_pretty(greatest(wal.headroom, 0))), NULL),
+             (CASE WHEN hold_call IS NULL THEN 6 ELSE 2.5 END, wal.headroom < r.retained / 4,
+              CASE WHEN t.state = 'failed' AND hold_call IS NOT NULL THEN 'error' ELSE 'warn' END,
+              format('The slot keeps %s of WAL, and will be lost after %s more.%s', pg_size_pretty(r.retained), pg_size_pretty(greatest(wal.headroom, 0)),
+                     ' To go on without the table that it waits for: ' || hold_call), hold_call),
              (7, p.trouble IS NOT NULL, 'warn', p.trouble, NULL),
              (8, p.warning IS NOT NULL, 'warn', p.warning, p.next_step),
              (9, pending.count > 0 AND t.state <> 'pending_schema_approval', 'warn',
@@ -75,10 +88,22 @@ FROM datasync.sync s
              (9, pending.unknown IS NOT NULL, CASE WHEN served THEN 'warn' ELSE 'ok' END, upper(left(pending.unknown, 1)) || substr(pending.unknown, 2) || '.', NULL),
              (13, p.remark IS NOT NULL, 'ok', p.remark, NULL),
              (14, t.state = 'stopped', 'ok', NULL, start)
+             UNION ALL (SELECT 5.5, true, 'warn',
+                               format('%s has been held since %s %s', m.name, to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'), CASE cause
+                                   WHEN 'person' THEN 'by hand. To let it go on: ' || release
+                                   WHEN 'failure' THEN format('after: %s. Once that is mended: %s', rtrim(detail, '.'), release)
+                                   ELSE coalesce('at ' || detail, 'and is about to go on.') END),
+                               CASE WHEN cause <> 'change' THEN release
+                                    WHEN detail IS NOT NULL THEN coalesce(decision, format('SELECT datasync.target_ddl(%L);', s.name)) END
+                        FROM datasync.hold o JOIN datasync._sync_table m ON m.id = o.table_id,
+                             format('SELECT datasync.release_table(%L, %L);', s.name, m.name) release
+                        WHERE o.sync_id = s.id ORDER BY since, m.id LIMIT 10)
              UNION ALL (SELECT 8.5, true, 'warn', concat(problem, coalesce(': ' || fix, '.')), fix
                         FROM datasync._source_warnings(s.id) ORDER BY problem LIMIT 10)
              UNION ALL (SELECT 10, true, 'warn', format('Values that the target lacks, as they do not fit: %s; see datasync.quarantine.', count(*)),
-                               'TABLE datasync.quarantine;' FROM datasync.bad_value WHERE sync_id = s.id HAVING count(*) > 0)
+                               'TABLE datasync.quarantine;' FROM datasync.bad_value WHERE sync_id = s.id AND column_name IS NOT NULL HAVING count(*) > 0)
+             UNION ALL (SELECT 10, true, 'warn', format('Rows that the target has refused: %s; see datasync.quarantine.', count(*)),
+                               'TABLE datasync.quarantine;' FROM datasync.bad_value WHERE sync_id = s.id AND column_name IS NULL HAVING count(*) > 0)
              UNION ALL (SELECT 11, true, 'warn', format('Job %s of %s is %s.', id, table_name, detail), NULL FROM datasync.job
                         WHERE sync_id = s.id AND state = 'running' AND detail IS NOT NULL ORDER BY id LIMIT 1)
              UNION ALL (SELECT 12, true, 'warn', CASE state
@@ -91,5 +116,5 @@ FROM datasync.sync s
                         WHERE sync_id = s.id AND unmended ORDER BY id DESC LIMIT 1)
          ) finding (priority, holds, health, sentence, command)
          -- What keeps a sync from running at all makes the rest moot.
-         WHERE holds AND CASE WHEN away THEN priority = 1 WHEN t.state = 'failed' THEN priority IN (2, 3, 6) ELSE true END) f;
+         WHERE holds AND CASE WHEN away THEN priority = 1 WHEN t.state = 'failed' THEN priority IN (2, 2.5, 3, 6) ELSE true END) f;
 COMMENT ON VIEW datasync.status IS 'Each sync''s state and health, why, and the command to run next';

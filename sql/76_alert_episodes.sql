@@ -40,7 +40,7 @@ BEGIN
     RETURN jsonb_build_object(
         'state', seen.state, 'health', seen.health, 'detail', left(seen.detail, 2000), 'next_step', seen.next_step,
         'lag_seconds', round(extract(epoch FROM seen.lag), 3), 'retained_wal', seen.retained_wal,
-        'wal_headroom', seen.wal_headroom, 'pending', seen.pending);
+        'wal_headroom', seen.wal_headroom, 'pending', seen.pending, 'held', seen.held, 'held_seconds', round(extract(epoch FROM seen.held_for)));
 END $$;
 COMMENT ON FUNCTION datasync._alert_status IS 'Internal: a row of status, as a message has it';
 
@@ -51,12 +51,15 @@ BEGIN
         WHEN a.kind = 'schema_drift' AND seen.pending = 1 THEN 'has a schema change that waits for a decision'
         WHEN a.kind = 'schema_drift' AND seen.pending > 1 THEN format('has %s schema changes that wait for a decision', seen.pending)
         WHEN a.kind = 'schema_drift' AND seen.state = 'pending_schema_approval' THEN 'is parked at a schema change'
+        WHEN a.kind = 'schema_drift' AND EXISTS (SELECT FROM datasync.hold WHERE sync_id = seen.sync_id AND cause = 'change' AND detail IS NOT NULL) THEN
+            'holds a table at a schema change'
         WHEN a.kind = 'lag' AND seen.lag > a.most_lag THEN format('is %s behind', date_trunc('second', seen.lag))
         WHEN a.kind = 'wal_retention' AND seen.retained_wal > coalesce(a.most_wal, least(1 << 30, seen.wal_headroom)) THEN
             concat('retains ', pg_size_pretty(seen.retained_wal), ' of WAL',
                    ', and loses its slot after another ' || pg_size_pretty(CASE WHEN seen.wal_headroom < 0 THEN 0 ELSE seen.wal_headroom END))
         WHEN a.kind = 'failed' AND seen.state = 'failed' THEN 'has failed'
         WHEN a.kind = 'failed' AND seen.health = 'error' THEN 'is in error'
+        WHEN a.kind = 'failed' AND EXISTS (SELECT FROM datasync.hold WHERE sync_id = seen.sync_id AND cause = 'failure') THEN 'holds a table that has failed'
     END;
 END $$;
 COMMENT ON FUNCTION datasync._alert_condition IS 'Internal: what an alert finds wrong in a row of status, or NULL';

@@ -67,7 +67,8 @@ BEGIN ATOMIC
         rows_before = CASE WHEN afresh THEN 0 ELSE rows_read END, resumed_at = now(),
         rows_differing = CASE WHEN afresh AND kind = 'verify' THEN 0 ELSE rows_differing END,
         findings = CASE WHEN NOT afresh THEN findings END,
-        rows_expected = datasync._expected_rows(table_id)
+        rows_expected = CASE kind WHEN 'catch_up' THEN (SELECT count(*) FROM datasync.held_key k WHERE k.table_id = j.table_id)
+                                  ELSE datasync._expected_rows(table_id) END
     WHERE j.sync_id = _start_job.sync_id AND j.id = _start_job.id AND state IN ('queued', 'running');
 END;
 COMMENT ON FUNCTION datasync._start_job IS 'Internal: marks a job as running. Its counts start over if it does';
@@ -90,6 +91,7 @@ BEGIN
     IF NOT FOUND OR NOT done THEN
         RETURN;
     END IF;
+    DELETE FROM datasync.held_key k WHERE k.table_id = this.table_id AND this.kind = 'catch_up';
     DELETE FROM datasync.job j WHERE j.kind = 'refetch' AND j.state = 'done' AND j.table_id = this.table_id AND j.id <> id;
     UPDATE datasync.job j SET unmended = false WHERE j.unmended AND j.table_id = this.table_id AND j.id <> id AND CASE
         WHEN this.kind = 'verify' THEN j.kind = 'verify' OR this.rows_differing = 0
@@ -115,11 +117,13 @@ COMMENT ON FUNCTION datasync._store_table_plans IS 'Internal: replaces the plans
 
 -- The tables that have ended start afresh or are dropped at the target, so their jobs and quarantined values have no use.
 CREATE OR REPLACE FUNCTION datasync._finish_plan(
-    sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb, passed_xid bigint
+    sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb, passed_xid bigint,
+    steps jsonb, released integer[]
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     changed integer[] := ARRAY(SELECT t.table_id FROM jsonb_to_recordset(tables) t (table_id integer));
+    uncarried integer[];
 BEGIN
     UPDATE datasync.plan p SET finished = true WHERE p.sync_id = sync_id AND p.number = number AND NOT p.finished;
     IF NOT FOUND THEN
@@ -139,7 +143,7 @@ BEGIN
     END IF;
 
     DELETE FROM datasync.bad_value b WHERE b.table_id = ANY (removed || changed) AND (
-        b.table_id = ANY (ended) OR (b.table_id, lower(b.target_column)) NOT IN (
+        b.table_id = ANY (removed || ended) OR b.column_name IS NOT NULL AND (b.table_id, lower(b.target_column)) NOT IN (
             SELECT t.table_id, lower(c.target) FROM datasync.table_plan t JOIN datasync.column_plan c USING (table_id)
             WHERE t.table_id = ANY (changed) AND t.state <> 'gone' AND c.state IN ('synced', 'retained')));
 
@@ -159,12 +163,12 @@ BEGIN
     FROM jsonb_to_recordset(outcomes) o (id bigint) JOIN datasync.change c USING (id)
     WHERE c.decided_by IS NULL AND NOT c.open ORDER BY c.id;
 
+    uncarried := removed || ended || ARRAY(SELECT t.table_id FROM datasync.table_plan t WHERE t.table_id = ANY (changed) AND t.state <> 'carried');
+    PERFORM datasync._finish_holds(sync_id, number, steps, released, uncarried);
     UPDATE datasync.job j SET
         unmended = false, ended_at = coalesce(j.ended_at, now()), state = CASE WHEN j.unmended THEN j.state ELSE 'failed' END,
         detail = CASE WHEN j.unmended THEN j.detail ELSE 'the table is no longer carried to that target' END
-    WHERE j.table_id = ANY (removed || ended || ARRAY(
-              SELECT t.table_id FROM datasync.table_plan t WHERE t.table_id = ANY (changed) AND t.state <> 'carried'))
-      AND (j.state IN ('queued', 'running') OR j.unmended);
+    WHERE j.table_id = ANY (uncarried) AND (j.state IN ('queued', 'running') OR j.unmended);
     PERFORM datasync._add_job(t.table_id, format('%I.%I', t.schema_name, t.table_name), j.kind, j.scope)
     FROM ROWS FROM (jsonb_to_recordset(jobs) AS (table_id integer, kind text, scope jsonb)) WITH ORDINALITY j (table_id, kind, scope, ordinal)
          JOIN datasync.table_plan t USING (table_id)

@@ -187,3 +187,44 @@ BEGIN
     END LOOP;
 END $$;
 DROP FUNCTION IF EXISTS datasync._check_patterns, datasync._followable;
+
+-- In bytes. NULL is never, which the syncs of 0.1.0 keep.
+ALTER TABLE datasync.sync ADD hold_after bigint;
+
+CREATE TABLE datasync.hold (
+    table_id integer PRIMARY KEY,
+    sync_id integer NOT NULL REFERENCES datasync.sync ON DELETE CASCADE,
+    -- One for a change ends as soon as the table's changes may pass. The others last until a person makes them such a one.
+    cause text NOT NULL CHECK (cause IN ('change', 'failure', 'person')),
+    detail text,
+    since timestamptz NOT NULL DEFAULT now(),
+    -- It begins with the first transaction that commits after this.
+    not_before pg_lsn NOT NULL DEFAULT '0/0',
+    -- The table's schema changes that the stream has passed, and the latest shape row among them.
+    steps jsonb NOT NULL DEFAULT '[]',
+    shape_id bigint NOT NULL DEFAULT 0,
+    has_writes boolean NOT NULL DEFAULT false,
+    -- How many keys are noted, and whether others have changed too.
+    keys bigint NOT NULL DEFAULT 0,
+    has_overflowed boolean NOT NULL DEFAULT false
+);
+COMMENT ON TABLE datasync.hold IS 'Internal: the tables that stay at the target as they are, while their sync goes on';
+
+CREATE TABLE datasync.held_key (
+    table_id integer,
+    key text[] COLLATE "C",
+    -- Its row was deleted or given another key, whether or not it has one again.
+    deleted boolean NOT NULL,
+    PRIMARY KEY (table_id, key)
+);
+COMMENT ON TABLE datasync.held_key IS 'Internal: the keys that have changed while a table was held, until it has caught up';
+
+-- The plan with which the stream passed it, as its table is held.
+ALTER TABLE datasync.change ADD deferred bigint;
+-- The table that the sync last failed for, if that was one's own failure, and the error.
+ALTER TABLE datasync.progress ADD failed_table integer, ADD failure text;
+ALTER TABLE datasync.job DROP CONSTRAINT job_kind_check,
+    ADD CONSTRAINT job_kind_check CHECK (kind IN ('copy', 'backfill', 'resync', 'verify', 'refetch', 'catch_up'));
+-- A row that the target refuses has no column, and an empty target_column.
+ALTER TABLE datasync.bad_value ALTER column_name DROP NOT NULL;
+DROP FUNCTION IF EXISTS datasync._quarantine, datasync._wal_limit;

@@ -4,6 +4,7 @@ mod bigquery;
 mod checks;
 mod ddl;
 mod growth;
+mod holds;
 mod latency;
 mod memory;
 mod payments;
@@ -32,6 +33,7 @@ enum Part {
     Pgbench,
     Memory,
     Growth,
+    Holds,
     Verify,
     DryRun,
     Ddl,
@@ -75,6 +77,7 @@ fn main() {
             Part::Pgbench => pgbench::report(usual),
             Part::Memory => memory::report(),
             Part::Growth => growth::report(usual),
+            Part::Holds => holds::report(usual),
             Part::Verify => checks::report_verify(usual),
             Part::DryRun => checks::report_dry_run(usual),
             Part::Ddl => ddl::report(rounds.unwrap_or(21)),

@@ -1,5 +1,6 @@
 //! What the source has committed, in order. Each transaction inserts its number, from 1, into table `tick`.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -15,6 +16,21 @@ pub enum Step {
     Write(TableId, Option<i64>, Option<Image>),
     Change(Box<Change>),
     Resync(TableId),
+    /// A call of `hold_table`, with whether `release_table` has yet to be called.
+    Hold(TableId, Rc<Cell<bool>>),
+}
+
+impl Step {
+    pub fn table(&self) -> TableId {
+        match self {
+            Self::Write(table, ..) | Self::Resync(table) | Self::Hold(table, _) => *table,
+            Self::Change(change) => change.table.id,
+        }
+    }
+
+    pub fn is_undecided(&self) -> bool {
+        matches!(self, Self::Change(change) if change.gated && change.decision.is_none())
+    }
 }
 
 pub struct Image {

@@ -1,7 +1,7 @@
 //! Plays the history and the decisions, as the manual describes them, up to the transaction that the target is at.
 //! It uses none of the product's code, and none of its views.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::history::{Change, Image, Step, Subject, Transaction};
 use crate::schema::{ColumnId, RANGE, Table, TableId};
@@ -19,6 +19,12 @@ pub struct Oracle {
     archived: usize,
     /// The tables that the target must no longer have.
     gone: Vec<String>,
+    /// The sync has `hold_after => '0'`.
+    pub holds_at_once: bool,
+    /// The tables that may have been held since the sync last caught up, each with the transactions that it has yet to play.
+    backlogs: BTreeMap<TableId, VecDeque<usize>>,
+    /// Those whose hold began at a known transaction, as they were before it.
+    frozen: BTreeMap<TableId, (usize, Shadow)>,
 }
 
 impl Oracle {
@@ -42,17 +48,61 @@ impl Oracle {
     /// The target shows transaction number `tick`, so it must have all up to that.
     pub fn advance(&mut self, history: &[Transaction], tick: usize) {
         assert!(tick <= history.len(), "the target has a transaction that never committed");
-        for steps in &history[self.position..tick] {
-            for (index, step) in steps.iter().enumerate() {
-                match step {
-                    Step::Write(table, ..) if steps[index..].iter().any(|later| starts_afresh(later, *table)) => {}
-                    Step::Write(table, old, new) => self.shadow(*table).write(*old, new.as_ref()),
-                    Step::Resync(table) => self.live.get_mut(table).expect("it is synced").prune(&self.ranges[table]),
-                    Step::Change(change) => self.change(change, &steps[..index]),
+        for (number, steps) in history.iter().enumerate().take(tick).skip(self.position) {
+            let may_hold = |step: &&Step| {
+                matches!(step, Step::Hold(..)) || (self.holds_at_once && matches!(step, Step::Change(_)))
+            };
+            for table in steps.iter().filter(may_hold).map(Step::table).collect::<Vec<_>>() {
+                if !self.backlogs.contains_key(&table) {
+                    self.frozen.extend(self.live.get(&table).map(|shadow| (table, (number, shadow.clone()))));
                 }
+                self.backlogs.entry(table).or_default();
             }
+            for (table, backlog) in &mut self.backlogs {
+                backlog.extend(steps.iter().any(|step| step.table() == *table).then_some(number));
+            }
+            let held: Vec<TableId> = self.backlogs.keys().copied().collect();
+            self.play(steps, |table| !held.contains(&table));
         }
         self.position = tick;
+        for table in self.backlogs.keys().copied().collect::<Vec<_>>() {
+            let is_decided =
+                |&number: &usize| !history[number].iter().any(|step| step.table() == table && step.is_undecided());
+            while let Some(number) =
+                self.backlogs.get_mut(&table).and_then(|backlog| backlog.pop_front_if(|it| is_decided(it)))
+            {
+                self.play(&history[number], |other| other == table);
+            }
+        }
+    }
+
+    /// The first transaction that some table has yet to play.
+    pub fn unplayed(&self) -> usize {
+        self.backlogs.values().filter_map(|backlog| backlog.front().copied()).min().unwrap_or(self.position)
+    }
+
+    fn play(&mut self, steps: &[Step], is_wanted: impl Fn(TableId) -> bool) {
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| is_wanted(step.table())) {
+            if let Some(shadow) = self.live.get_mut(&step.table()) {
+                shadow.may_be_held = self.backlogs.contains_key(&step.table());
+            }
+            match step {
+                Step::Write(table, ..) if steps[index..].iter().any(|later| starts_afresh(later, *table)) => {}
+                Step::Write(table, old, new) => self.shadow(*table).write(*old, new.as_ref()),
+                Step::Resync(table) => self.live.get_mut(table).expect("it is synced").prune(&self.ranges[table]),
+                Step::Change(change) => self.change(change, &steps[..index]),
+                Step::Hold(..) => {}
+            }
+        }
+    }
+
+    /// The tables that must still be just as they were before the transaction that held them.
+    pub fn frozen(&mut self, history: &[Transaction]) -> impl Iterator<Item = &mut Shadow> {
+        self.frozen.retain(|table, (number, _)| {
+            let holds = |step: &Step| step.is_undecided() || matches!(step, Step::Hold(_, is_held) if is_held.get());
+            history[*number].iter().any(|step| step.table() == *table && holds(step))
+        });
+        self.frozen.values_mut().map(|(_, shadow)| shadow)
     }
 
     fn change(&mut self, change: &Change, before: &[Step]) {
@@ -118,11 +168,18 @@ impl Oracle {
             _ => None,
         };
         let altered: Vec<_> = history.get(self.position).into_iter().flatten().filter_map(may_be_altered).collect();
-        self.live.iter_mut().filter(move |(id, _)| !altered.contains(id)).map(|(_, shadow)| shadow)
+        let held = &self.backlogs;
+        self.live
+            .iter_mut()
+            .filter(move |(id, _)| !altered.contains(id) && !held.contains_key(id))
+            .map(|(_, shadow)| shadow)
     }
 
     /// Checks a target that has caught up. Tables that were retired earlier are checked again only `at_the_end`.
     pub fn check_at_rest(&mut self, read: impl Fn(&str) -> Found, at_the_end: bool) {
+        assert_eq!(self.unplayed(), self.position, "the sync has caught up with a change that nobody decided");
+        self.backlogs.clear();
+        self.frozen.clear();
         let retired = &mut self.retired[if at_the_end { 0 } else { self.archived }..];
         self.live.values_mut().chain(retired).for_each(|shadow| shadow.check(&read(&shadow.name), true));
         self.archived = self.retired.len();

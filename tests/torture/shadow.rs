@@ -14,6 +14,7 @@ use crate::schema::{ColumnId, Mapping, RANGE, Table};
 /// The stream may leave out a longer value that an update hasn't changed.
 const INLINE: usize = 100;
 
+#[derive(Clone)]
 pub struct Shadow {
     pub name: String,
     columns: Vec<Column>,
@@ -27,8 +28,11 @@ pub struct Shadow {
     adopting: bool,
     /// That has just ended, so a retained cell may be from either table.
     adopted: bool,
+    /// It may be held, so that no write is sure to arrive before its row or its column is retained.
+    pub may_be_held: bool,
 }
 
+#[derive(Clone)]
 struct Column {
     name: String,
     /// `None` if it is retained.
@@ -43,6 +47,7 @@ enum Fade {
     Out,
 }
 
+#[derive(Clone)]
 struct Expected {
     /// For each column, the values that it may have.
     cells: Vec<Vec<Value>>,
@@ -79,6 +84,7 @@ impl Shadow {
             pruning: false,
             adopting: table.key.is_none(),
             adopted: false,
+            may_be_held: false,
         };
         images.iter().for_each(|image| shadow.write(None, Some(image)));
         shadow
@@ -86,17 +92,27 @@ impl Shadow {
 
     pub fn write(&mut self, old: Option<i64>, new: Option<&Image>) {
         let moved = old.map(|id| self.rows.remove(&id).expect("the source had the row"));
+        if let Some((id, row)) =
+            old.zip(moved.as_ref()).filter(|(id, _)| self.may_be_held && new.is_none_or(|new| new.id != *id))
+        {
+            self.rows.insert(id, Expected { is_there: false, will_be_there: Some(false), ..row.clone() });
+        }
         let Some(image) = new else { return };
         let blank = || vec![vec![None]; self.columns.len()];
         let mut row =
             moved.unwrap_or_else(|| Expected { cells: blank(), is_there: !self.filling, will_be_there: Some(true) });
+        // After a hold, a row that has moved is a new one.
+        if self.may_be_held && old != Some(image.id) {
+            row.is_there = false;
+            row.cells.iter_mut().for_each(|cell| allow(cell, &None));
+        }
         for (cell, left) in row.cells.iter_mut().zip(self.rows.remove(&image.id).map_or(Vec::new(), |row| row.cells)) {
             left.iter().for_each(|value| allow(cell, value));
         }
         for (column, cell) in self.columns.iter().zip(&mut row.cells) {
             let Some(value) = column.feed.map(|feed| &image.cells[&feed]) else { continue };
             let may_be_left_out = cell.contains(value) && value.as_ref().is_some_and(|text| text.len() > INLINE);
-            if column.fade.is_none() && !may_be_left_out {
+            if column.fade.is_none() && !may_be_left_out && !self.may_be_held {
                 cell.clear();
             }
             allow(cell, value);
@@ -186,11 +202,9 @@ impl Shadow {
 
     /// The source has lost the rows of some ranges, and the target keeps those that it has, or deletes them.
     pub fn remove(&mut self, is_lost: impl Fn(i64) -> bool, deletes: bool) {
-        for (_, row) in self
-            .rows
-            .iter_mut()
-            .filter(|(id, row)| is_lost(*id / RANGE) && (deletes || row.will_be_there == Some(true)))
-        {
+        for (_, row) in self.rows.iter_mut().filter(|(id, row)| {
+            is_lost(*id / RANGE) && (deletes || self.may_be_held || row.will_be_there == Some(true))
+        }) {
             row.is_there &= !deletes && !self.pruning;
             row.will_be_there = if deletes { Some(false) } else { row.is_there.then_some(true) };
         }
@@ -240,6 +254,7 @@ impl Shadow {
         self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)).for_each(|column| column.feed = None);
         self.columns.iter_mut().for_each(|column| column.fade = None);
         self.adopted = self.adopting;
+        self.may_be_held = false;
         (self.filling, self.pruning, self.adopting) = (false, false, false);
         self.rows.retain(|_, row| row.will_be_there != Some(false));
         for image in images {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use datasync_schema::ColumnId;
-use datasync_schema::{Cell, Column, Row, Streamed, StreamedColumn, TableId, UNSTREAMED};
+use datasync_schema::{Cell, Column, ColumnId, Row, Shape, Streamed, StreamedColumn, TableId, UNSTREAMED};
 use datasync_sink::{Layout, Op};
 use datasync_source::pgoutput::Relation;
 use foldhash::HashMap;
+
+use crate::hold::LONGEST_KEY;
 
 /// How one relation's rows become operations.
 pub struct Binding {
@@ -65,5 +66,38 @@ impl Binding {
         }
         let is_needed = |old: &Row| self.layout.key.is_empty() || self.layout.key_of(old) != self.layout.key_of(&new);
         Op::Update { old: old.filter(is_needed), new }
+    }
+}
+
+/// How the rows of a held table's relation give the keys to note.
+pub struct KeyBinding {
+    pub table_id: TableId,
+    /// The streamed cells of the key. None if the target's rows can't be found by it.
+    indexes: Vec<usize>,
+}
+
+impl KeyBinding {
+    /// `columns` are those of `streamed`, in the relation's order. `held` is the shape in which the target has the table.
+    pub fn new(table_id: TableId, held: &Shape, streamed: &Shape, columns: &[&Column]) -> Self {
+        let index = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
+        let indexes = held.key.iter().map(index).collect::<Option<_>>();
+        let is_alike = held.oid == streamed.oid && held.keys_read_as_in(streamed);
+        Self { table_id, indexes: indexes.filter(|_| is_alike).unwrap_or_default() }
+    }
+
+    /// The keys of a row that has changed, each with whether it has lost its row. `None` if they can't be noted.
+    pub fn keys(&self, old: Option<Row>, new: Option<Row>) -> Option<impl Iterator<Item = (Row, bool)> + use<>> {
+        let old = old.map(|old| old.pick(&self.indexes));
+        let new = new
+            .map(|new| new.pick(&self.indexes))
+            .map(|new| old.as_ref().map_or_else(|| new.clone(), |old| new.over(old)));
+        let is_usable = |key: &Row| {
+            key.size() <= LONGEST_KEY && key.cells().all(|cell| matches!(cell, Cell::Text(_)) && cell.is_utf8())
+        };
+        if self.indexes.is_empty() || !old.iter().chain(&new).all(is_usable) {
+            return None;
+        }
+        let gone = old.filter(|old| Some(old) != new.as_ref());
+        Some(gone.map(|key| (key, true)).into_iter().chain(new.map(|key| (key, false))))
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use datasync_schema::{Blocker, Name};
+use datasync_schema::{Blocker, Name, TableId};
 use datasync_sink::Quote;
 use tokio_postgres::error::SqlState;
 
@@ -16,8 +16,16 @@ pub struct Error {
     pub kind: ErrorKind,
     /// It has no value of any row, so anyone may see it.
     pub message: String,
+    /// The table whose own it is, if it is one's.
+    pub culprit: Option<Culprit>,
     /// The full text, if that quotes rows.
-    pub quote: Option<Box<Quote>>,
+    pub quote: Option<Quote>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Culprit {
+    Synced(TableId),
+    Target(Box<Name>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +38,8 @@ pub enum ErrorKind {
     /// The target isn't as it was described.
     TargetAltered,
     TargetRefused,
+    /// It refuses the values of some row.
+    RowRefused,
     /// DDL that ran beside the statement may have caused it, or else a row does.
     Doubtful,
     CommitTooLarge,
@@ -58,6 +68,8 @@ pub enum Next {
     RetryFewTimes,
     /// Starts another with half the sink's capacity.
     RetrySmaller,
+    /// Starts another that looks for the refused rows, if they may be quarantined.
+    RetrySifting,
     /// Fails the sync, until a person starts it again.
     Fail,
     /// Fails the sync, until a person calls `recover`.
@@ -74,6 +86,7 @@ impl ErrorKind {
             | Self::UnknownShape
             | Self::Environment => Next::Retry,
             Self::Doubtful => Next::RetryFewTimes,
+            Self::RowRefused => Next::RetrySifting,
             Self::CommitTooLarge => Next::RetrySmaller,
             Self::SourceRefused | Self::TargetRefused | Self::BadValue | Self::Blocked | Self::Corrupt => Next::Fail,
             Self::ChangesLost => Next::FailUntilRecovered,
@@ -84,7 +97,7 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), quote: None }
+        Self { kind, message: message.into(), culprit: None, quote: None }
     }
 
     pub fn stopped() -> Self {
@@ -94,7 +107,25 @@ impl Error {
     /// Keeps the full `text` of an error about the target table `table`, if the message has had to leave something out.
     #[must_use]
     pub fn quoting(self, table: &Name, text: String) -> Self {
-        Self { quote: (text != self.message).then(|| Box::new(Quote { table: Some(table.clone()), text })), ..self }
+        let quote = (text != self.message).then(|| Quote(text.into()));
+        Self { culprit: Some(Culprit::Target(Box::new(table.clone()))), quote, ..self }
+    }
+
+    /// Makes it a table's own.
+    #[must_use]
+    pub fn of_table(self, table_id: TableId) -> Self {
+        Self { culprit: Some(Culprit::Synced(table_id)), ..self }
+    }
+
+    /// Makes a refusal of a row one that no sifting would mend.
+    #[must_use]
+    pub fn past_sifting(self) -> Self {
+        if self.kind == ErrorKind::RowRefused { Self { kind: ErrorKind::TargetRefused, ..self } } else { self }
+    }
+
+    /// What it says in full, for those who may read its table.
+    pub fn full_text(&self) -> &str {
+        self.quote.as_ref().map_or(&self.message, |quote| &quote.0)
     }
 
     fn at_source(code: Option<&SqlState>, error: impl Display) -> Self {
@@ -139,16 +170,17 @@ impl From<datasync_source::Error> for Error {
 }
 
 impl From<datasync_sink::Error> for Error {
-    fn from(datasync_sink::Error { kind, message, quote }: datasync_sink::Error) -> Self {
+    fn from(datasync_sink::Error { kind, message, table, quote }: datasync_sink::Error) -> Self {
         use datasync_sink::ErrorKind as AtSink;
         let kind = match kind {
             AtSink::Unavailable => ErrorKind::TargetUnavailable,
             AtSink::Altered => ErrorKind::TargetAltered,
             AtSink::Doubtful => ErrorKind::Doubtful,
+            AtSink::RowRefused => ErrorKind::RowRefused,
             AtSink::TooLarge => ErrorKind::CommitTooLarge,
             AtSink::AlterRefused(_) | AtSink::Refused => ErrorKind::TargetRefused,
         };
-        Self { kind, message, quote }
+        Self { kind, message, culprit: table.map(Culprit::Target), quote }
     }
 }
 

@@ -22,6 +22,7 @@ mod describe;
 mod environment;
 mod error;
 mod gate;
+mod hold;
 mod install;
 mod jobs;
 mod logging;

@@ -1,13 +1,16 @@
 //! A row's way from a streamed transaction to the sink: the router, then the copier, then the committer.
 
-use datasync_schema::{Op, SourceOp, Stamp};
+use std::sync::Arc;
+
+use datasync_schema::{Layout, Lsn, Op, Row, SourceOp, Stamp, TableId};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::Message;
 
 use crate::committer::Committer;
 use crate::copier::Copier;
 use crate::error::Result;
-use crate::router::{Router, Transition};
+use crate::hold::Hold;
+use crate::router::{Routed, Router, Transition};
 use crate::tables::Tables;
 
 /// The four parts that a row passes. It has no state besides theirs.
@@ -39,14 +42,24 @@ impl Pipeline {
             }
             if let (Message::Truncate { relations }, Some(transition)) = (&message, &transition) {
                 for table_id in transition.cleared_tables(relations, index) {
-                    if let Some(layout) = tables.layout(table_id)? {
+                    if tables.hold(table_id).is_some() {
+                        committer.held_keys().overflow(table_id);
+                    } else if let Some(layout) = tables.layout(table_id)? {
                         committer.push(table_id, &layout, SourceOp { op: Op::Clear, stamp }, copier).await?;
                     }
                 }
-            } else if let Some((binding, op)) = router.route(message, index, tables, transition.as_mut())?
-                && copier.observe(binding.table_id, &binding.layout, transaction.xid, &op)
-            {
-                committer.push(binding.table_id, &binding.layout, SourceOp { op, stamp }, copier).await?;
+                continue;
+            }
+            match router.route(message, index, tables, transition.as_mut())? {
+                Some(Routed::Write(binding, op))
+                    if copier.observe(binding.table_id, &binding.layout, transaction.xid, &op) =>
+                {
+                    committer.push(binding.table_id, &binding.layout, SourceOp { op, stamp }, copier).await?;
+                }
+                Some(Routed::Note(binding, old, new)) => {
+                    committer.held_keys().add(binding.table_id, binding.keys(old, new)).await?
+                }
+                _ => {}
             }
         }
         if transition.is_some() {
@@ -60,6 +73,20 @@ impl Pipeline {
     pub fn skip(&mut self, transaction: &Transaction) {
         self.router.skip(transaction);
         self.committer.advance_to(transaction.end_lsn);
+    }
+
+    /// Deletes the target's rows with these keys, in no source transaction.
+    pub async fn delete(&mut self, table_id: TableId, layout: &Layout, keys: impl Iterator<Item = Row>) -> Result<()> {
+        self.committer
+            .write_apart(table_id, &Arc::new(layout.narrowed(&layout.key)), keys.map(Op::Delete), &mut self.copier)
+            .await
+    }
+
+    /// Takes in those of the catalog's holds that have begun by `position`, and stops their tables' jobs.
+    pub async fn set_holds(&mut self, holds: Vec<Hold>, position: Lsn) -> Result<()> {
+        self.tables.set_holds(holds.into_iter().filter(|hold| hold.not_before <= position));
+        self.router.unbind();
+        self.copier.pause(self.tables.holds().map(|hold| hold.table_id).collect()).await
     }
 
     /// Drops all that was worked out from the layouts that `tables` had before a change to it.

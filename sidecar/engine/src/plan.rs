@@ -3,6 +3,8 @@
 use datasync_schema::{Action, Alter, Fit, FormatNumber, NewJob, Route, TableId, TablePlan};
 use serde::{Deserialize, Serialize};
 
+use crate::hold::Step;
+
 /// All that changes from one plan to the next. It is stored before any of it is done, and never altered.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
@@ -23,6 +25,12 @@ pub struct Plan {
     /// The tables whose TRUNCATE is mirrored where it stands in the stream.
     pub cleared: Vec<TableId>,
     pub outcomes: Vec<Outcome>,
+    /// The held tables that gain or lose steps, each with all that it then has.
+    #[serde(default)]
+    pub steps: Vec<(TableId, Vec<Step>)>,
+    /// The tables whose hold ends.
+    #[serde(default)]
+    pub released: Vec<TableId>,
 }
 
 /// What became of a change that the plan closes.
@@ -46,5 +54,7 @@ impl Plan {
             && self.alters.is_empty()
             && self.jobs.is_empty()
             && self.outcomes.is_empty()
+            && self.steps.is_empty()
+            && self.released.is_empty()
     }
 }

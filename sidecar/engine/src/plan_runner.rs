@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datasync_schema::{Alter, Name, Route, TableId, TablePlan, TargetView, warnings};
+use datasync_schema::{Alter, Lsn, Name, Op, Route, Row, TableId, TablePlan, TargetView, warnings};
 use datasync_sink::Sink;
 use datasync_source::Transaction;
 use tokio::time::timeout;
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use crate::catalog::{Catalog, Config, Cursor, Job};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::{Gate, Judgement, TransactionDdl};
+use crate::hold::{Cause, PAGE};
 use crate::pipeline::Pipeline;
 use crate::plan::Plan;
 use crate::router::Transition;
@@ -38,11 +39,22 @@ pub struct PlanRunner {
 
 /// What the gate is to judge.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    /// With none, the plans are only fitted to the settings and the target.
-    pub ddl: Option<&'a TransactionDdl>,
-    /// Whether to fit every table to the target, and not just those of `ddl`.
-    pub everything: bool,
+pub enum Subject<'a> {
+    /// The tables that flow.
+    Stream {
+        /// With none, the plans are only fitted to the settings and the target.
+        ddl: Option<&'a TransactionDdl>,
+        /// Whether to fit every table to the target, and not just those of `ddl`.
+        everything: bool,
+    },
+    /// The tables that are held.
+    Holds,
+}
+
+impl<'a> Subject<'a> {
+    fn ddl(self) -> Option<&'a TransactionDdl> {
+        if let Self::Stream { ddl, .. } = self { ddl } else { None }
+    }
 }
 
 /// What the gate has decided.
@@ -95,7 +107,7 @@ impl PlanRunner {
     ) -> Result<Option<String>> {
         loop {
             let plan = match self.unfinished.take() {
-                Some(plan) if plan.xid == subject.ddl.map(|ddl| ddl.xid) => plan,
+                Some(plan) if plan.xid == subject.ddl().map(|ddl| ddl.xid) => plan,
                 Some(stray) => {
                     let message =
                         format!("plan {} is stored for a transaction that the stream didn't bring", stray.number);
@@ -112,23 +124,68 @@ impl PlanRunner {
                     Ruling::Pass(plan) => self.store(pipeline, plan).await?,
                 },
             };
-            if self.carry_out(pipeline, plan, subject.ddl.zip(transaction)).await? {
+            if self.carry_out(pipeline, plan, subject.ddl().zip(transaction)).await? {
                 break;
             }
         }
+        self.release_holds(pipeline).await?;
         pipeline.committer.commit_if_due(&mut pipeline.copier).await?;
         pipeline.copier.reload().await?;
         self.store_warnings(pipeline).await?;
         Ok(None)
     }
 
+    /// Takes the held tables as far as they may go.
+    async fn release_holds(&mut self, pipeline: &mut Pipeline) -> Result<()> {
+        while pipeline.tables.holds().any(|hold| hold.cause == Cause::Change) {
+            let plan = match self.judge(pipeline, Subject::Holds).await? {
+                Ruling::Pass(plan) if !plan.is_empty() => plan,
+                _ => break,
+            };
+            // Deleting can be repeated for as long as the table is held, so it comes before there is a plan to finish.
+            for &table_id in plan.cleared.iter().chain(&plan.released) {
+                self.delete_missed(pipeline, table_id, plan.cleared.contains(&table_id))
+                    .await
+                    .map_err(|error| error.of_table(table_id))?;
+            }
+            let plan = self.store(pipeline, plan).await?;
+            self.carry_out(pipeline, plan, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the rows that a table has lost while it was held, which are all if it `was_truncated`.
+    async fn delete_missed(&self, pipeline: &mut Pipeline, table_id: TableId, was_truncated: bool) -> Result<()> {
+        let Some(layout) = pipeline.tables.layout(table_id)? else { return Ok(()) };
+        if was_truncated {
+            return pipeline
+                .committer
+                .write_apart(table_id, &layout, [Op::Clear].into_iter(), &mut pipeline.copier)
+                .await;
+        }
+        let mut keys = self.catalog.noted_keys(table_id, None, PAGE, true).await?;
+        while let Some(last) = keys.last() {
+            pipeline.delete(table_id, &layout, keys.iter().map(|key| Row::from_texts(key))).await?;
+            keys = self.catalog.noted_keys(table_id, Some(last), PAGE, true).await?;
+        }
+        Ok(())
+    }
+
     /// Reads the settings, describes the target and asks the gate, until none of them has changed under the others.
-    pub async fn judge(&mut self, pipeline: &mut Pipeline, Subject { ddl, everything }: Subject<'_>) -> Result<Ruling> {
-        let only: Option<Vec<TableId>> = ddl.filter(|_| !everything).map(|ddl| ddl.tables.keys().copied().collect());
+    pub async fn judge(&mut self, pipeline: &mut Pipeline, subject: Subject<'_>) -> Result<Ruling> {
+        let ddl = subject.ddl();
+        let everything = matches!(subject, Subject::Stream { everything: true, .. });
+        let only: Option<Vec<TableId>> = match subject {
+            Subject::Stream { .. } => ddl.filter(|_| !everything).map(|ddl| ddl.tables.keys().copied().collect()),
+            Subject::Holds => Some(pipeline.tables.holds().map(|hold| hold.table_id).collect()),
+        };
         loop {
             self.config = self.catalog.started_config().await?;
             pipeline.committer.configure(&self.config.settings);
             pipeline.copier.configure(&self.config.settings);
+            pipeline.committer.held_keys().store().await?;
+            let holds = if self.config.has_holds { self.catalog.holds().await? } else { Vec::new() };
+            pipeline.set_holds(holds, pipeline.committer.position().max(ddl.map_or(Lsn::ZERO, |ddl| ddl.lsn))).await?;
             self.describe(pipeline, only.as_deref()).await?;
             if everything && self.take_over(pipeline).await? {
                 continue;
@@ -143,7 +200,8 @@ impl PlanRunner {
                 may_fit: self.alter_error.is_none(),
                 number: pipeline.committer.durable().plan + 1,
             };
-            let ruling = match gate.judge().await? {
+            let judgement = if matches!(subject, Subject::Holds) { gate.release().await } else { gate.judge().await };
+            let ruling = match judgement? {
                 Judgement::Again => continue,
                 Judgement::Pass(plan) => Ruling::Pass(plan),
                 Judgement::Park(detail) => Ruling::Park(detail),
@@ -202,8 +260,8 @@ impl PlanRunner {
 
     /// Stores a plan, once all before it is durable.
     async fn store(&self, pipeline: &mut Pipeline, plan: Plan) -> Result<Plan> {
-        if plan.xid.is_some() {
-            // Recovery takes the plan to be for the first transaction after the checkpoint.
+        if plan.xid.is_some() || !plan.steps.is_empty() || !plan.released.is_empty() {
+            // Recovery takes the plan to be for the checkpoint's position, or for the first transaction after it.
             pipeline.committer.commit(&mut pipeline.copier).await?;
         } else {
             pipeline.committer.make_rows_durable(&mut pipeline.copier).await?;
@@ -229,7 +287,7 @@ impl PlanRunner {
 
         let dialect = self.config.settings.dialect();
         let transition = rows.map(|(ddl, _)| Transition::new(ddl, &plan, pipeline.tables.clone(), dialect));
-        pipeline.tables.install(&plan.tables, &plan.removed);
+        pipeline.tables.install(&plan);
         pipeline.tables_changed();
         if !plan.alters.is_empty() || !pipeline.tables.is_described() {
             // An altered type may be in other tables too.
@@ -244,6 +302,7 @@ impl PlanRunner {
         crash::point("plan-committed");
         self.catalog.finish_plan(&plan).await?;
         crash::point("plan-finished");
+        pipeline.copier.pause(pipeline.tables.holds().map(|hold| hold.table_id).collect()).await?;
 
         if !plan.removed.is_empty() || !plan.ended.is_empty() {
             self.catalog.unpublish().await?;

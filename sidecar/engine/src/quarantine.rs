@@ -6,7 +6,7 @@ use datasync_schema::{
     Alter, Cell, Layout, OnBadValue, Problem, Row, Settings, Transform, Transformed, ident, literal, raised,
 };
 use datasync_sink::{Effect, net};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,7 +17,17 @@ pub struct Ledger<'a> {
     key_names: Vec<&'a str>,
     /// The target columns that were written.
     columns: Vec<&'a str>,
+    /// Those are all that are carried, so a row that the target takes is no longer a refused one.
+    has_all_columns: bool,
     rows: Vec<Entry<'a>>,
+}
+
+/// What a table has in the quarantine after a [`Ledger`].
+#[derive(Deserialize)]
+pub struct Balance {
+    pub has_entries: bool,
+    /// The keys of the refused rows that were written only in part, which must be read again to be tried.
+    pub stale_keys: Vec<Vec<String>>,
 }
 
 /// What became of one row.
@@ -29,6 +39,8 @@ struct Entry<'a> {
     /// The columns that stay as they are.
     kept: Vec<&'a str>,
     bad: Vec<BadValue<'a>>,
+    /// Why the target refuses all of it.
+    refusal: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -46,6 +58,7 @@ pub fn ledger<'a>(
     transform: &'a Transform,
     ops: &[Transformed],
     has_entries: bool,
+    has_all_columns: bool,
 ) -> Result<Option<Ledger<'a>>> {
     if !has_entries && ops.iter().all(|op| matches!(op, Transformed::Fits(_))) {
         return Ok(None);
@@ -59,7 +72,21 @@ pub fn ledger<'a>(
     rows.retain(|entry| has_entries || !entry.bad.is_empty());
     let key_names = identity.iter().map(|&index| layout.columns[index].source_name.as_str()).collect();
     let columns = layout.indexes().map(|index| layout.target(index).name.as_str()).collect();
-    Ok(Some(Ledger { cleared, key_names, columns, rows }))
+    Ok(Some(Ledger { cleared, key_names, columns, has_all_columns, rows }))
+}
+
+/// The ledger for a row that the target has refused.
+pub fn refusal<'a>(layout: &'a Layout, row: &Row, reason: &'a str) -> Ledger<'a> {
+    let identity = identity(layout);
+    let entry = Entry {
+        was: None,
+        key: Some(row.pick(&identity).texts()),
+        kept: Vec::new(),
+        bad: Vec::new(),
+        refusal: Some(reason),
+    };
+    let key_names = identity.iter().map(|&index| layout.columns[index].source_name.as_str()).collect();
+    Ledger { cleared: false, key_names, columns: Vec::new(), has_all_columns: true, rows: vec![entry] }
 }
 
 /// The indexes of the cells that name a row in the quarantine: its key, or all that aren't computed.
@@ -77,7 +104,7 @@ fn entry<'a>(settings: &Settings, transform: &'a Transform, identity: &[usize], 
         .origin
         .as_ref()
         .map(|origin| if layout.key.is_empty() { origin.pick(identity).texts() } else { origin.texts() });
-    let mut entry = Entry { was, key: None, kept: Vec::new(), bad: Vec::new() };
+    let mut entry = Entry { was, key: None, kept: Vec::new(), bad: Vec::new(), refusal: None };
     let Some(image) = &effect.image else { return Ok(entry) };
     entry.key = Some(image.pick(identity).texts());
     let kept = image.cells().enumerate().filter(|(_, cell)| *cell == Cell::Keep);

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datasync_schema::{Dialect, Layout, Op, TableId, TablePlan, TableState};
+use datasync_schema::{Dialect, Layout, Op, Row, TableId, TablePlan, TableState};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 use foldhash::HashMap;
 
-use crate::binding::{Binding, streamed};
+use crate::binding::{Binding, KeyBinding, streamed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::{TransactionDdl, unexplained};
 use crate::plan::Plan;
@@ -20,7 +20,20 @@ pub struct Router {
     shape_table: u32,
     relations: HashMap<u32, Arc<Relation>>,
     /// `None` for a relation whose rows aren't carried.
-    bindings: HashMap<u32, Option<Arc<Binding>>>,
+    bindings: HashMap<u32, Option<Bound>>,
+}
+
+#[derive(Clone)]
+enum Bound {
+    Flowing(Arc<Binding>),
+    Held(Arc<KeyBinding>),
+}
+
+/// What becomes of a streamed row.
+pub enum Routed {
+    Write(Arc<Binding>, Op),
+    /// Its table is held. With the row before and after, as far as the stream has them.
+    Note(Arc<KeyBinding>, Option<Row>, Option<Row>),
 }
 
 /// What it takes to route the transaction with which a plan begins, whose rows may be of earlier shapes.
@@ -61,7 +74,7 @@ impl Router {
         transaction.notes.iter().for_each(|(_, message)| self.note(message));
     }
 
-    /// The operation of the insert, update or delete at `index` in its transaction, with its table and layout. `None` if
+    /// What becomes of the insert, update or delete at `index` in its transaction. `None` if
     /// the row isn't carried, or the message is of another kind.
     pub fn route(
         &mut self,
@@ -69,20 +82,32 @@ impl Router {
         index: u64,
         tables: &mut Tables,
         transition: Option<&mut Transition>,
-    ) -> Result<Option<(Arc<Binding>, Op)>> {
+    ) -> Result<Option<Routed>> {
         let (Message::Insert { relation, .. } | Message::Update { relation, .. } | Message::Delete { relation, .. }) =
             message
         else {
             return Ok(None);
         };
-        let Some(binding) = self.binding(relation, index, tables, transition)? else { return Ok(None) };
+        let binding = match (self.binding(relation, index, tables, transition)?, &message) {
+            (Some(Bound::Flowing(binding)), _) => binding,
+            (Some(Bound::Held(binding)), Message::Insert { new, .. }) => {
+                return Ok(Some(Routed::Note(binding, None, Some(new.clone()))));
+            }
+            (Some(Bound::Held(binding)), Message::Update { old, new, .. }) => {
+                return Ok(Some(Routed::Note(binding, old.clone(), Some(new.clone()))));
+            }
+            (Some(Bound::Held(binding)), Message::Delete { old, .. }) => {
+                return Ok(Some(Routed::Note(binding, Some(old.clone()), None)));
+            }
+            _ => return Ok(None),
+        };
         let op = match message {
             Message::Insert { new, .. } => binding.insert(new),
             Message::Update { old, new, .. } => binding.update(old, new),
             Message::Delete { old, .. } => binding.delete(old),
             _ => return Ok(None),
         };
-        Ok(Some((binding, op)))
+        Ok(Some(Routed::Write(binding, op)))
     }
 
     fn binding(
@@ -91,7 +116,7 @@ impl Router {
         index: u64,
         tables: &mut Tables,
         transition: Option<&mut Transition>,
-    ) -> Result<Option<Arc<Binding>>> {
+    ) -> Result<Option<Bound>> {
         if let Some(binding) = self.bindings.get(&relid) {
             return Ok(binding.clone());
         } else if relid == self.shape_table {
@@ -110,15 +135,30 @@ impl Router {
         };
         let binding = match (owner.and_then(|id| tables.plan(id)).cloned(), transition) {
             (None, _) => None,
+            (Some(plan), transition) if tables.hold(plan.id).is_some() => {
+                let (shape, columns) = match transition.and_then(|transition| transition.ddl.tables.get(&plan.id)) {
+                    Some(ddl) => ddl
+                        .explaining(relation, index)
+                        .and_then(|(version, columns)| Some((ddl.versions[version].1.as_ref()?, columns))),
+                    None => tables
+                        .at_stream(plan.id)
+                        .and_then(|it| Some((&it.shape, streamed(relation).columns_in(&it.shape)?))),
+                }
+                .ok_or_else(|| unexplained(relation))?;
+                let binding = KeyBinding::new(plan.id, &plan.shape, shape, &columns);
+                (plan.state == TableState::Carried).then(|| Bound::Held(Arc::new(binding)))
+            }
             (Some(plan), Some(transition)) if transition.ddl.tables.contains_key(&plan.id) => {
-                transition.bind(tables, &plan, relation, index)?
+                transition.bind(tables, &plan, relation, index)?.map(|binding| Bound::Flowing(Arc::new(binding)))
             }
             (Some(plan), _) => {
                 let columns = streamed(relation).columns_in(&plan.shape).ok_or_else(|| unexplained(relation))?;
-                tables.layout(plan.id)?.map(|layout| Binding::new(plan.id, &layout, relation, &columns))
+                tables
+                    .layout(plan.id)?
+                    .map(|layout| Bound::Flowing(Arc::new(Binding::new(plan.id, &layout, relation, &columns))))
             }
         };
-        Ok(self.bindings.entry(relid).or_insert(binding.map(Arc::new)).clone())
+        Ok(self.bindings.entry(relid).or_insert(binding).clone())
     }
 }
 

@@ -11,11 +11,16 @@ use datasync_sink::Layout;
 use foldhash::HashMap;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::hold::Hold;
+use crate::plan::Plan;
 
 /// Every table's plan, and the target as it was last described.
 #[derive(Clone, Default)]
 pub struct Tables {
     plans: BTreeMap<TableId, Arc<TablePlan>>,
+    holds: BTreeMap<TableId, Hold>,
+    /// The held tables that have steps, each as it is at the stream's position.
+    moved_on: BTreeMap<TableId, Arc<TablePlan>>,
     target: Option<Target>,
     /// Which table each relation's rows belong to, among those whose rows matter.
     owners: HashMap<u32, TableId>,
@@ -27,13 +32,35 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(plans: Vec<TablePlan>, locale: SourceLocale) -> Self {
-        let mut tables = Self { locale, ..Self::default() };
-        tables.install(&plans, &[]);
+        let plans = plans.into_iter().map(|plan| (plan.id, Arc::new(plan))).collect();
+        let mut tables = Self { plans, locale, ..Self::default() };
+        tables.index();
         tables
     }
 
     pub fn plan(&self, id: TableId) -> Option<&Arc<TablePlan>> {
         self.plans.get(&id)
+    }
+
+    /// The table's plan with the shape that its streamed rows have. That is a later one if it is held.
+    pub fn at_stream(&self, id: TableId) -> Option<&Arc<TablePlan>> {
+        self.moved_on.get(&id).or_else(|| self.plans.get(&id))
+    }
+
+    pub fn hold(&self, id: TableId) -> Option<&Hold> {
+        self.holds.get(&id)
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> + Clone + Send {
+        self.holds.values()
+    }
+
+    /// Takes in the holds that are in force.
+    pub fn set_holds(&mut self, holds: impl Iterator<Item = Hold>) {
+        let earlier = std::mem::replace(&mut self.holds, holds.map(|hold| (hold.table_id, hold)).collect());
+        if !earlier.values().map(|hold| &hold.steps).eq(self.holds.values().map(|hold| &hold.steps)) {
+            self.index();
+        }
     }
 
     pub fn plans(&self) -> impl Iterator<Item = &TablePlan> + Send {
@@ -51,9 +78,9 @@ impl Tables {
         self.plans().filter(move |plan| !replaced.contains(&plan.id)).chain(changed)
     }
 
-    /// The table that a relation's rows belong to.
+    /// The table that a relation's rows belong to, [at the stream's position](Self::at_stream).
     pub fn owner(&self, relid: u32) -> Option<&Arc<TablePlan>> {
-        self.plans.get(self.owners.get(&relid)?)
+        self.at_stream(*self.owners.get(&relid)?)
     }
 
     /// The tables whose rows the target needs before those of table `id`.
@@ -73,17 +100,30 @@ impl Tables {
         self.target.as_ref().unwrap_or(&EMPTY)
     }
 
-    pub fn install(&mut self, plans: &[TablePlan], removed: &[TableId]) {
-        for id in removed.iter().chain(plans.iter().map(|plan| &plan.id)) {
+    /// Puts a plan into force.
+    pub fn install(&mut self, plan: &Plan) {
+        for id in plan.removed.iter().chain(plan.tables.iter().map(|table| &table.id)) {
             self.plans.remove(id);
             self.layouts.remove(id);
         }
-        self.plans.extend(plans.iter().map(|plan| (plan.id, Arc::new(plan.clone()))));
-        (self.owners, self.claims) = Default::default();
+        self.plans.extend(plan.tables.iter().map(|table| (table.id, Arc::new(table.clone()))));
+        self.holds.retain(|id, _| !plan.released.contains(id) && !plan.removed.contains(id));
+        for (id, steps) in &plan.steps {
+            self.holds.get_mut(id).into_iter().for_each(|hold| hold.steps.clone_from(steps));
+        }
+        self.index();
+    }
+
+    fn index(&mut self) {
+        let moved_on = |hold: &Hold| hold.at_stream(self.plans.get(&hold.table_id).map(|plan| &**plan));
+        self.moved_on = self.holds.values().filter_map(moved_on).map(|plan| (plan.id, Arc::new(plan))).collect();
+        self.owners.clear();
+        self.claims.clear();
         self.incomplete = self.plans.values().any(|plan| plan.is_incomplete());
         for plan in self.plans.values() {
-            if plan.is_streamed() {
-                self.owners.extend(plan.shape.relations().map(|relid| (relid, plan.id)));
+            let streamed = self.moved_on.get(&plan.id).unwrap_or(plan);
+            if streamed.is_streamed() && (!streamed.dropped || Arc::ptr_eq(streamed, plan)) {
+                self.owners.extend(streamed.shape.relations().map(|relid| (relid, plan.id)));
             }
             for (name, live) in plan.claims() {
                 if live || !self.claims.contains_key(name) {

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Answer, Layout, Op, Output, Problem, Question, Row, Settings, SourceOp, TableId, Transform, Transformed, copy,
+    Answer, Layout, OnBadValue, Op, Output, Problem, Question, Row, Settings, SourceOp, TableId, Transform,
+    Transformed, copy,
 };
 use datasync_sink::{Blocks, Changes};
 use datasync_source::Spool;
@@ -48,6 +49,22 @@ impl Transformer {
         self.settings = settings.clone();
     }
 
+    pub fn on_bad_value(&self) -> OnBadValue {
+        self.settings.on_bad_value
+    }
+
+    /// Quarantines a row that the target has refused.
+    pub async fn refuse(&mut self, table_id: TableId, layout: &Layout, row: &Row, reason: &str) -> Result<()> {
+        self.catalog.quarantine(table_id, &quarantine::refusal(layout, row, reason)).await?;
+        self.quarantined.insert(table_id);
+        Ok(())
+    }
+
+    /// The keys of the table's rows that the target has refused.
+    pub async fn refused_keys(&self, table_id: TableId) -> Result<HashSet<Row>> {
+        if self.has_quarantine(table_id) { self.catalog.refused_keys(table_id).await } else { Ok(HashSet::default()) }
+    }
+
     pub fn has_quarantine(&self, table_id: TableId) -> bool {
         self.quarantined.contains(&table_id)
     }
@@ -57,7 +74,7 @@ impl Transformer {
         if let Some(known) = self.transforms.get(&table_id).filter(|known| Arc::ptr_eq(known.input(), layout)) {
             return Some(known.clone());
         }
-        if Transform::is_identity(layout) {
+        if Transform::is_identity(layout) && !self.has_quarantine(table_id) {
             return None;
         }
         let transform = Arc::new(Transform::new(layout, &*self.settings.dialect()));
@@ -75,8 +92,8 @@ impl Transformer {
         let Some(transform) = self.transform(table_id, &layout) else {
             return Ok((Changes { layout, ops: ops.into_iter().map(|source| source.op).collect() }, Vec::new()));
         };
-        let Output { ops, stale_keys } = self.apply(&transform, ops).await?;
-        self.update_quarantine(table_id, &transform, &ops).await?;
+        let Output { ops, mut stale_keys } = self.apply(&transform, ops).await?;
+        stale_keys.extend(self.update_quarantine(table_id, &transform, &ops, true).await?);
         let ops = ops.into_iter().filter_map(Transformed::into_sink_op).collect();
         Ok((Changes { layout: transform.output().clone(), ops }, stale_keys))
     }
@@ -89,7 +106,8 @@ impl Transformer {
         mut on_unfit: Option<&mut (dyn FnMut(UnfitRow) -> bool + Send)>,
     ) -> Result<()> {
         let table_id = ready.job.table_id;
-        let Body::Rows { rows, .. } = &mut ready.chunk.body else { return Ok(()) };
+        let has_all_columns = ready.job.scope.columns.is_none() && !ready.job.scope.prune_only;
+        let Body::Rows { rows, format: copy::Format::Text } = &mut ready.chunk.body else { return Ok(()) };
         let Some(transform) = self.transform(table_id, &ready.layout) else { return Ok(()) };
         let in_memory = if rows.0.is_spilled() { 0 } else { rows.0.size() };
         let mut spool = Spool::new(self.spool_dir.clone(), in_memory + GROWTH);
@@ -102,7 +120,7 @@ impl Transformer {
             let is_unchanged = Arc::ptr_eq(transform.input(), transform.output())
                 && ops.iter().all(|op| matches!(op, Transformed::Fits(_)));
             match &mut on_unfit {
-                None => self.update_quarantine(table_id, &transform, &ops).await?,
+                None => drop(self.update_quarantine(table_id, &transform, &ops, has_all_columns).await?),
                 Some(on_unfit) => ops.retain(|op| match (op.wanted().new_row(), op.problems()) {
                     (Some(row), problems @ [_, ..]) => {
                         on_unfit(UnfitRow { row: row.clone(), problems: problems.to_vec() })
@@ -149,15 +167,25 @@ impl Transformer {
         Ok(answers)
     }
 
-    async fn update_quarantine(&mut self, table_id: TableId, transform: &Transform, ops: &[Transformed]) -> Result<()> {
-        let Some(ledger) = quarantine::ledger(&self.settings, transform, ops, self.has_quarantine(table_id))? else {
-            return Ok(());
+    /// Gives the keys of the rows that must be read again.
+    async fn update_quarantine(
+        &mut self,
+        table_id: TableId,
+        transform: &Transform,
+        ops: &[Transformed],
+        has_all_columns: bool,
+    ) -> Result<Vec<Row>> {
+        let Some(ledger) =
+            quarantine::ledger(&self.settings, transform, ops, self.has_quarantine(table_id), has_all_columns)?
+        else {
+            return Ok(Vec::new());
         };
-        if self.catalog.quarantine(table_id, &ledger).await? {
+        let balance = self.catalog.quarantine(table_id, &ledger).await?;
+        if balance.has_entries {
             self.quarantined.insert(table_id);
         } else {
             self.quarantined.remove(&table_id);
         }
-        Ok(())
+        Ok(balance.stale_keys.iter().map(|key| Row::from_texts(key)).collect())
     }
 }

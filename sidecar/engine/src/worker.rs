@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use datasync_schema::literal;
+use datasync_schema::{OnBadValue, literal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Notification;
 
-use crate::catalog::{ChangeCatalog, Identity, StatusCatalog, SyncState};
+use crate::catalog::{ChangeCatalog, HoldCatalog, Identity, PlanCatalog, StatusCatalog, SyncState};
 use crate::describe;
 use crate::environment::Environment;
 use crate::error::{self, Next, Result};
@@ -139,6 +139,10 @@ async fn watch_catalog(
             );
             return Ok(());
         }
+        if now.as_ref().is_some_and(|now| now.may_hold) && catalog.hold_failed().await? {
+            tracing::warn!("holding the table that the sync has failed for");
+            return Ok(());
+        }
         match now {
             Some(now) if (now.started, &now.sink, &now.secret) == (was.started, &was.sink, &was.secret) => {
                 if heard || now.suspects {
@@ -206,16 +210,32 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
         };
         match error.kind.next() {
             Next::Stop => return Ok(()),
-            Next::FailUntilRecovered => return fail(catalog, &error.message, true).await,
+            Next::FailUntilRecovered => {
+                catalog.hold_failing(None, &error.message).await?;
+                return fail(catalog, &error.message, true).await;
+            }
             Next::RetrySmaller if retries.halve() => {
                 tracing::warn!("{error}; trying again with smaller commits");
                 continue;
             }
             Next::Retry => {}
             Next::RetryFewTimes if doubts < MOST_DOUBTS => doubts += 1,
-            Next::Fail | Next::RetryFewTimes | Next::RetrySmaller => {
+            Next::RetrySifting if catalog.config().await?.settings.on_bad_value == OnBadValue::Quarantine => {
+                if !finds_a_cause(catalog, &mut retries).await {
+                    tracing::warn!("{error}; trying again without the rows that the target refuses");
+                    retries.note_refusal();
+                }
+                continue;
+            }
+            Next::Fail | Next::RetryFewTimes | Next::RetrySmaller | Next::RetrySifting => {
+                let culprit = error.culprit.clone();
                 let message = catalog.note_error(error).await?;
                 if finds_a_cause(catalog, &mut retries).await {
+                    continue;
+                } else if catalog.hold_failing(culprit.as_ref(), &message).await? {
+                    tracing::warn!("holding a table after: {message}");
+                    retries = Retries::default();
+                    catalog.move_to(SyncState::Starting, None).await?;
                     continue;
                 }
                 return fail(catalog, &message, false).await;

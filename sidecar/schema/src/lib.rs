@@ -62,7 +62,7 @@ pub use ids::{ColumnId, Lsn, TableId};
 pub use keyset::Keyset;
 pub use layout::{Derived, Layout, LayoutColumn, SourceLocale};
 pub use money::MONEY_DIGITS;
-pub use name::{Name, ident, list, literal};
+pub use name::{Name, ident, list, literal, mentions};
 pub use op::{Op, SourceOp, Stamp};
 pub use plan::{ColumnPlan, ColumnState, JobKind, NewJob, Scope, Seam, Surplus, TablePlan, TableState};
 pub use plan_row::TablePlanRow;

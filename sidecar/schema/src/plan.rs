@@ -47,6 +47,9 @@ pub struct TablePlan {
     /// The synced table that it was a partition of, whose `on_truncate` decides its drop.
     #[serde(default)]
     pub former_parent: Option<TableId>,
+    /// The target tables whose retained rows may lack what was written while it was held.
+    #[serde(default)]
+    pub incomplete: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +83,9 @@ pub struct ColumnPlan {
     pub target: String,
     pub state: ColumnState,
     pub seam: Option<Seam>,
+    /// It is retained, and may lack what was written while its table was held.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,7 +133,7 @@ impl ColumnPlan {
     }
 
     pub fn new(source: &Column, state: ColumnState) -> Self {
-        Self { source: source.clone(), target: source.name.clone(), state, seam: None }
+        Self { source: source.clone(), target: source.name.clone(), state, seam: None, incomplete: false }
     }
 }
 
@@ -155,6 +161,7 @@ impl TablePlan {
             surplus: None,
             gap: None,
             former_parent: None,
+            incomplete: Vec::new(),
         }
     }
 
@@ -235,6 +242,22 @@ impl TablePlan {
         }
     }
 
+    /// Notes that whatever it retains and `earlier` didn't may lack rows or values that a hold has kept from the target.
+    pub fn note_incomplete(&mut self, earlier: &Self, has_ended: bool, retains_rows: bool) {
+        let was_retained = |source: &Column| earlier.columns_in(ColumnState::Retained).any(|was| was.source == *source);
+        for column in self.columns.iter_mut().filter(|column| column.state == ColumnState::Retained) {
+            column.incomplete |= !was_retained(&column.source);
+        }
+        let name = match self.retired.last() {
+            Some(retired) if has_ended && !earlier.retired.contains(retired) => retired,
+            _ if retains_rows || self.state == TableState::Retained => &self.target,
+            _ => return,
+        };
+        if !self.incomplete.contains(name) {
+            self.incomplete.push(name.clone());
+        }
+    }
+
     /// Takes in what is no change, such as a type's new name or a new empty partition.
     pub fn update_shape(&mut self, after: Option<&Shape>) {
         self.dropped = after.is_none();
@@ -258,6 +281,8 @@ pub enum JobKind {
     Verify,
     /// Reads single rows whose large values the stream didn't carry and the target doesn't have.
     Refetch,
+    /// Reads the rows whose keys were noted while the table was held.
+    CatchUp,
 }
 
 impl std::fmt::Display for JobKind {

@@ -105,6 +105,9 @@ pub struct ChangeRow {
     pub reached: bool,
     /// The stream has passed it, and its column is withheld.
     pub held: bool,
+    /// The number of the plan with which the stream passed it, as its table is held.
+    #[serde(default)]
+    pub deferred: Option<i64>,
     pub summary: String,
     #[serde(deserialize_with = "Numbered::read")]
     pub body: Change,

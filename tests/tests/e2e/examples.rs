@@ -154,6 +154,16 @@ fn a_governed_warehouse() {
 }
 
 #[test]
+fn holding_a_table() {
+    let (rig, mut console) = shop(&format!("{SHOP} CREATE TABLE wishlists (id int PRIMARY KEY, note text)"));
+    create_sync(&rig, "'{orders, wishlists}', hold_after => '0'");
+    rig.fit_target();
+    rig.launch();
+    rig.sync();
+    console.follow("holding.md", "An example");
+}
+
+#[test]
 fn mappings() {
     let (rig, mut console) = shop(
         "CREATE TABLE customer (id int PRIMARY KEY, name text, email text, ssn text);

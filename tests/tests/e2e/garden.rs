@@ -57,7 +57,7 @@ pub fn careful(schema: &str) -> Rig {
 
 /// Runs `statements` as one transaction.
 #[track_caller]
-pub fn commit(rig: &Rig, statements: &str) {
+pub fn commit<T: datasync_tests::Target>(rig: &Rig<T>, statements: &str) {
     rig.source.run(&format!("BEGIN; {statements}; COMMIT;"));
 }
 

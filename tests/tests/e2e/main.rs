@@ -34,6 +34,7 @@ mod garden;
 mod generated;
 mod harness;
 mod histories;
+mod holding;
 mod identities;
 mod index_keys;
 mod indirect;

@@ -75,6 +75,21 @@ fn metrics_and_health_checks_follow_the_syncs_and_the_source() {
 }
 
 #[test]
+fn the_metrics_show_a_held_table() {
+    let mut rig = Setup::new(BOOK).define();
+    rig.sidecar = Sidecar::new(&rig.source.conninfo()).arg("--listen=127.0.0.1:0");
+    rig.launch();
+    rig.sync();
+    assert!(
+        !until_metric(&rig.sidecar, "datasync_sync_held_tables{sync=\"dw\"} 0").contains("datasync_sync_held_seconds{")
+    );
+    rig.call("hold_table", "'book'");
+    assert!(
+        until_metric(&rig.sidecar, "datasync_sync_held_tables{sync=\"dw\"} 1").contains("datasync_sync_held_seconds{")
+    );
+}
+
+#[test]
 fn a_busy_port_is_an_error_only_if_it_was_asked_for() {
     let database = Cluster::start().database("source");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

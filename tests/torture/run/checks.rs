@@ -17,7 +17,7 @@ const STUCK: Duration = Duration::from_secs(45);
 impl Run {
     fn decide(&mut self, most: usize) -> usize {
         dba::run_awaited_ddl(&mut self.dba, &self.rig.target, &mut self.last_awaited);
-        dba::decide_oldest(&mut self.dba, &self.rig.target, &mut self.history[self.oracle.position..], most)
+        dba::decide_oldest(&mut self.dba, &self.rig.target, &mut self.history[self.oracle.unplayed()..], most)
     }
 
     /// Decides a change, and gives the sync some time, so that faults find it at work on what has just happened.
@@ -35,7 +35,8 @@ impl Run {
     pub(super) fn look(&mut self) {
         self.faults.tend(&self.rig.target, &mut self.tally);
         let Far::Postgres(target, _) = &self.rig.target else {
-            return self.oracle.advance(&self.history, tick(&self.rig.target.read("tick", &["n"])));
+            self.oracle.advance(&self.history, tick(&self.rig.target.read("tick", &["n"])));
+            return self.check_frozen();
         };
         let reader = self.reader.take().and_then(|mut reader| reader.try_rows("").is_ok().then_some(reader));
         let mut snapshot = Snapshot::take(self.reader.insert(reader.unwrap_or_else(|| target.connect())));
@@ -59,11 +60,28 @@ impl Run {
             shadows.iter_mut().for_each(|shadow| shadow.check(&found[&shadow.name], false));
             self.tally.add("comparisons", "while running", 1);
         }
+        self.check_frozen();
+    }
+
+    fn check_frozen(&mut self) {
+        for shadow in self.oracle.frozen(&self.history) {
+            let found = match &mut self.reader {
+                Some(reader) => Snapshot::take(reader)
+                    .read(std::iter::once(shadow.name.clone()))
+                    .and_then(|mut found| found.remove(&shadow.name)),
+                None => Some(self.rig.target.find(&shadow.name)),
+            };
+            found.iter().for_each(|found| shadow.check(found, false));
+            self.tally.add("comparisons", "of a held table", found.is_some().into());
+        }
     }
 
     /// Decides everything, waits until the sync says that nothing is left to do, and holds it to that.
     pub(super) fn catch_up(&mut self) {
         (0..self.writers.len()).for_each(|writer| self.commit(writer));
+        while !self.held.is_empty() {
+            self.release_one();
+        }
         let (began, mut parked_at) = (Instant::now(), None);
         loop {
             if self.decide(usize::MAX) > 0 {

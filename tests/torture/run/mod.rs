@@ -4,6 +4,9 @@ mod checks;
 mod postmortem;
 mod steps;
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Instant;
 
 use datasync_tests::{Rig, Session, Setup};
@@ -13,7 +16,7 @@ use crate::far::Far;
 use crate::faults::Faults;
 use crate::history::{self, Transaction};
 use crate::oracle::Oracle;
-use crate::schema::{PRELUDE, Serial, Table};
+use crate::schema::{PRELUDE, Serial, Table, TableId};
 use crate::writer::{WRITERS, Writer};
 use crate::{Options, SinkKind, Tally};
 
@@ -32,6 +35,8 @@ struct Run {
     /// Reads a PostgreSQL target.
     reader: Option<Session>,
     history: Vec<Transaction>,
+    /// The tables that are held by hand, each with the flag of its step.
+    held: BTreeMap<TableId, Rc<Cell<bool>>>,
     last_change: i64,
     last_awaited: String,
     oracle: Oracle,
@@ -81,15 +86,19 @@ impl Run {
             if follows { "follow" } else { "stable" },
             sink != SinkKind::Postgres || seed % 3 != 1,
         ));
+        let holds_at_once = [1, 2].contains(&(seed % 5));
+        setup = setup.settings(if holds_at_once { "hold_after => '0'" } else { "hold_after => 'never'" });
         let rig = setup.define_with(|_| Far::start(sink));
         rig.start();
         let (mut dba, mut oracle) = (rig.source.connect(), Oracle::default());
+        oracle.holds_at_once = holds_at_once;
         tables.iter().for_each(|table| oracle.add(&table.name, table, &history::contents(&mut dba, table)));
         Self {
             faults: Faults::new(&rig.source, seed),
             writers: (0..WRITERS).map(|number| Writer::connect(&rig.source, number)).collect(),
             reader: None,
             history: Vec::new(),
+            held: BTreeMap::new(),
             last_change: 0,
             last_awaited: String::new(),
             tally: Tally::default(),

@@ -1,5 +1,6 @@
 //! The random steps of a run: writes, migrations, the DBA's doings and faults.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use datasync_tests::{Capture, capture};
@@ -9,6 +10,7 @@ use crate::dba;
 use crate::ddl::{Author, Class, Migration};
 use crate::far::Far;
 use crate::history::{self, Change, Step};
+use crate::schema::TableId;
 use crate::writer::{WRITERS, Writer};
 
 impl Run {
@@ -37,8 +39,38 @@ impl Run {
             889..891 => self.crash_source(),
             891..893 => ["stop", "start"].into_iter().for_each(|call| drop(self.rig.call(call, ""))),
             893..953 => self.follow(Duration::from_millis(u64::from(roll - 893) * 4)),
+            953..957 if table.known && table.key.is_some() => self.hold(who, index),
+            957..962 => self.release_one(),
             _ => self.look(),
         }
+    }
+
+    /// Holds a table by hand, in a writer's transaction.
+    fn hold(&mut self, who: usize, index: usize) {
+        let (writer, table) = (&mut self.writers[who], &mut self.tables[index]);
+        table.calm = false;
+        writer
+            .steps()
+            .push(Step::Hold(table.id, self.held.entry(table.id).or_insert_with(|| Rc::new(true.into())).clone()));
+        writer.session.run(&format!("SELECT datasync.hold_table('dw', '{}')", table.name));
+        self.tally.add("holds", "by hand", 1);
+        self.note(&format!("hold of {}", self.tables[index].name));
+        self.commit(who);
+    }
+
+    pub(super) fn release_one(&mut self) {
+        self.held.keys().next().copied().into_iter().for_each(|table| self.release(table));
+    }
+
+    fn release(&mut self, id: TableId) {
+        let Some(is_held) = self.held.remove(&id) else { return };
+        is_held.set(false);
+        // It may have been renamed or dropped, which without the library the catalog may not know yet.
+        let known = "SELECT name FROM datasync._sync_table JOIN datasync.hold ON table_id = id";
+        self.dba.run(&format!(
+            "SELECT datasync.release_table('dw', name) FROM ({known}) held WHERE name ~ '^public.t{id}(_|$)'"
+        ));
+        self.note(&format!("release of t{id}"));
     }
 
     fn crash_source(&mut self) {
@@ -133,7 +165,7 @@ impl Run {
             decision: None,
         };
         self.last_change = change.id.unwrap_or(self.last_change);
-        let mut earlier = self.history[self.oracle.position..].iter_mut().flat_map(|steps| history::changes(steps));
+        let mut earlier = self.history[self.oracle.unplayed()..].iter_mut().flat_map(|steps| history::changes(steps));
         if self.rng.u8(..3) == 0 && change.id.is_some() && earlier.all(|earlier| earlier.table.id != change.table.id) {
             dba::decide(&mut writer.session, &self.rig.target, &mut change);
         }

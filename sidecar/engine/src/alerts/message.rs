@@ -65,6 +65,8 @@ pub struct Body {
     pub retained_wal: Option<i64>,
     pub wal_headroom: Option<i64>,
     pub pending: Option<usize>,
+    pub held: Option<usize>,
+    pub held_seconds: Option<f64>,
     /// The first of those that are pending.
     pub changes: Vec<Change>,
 }

@@ -20,13 +20,14 @@ pub use self::findings::{Findings, LISTED, Mismatch};
 pub use self::records::{
     Config, Cursor, Heartbeat, Identity, Job, JobProgress, Origin, Slot, Standing, SyncState, WaitAnswer,
 };
-use crate::error::{Error, Result};
+use crate::error::{Culprit, Error, Result};
+use crate::hold::Hold;
 use crate::plan::Plan;
-use crate::quarantine::Ledger;
+use crate::quarantine::{Balance, Ledger};
 
 /// All of one sync's catalog.
 pub trait Catalog:
-    ChangeCatalog + JobCatalog + PlanCatalog + SlotCatalog + StatusCatalog + ValueCatalog + WriterCatalog
+    ChangeCatalog + HoldCatalog + JobCatalog + PlanCatalog + SlotCatalog + StatusCatalog + ValueCatalog + WriterCatalog
 {
 }
 
@@ -50,12 +51,16 @@ pub trait ChangeCatalog: Send + Sync {
     async fn await_visible(&self, xid: u32) -> Result<u64>;
 
     /// The open changes of the transaction `xid`, with those that are withheld and those that no trigger saw.
+    /// Those in a held table's steps are left out.
     async fn changes(&self, xid: u64) -> Result<Vec<ChangeRow>>;
 
     /// The open changes that no trigger saw, and that the stream can't show either.
     async fn silent_changes(&self) -> Result<Vec<ChangeRow>> {
         Ok(self.changes(0).await?.into_iter().filter(|row| row.unseen && row.body.is_silent()).collect())
     }
+
+    /// The open changes of the tables that are held.
+    async fn changes_of_held(&self) -> Result<Vec<ChangeRow>>;
 
     /// Inserts a change that capture didn't record.
     async fn record(&self, change: &NewChange<'_>) -> Result<()>;
@@ -68,6 +73,34 @@ pub trait ChangeCatalog: Send + Sync {
 
     /// Notes why a change can't be carried out. It is reopened if it `must_reopen`, or if a person named its DDL.
     async fn note_failure(&self, id: i64, reason: &str, must_reopen: bool) -> Result<()>;
+}
+
+/// Held tables, and the keys that have changed in them.
+#[async_trait]
+pub trait HoldCatalog: Send + Sync {
+    async fn holds(&self) -> Result<Vec<Hold>>;
+
+    /// Holds the tables whose changes wait, as `detail` says, if the sync keeps enough WAL for them or it `is_urgent`.
+    /// Says whether it did.
+    async fn hold_blocking(&self, table_ids: &[TableId], detail: &str, is_urgent: bool) -> Result<bool>;
+
+    /// The same for the table that an error is to blame on. It is remembered, in case that comes to be due.
+    async fn hold_failing(&self, culprit: Option<&Culprit>, detail: &str) -> Result<bool>;
+
+    /// Says what a table that is held for a change waits for.
+    async fn set_hold_detail(&self, table_id: TableId, detail: &str) -> Result<()>;
+
+    /// Notes keys, each with whether it was deleted. `None` stands for keys that can't be noted.
+    async fn note_keys(&self, table_id: TableId, keys: Option<&[(Row, bool)]>) -> Result<()>;
+
+    /// The next noted keys in the catalog's own order; only the deleted ones, if they `must_be_deleted`.
+    async fn noted_keys(
+        &self,
+        table_id: TableId,
+        after: Option<&[String]>,
+        limit: usize,
+        must_be_deleted: bool,
+    ) -> Result<Vec<Vec<String>>>;
 }
 
 /// Settings, plans, and the description of the target.
@@ -142,8 +175,11 @@ pub trait ValueCatalog: Send + Sync {
     /// The tables that have values in the quarantine.
     async fn quarantined(&self) -> Result<HashSet<TableId>>;
 
-    /// Takes in a table's ledger, and says whether the table then has any.
-    async fn quarantine(&self, table_id: TableId, ledger: &Ledger<'_>) -> Result<bool>;
+    /// Takes in a table's ledger.
+    async fn quarantine(&self, table_id: TableId, ledger: &Ledger<'_>) -> Result<Balance>;
+
+    /// The keys of the table's rows that the target has refused.
+    async fn refused_keys(&self, table_id: TableId) -> Result<HashSet<Row>>;
 }
 
 /// The replication slot and the publication, and where the source's WAL stands.

@@ -31,6 +31,7 @@ pub struct Config {
     pub open_changes: BTreeMap<TableId, Vec<OpenChange>>,
     /// Capture has failed on a statement, so the tables must be compared with the live catalog.
     pub suspects: bool,
+    pub has_holds: bool,
 }
 
 /// The state of a sync, as `datasync.status` shows it.

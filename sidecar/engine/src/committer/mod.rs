@@ -10,28 +10,34 @@
 //! source counts on a row until then: not the slot, a plan, a job's cursor or an answer to `wait`.
 //!
 //! A commit owes the jobs two things, so the methods that may commit take the [`Copier`]: keys to read again are queued
-//! before it, and cursors are saved after it.
+//! before it, and cursors are saved after it. The keys that have changed in held tables are noted before it too.
 
 mod batch;
+mod held_keys;
 mod schedule;
+mod sift;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_schema::{Layout, Lsn, Op, Settings, SourceOp, TableId};
+use datasync_schema::{Layout, Lsn, Name, OnBadValue, Op, Settings, SourceOp, Stamp, TableId, mentions};
 use datasync_sink::{Checkpoint, Durable, Limits, Load, Sink, Weight};
 use tokio::time::Instant;
 
 use self::batch::{Batch, TableOps};
+use self::held_keys::HeldKeys;
 use self::schedule::{Pending, Schedule};
-use crate::catalog::StatusCatalog;
+use crate::catalog::{Catalog, StatusCatalog};
 use crate::copier::Copier;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::transformer::Transformer;
 use crate::{counters, crash};
 
 /// A sync that is further behind than this has a backlog: latency no longer matters, and large batches do.
 pub const BEHIND: Duration = Duration::from_secs(1);
+
+/// How long after a refused row it goes on looking for others, which costs it the overlap of its batches.
+const SIFTING: Duration = Duration::from_secs(600);
 
 /// Owns the sink, and all that is on its way there.
 pub struct Committer {
@@ -41,6 +47,8 @@ pub struct Committer {
     limits: Limits,
     schedule: Schedule,
     batch: Batch,
+    held_keys: HeldKeys,
+    sifts_until: Option<Instant>,
     uncommitted: Uncommitted,
     /// The sink has committed rows, and not yet stored them for good.
     is_undurable: bool,
@@ -58,6 +66,8 @@ struct Uncommitted {
     streamed_rows: usize,
     /// The weight of those and of the batch, if the sink has a capacity.
     weight: Weight,
+    /// The tables that such a sink has been handed rows of.
+    tables: Vec<(TableId, Name)>,
 }
 
 impl Committer {
@@ -67,13 +77,15 @@ impl Committer {
         durable: Durable,
         position: Lsn,
         transformer: Transformer,
-        status: Arc<dyn StatusCatalog>,
+        catalog: Arc<dyn Catalog>,
     ) -> Self {
         let limits = sink.limits();
-        status.heartbeat().checkpoint = Some(durable.lsn);
+        catalog.heartbeat().checkpoint = Some(durable.lsn);
         Self {
             sink,
-            status,
+            status: catalog.clone(),
+            held_keys: HeldKeys::new(catalog),
+            sifts_until: None,
             transformer,
             limits,
             schedule: Schedule::new(&limits, Duration::ZERO),
@@ -97,6 +109,23 @@ impl Committer {
             capacity.most = capacity.most.halved(halvings);
             capacity.usual = capacity.usual.halved(halvings);
         }
+    }
+
+    /// Has it look for rows that the target refuses, for a while.
+    pub fn keep_sifting(&mut self) {
+        self.sifts_until = Some(Instant::now() + SIFTING);
+    }
+
+    pub fn is_sifting(&self) -> bool {
+        self.may_quarantine() && self.sifts_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn may_quarantine(&self) -> bool {
+        self.transformer.on_bad_value() == OnBadValue::Quarantine
+    }
+
+    pub fn held_keys(&mut self) -> &mut HeldKeys {
+        &mut self.held_keys
     }
 
     /// The sink, for describing, altering and reading the target. Rows go through the other methods.
@@ -190,6 +219,28 @@ impl Committer {
         Ok(())
     }
 
+    /// Makes operations durable that come of no source transaction, and that may be repeated.
+    pub async fn write_apart(
+        &mut self,
+        table_id: TableId,
+        layout: &Arc<Layout>,
+        ops: impl Iterator<Item = Op>,
+        copier: &mut Copier,
+    ) -> Result<()> {
+        self.commit_rows(copier).await?;
+        // Their stamp is no place in the stream, and so none for a checkpoint.
+        let sifts_until = self.sifts_until.take();
+        let stamp = Stamp::read_at(self.position);
+        for op in ops {
+            // Each is a transaction to itself, so no commit falls inside one.
+            self.begin_transaction(stamp.lsn);
+            self.push(table_id, layout, SourceOp { op, stamp }, copier).await.map_err(Error::past_sifting)?;
+        }
+        self.commit(copier).await.map_err(Error::past_sifting)?;
+        self.sifts_until = sifts_until;
+        Ok(())
+    }
+
     /// Hands the sink a job's rows, and gives the number that differed. No other rows may be waiting for a commit.
     pub async fn load(&mut self, load: Load<'_>) -> Result<u64> {
         let differing = self.sink.load(load).await?;
@@ -220,12 +271,23 @@ impl Committer {
 
     /// Transforms the batch and hands it to the sink, which doesn't commit it.
     async fn write(&mut self, copier: &mut Copier) -> Result<()> {
+        self.held_keys.store().await?;
+        let tables = self.batch.take();
+        if self.is_sifting() { self.sift(tables, copier).await } else { self.hand_over(tables, false, copier).await }
+    }
+
+    /// If it `is_trial`, the sink says at once whether it refuses a row.
+    async fn hand_over(&mut self, tables: Vec<TableOps>, is_trial: bool, copier: &mut Copier) -> Result<()> {
         let mut table_ids = Vec::new();
         let mut batch = Vec::new();
-        for TableOps { table_id, layout, ops } in self.batch.take() {
-            let (changes, stale_keys) = self.transformer.changes(table_id, layout, ops).await?;
+        for TableOps { table_id, layout, ops } in tables {
+            let (changes, stale_keys) =
+                self.transformer.changes(table_id, layout, ops).await.map_err(|error| error.of_table(table_id))?;
             copier.note_stale(table_id, stale_keys);
             if !changes.ops.is_empty() {
+                self.uncommitted
+                    .tables
+                    .extend(self.limits.capacity.map(|_| (table_id, changes.layout.table.name.clone())));
                 table_ids.push(table_id);
                 batch.push(changes);
             }
@@ -233,13 +295,36 @@ impl Committer {
         if !batch.is_empty() {
             self.uncommitted.is_written = true;
             self.uncommitted.streamed_rows += batch.iter().map(|changes| changes.ops.len()).sum::<usize>();
-            for (table_id, missed) in table_ids.into_iter().zip(self.sink.write(batch).await?) {
+            let written = if is_trial { self.sink.try_write(batch).await } else { self.sink.write(batch).await };
+            for (table_id, missed) in table_ids.into_iter().zip(written.map_err(|error| self.blame(error))?) {
                 if !missed.is_empty() && !copier.queue().will_read_all(table_id) {
                     copier.note_stale(table_id, missed);
                 }
             }
         }
         copier.queue_refetches().await
+    }
+
+    async fn commit_at_sink(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        self.durable = self.sink.commit(checkpoint).await.map_err(|error| self.blame(error))?;
+        self.uncommitted.tables.clear();
+        Ok(())
+    }
+
+    /// An error of a whole commit is a table's own if the commit has no other, or the target's words name no other.
+    fn blame(&mut self, error: datasync_sink::Error) -> Error {
+        let error = Error::from(error);
+        let mut tables = std::mem::take(&mut self.uncommitted.tables);
+        tables.sort();
+        tables.dedup();
+        if tables.len() > 1 {
+            let words = error.full_text().split_once(": ").unwrap_or_default().1;
+            tables.retain(|(_, name)| mentions(words, &name.name));
+        }
+        match tables[..] {
+            [(table_id, _)] if error.culprit.is_none() => error.of_table(table_id),
+            _ => error,
+        }
     }
 
     /// Reports how far behind the stream is, and since when the rows that are uncommitted now have waited.
@@ -301,7 +386,8 @@ impl Committer {
             return self.commit(copier).await;
         }
         self.write(copier).await?;
-        self.sink.commit_async(Checkpoint { lsn: self.position, ordinal: 0, plan: self.durable.plan }).await?;
+        let checkpoint = Checkpoint { lsn: self.position, ordinal: 0, plan: self.durable.plan };
+        self.sink.commit_async(checkpoint).await.map_err(|error| self.blame(error))?;
         self.note_commit(false);
         Ok(())
     }
@@ -318,18 +404,15 @@ impl Committer {
 
     /// The same, with a checkpoint that names the plan `number`.
     pub async fn commit_under(&mut self, number: i64, copier: &mut Copier) -> Result<()> {
-        let ordinal = if self.position == self.durable.lsn { self.durable.ordinal } else { 0 };
-        self.commit_durably(ordinal, number, copier).await
+        self.commit_durably(0, number, copier).await
     }
 
     async fn commit_durably(&mut self, ordinal: i64, plan: i64, copier: &mut Copier) -> Result<()> {
         self.write(copier).await?;
-        assert!(
-            (self.durable.lsn, self.durable.ordinal) <= (self.position, ordinal) && self.durable.plan <= plan,
-            "a checkpoint never goes back"
-        );
+        assert!(self.durable.lsn <= self.position && self.durable.plan <= plan, "a checkpoint never goes back");
+        let ordinal = if self.position == self.durable.lsn { ordinal.max(self.durable.ordinal) } else { ordinal };
         crash::point("rows-written");
-        self.durable = self.sink.commit(Checkpoint { lsn: self.position, ordinal, plan }).await?;
+        self.commit_at_sink(Checkpoint { lsn: self.position, ordinal, plan }).await?;
         crash::point("rows-committed");
         self.note_commit(true);
         copier.save_progress().await

@@ -19,7 +19,7 @@ mod report;
 mod source;
 mod throttle;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -52,6 +52,8 @@ const MEMORY: usize = 48 << 20;
 pub struct Copier {
     shared: Arc<Shared>,
     queue: JobQueue,
+    /// The tables that are held. Their jobs aren't in the queue.
+    paused: BTreeSet<TableId>,
     runs: Vec<Run>,
     workers: usize,
     /// The keys that must be queued for a refetch before the next commit, by table.
@@ -94,11 +96,19 @@ pub struct Ready {
 
 impl Copier {
     pub fn new(catalog: Arc<dyn Catalog>, tables: Arc<dyn TableSource>, spool_dir: Arc<Path>, limits: Limits) -> Self {
-        let shared =
-            Shared { jobs: catalog.clone(), slot: catalog, tables, spool_dir, limits, throttle: Throttle::default() };
+        let shared = Shared {
+            jobs: catalog.clone(),
+            holds: catalog.clone(),
+            slot: catalog,
+            tables,
+            spool_dir,
+            limits,
+            throttle: Throttle::default(),
+        };
         Self {
             shared: Arc::new(shared),
             queue: JobQueue::default(),
+            paused: BTreeSet::new(),
             runs: Vec::new(),
             workers: 1,
             stale: BTreeMap::new(),
@@ -122,13 +132,20 @@ impl Copier {
 
     /// Reads the open jobs again. It stops those that have ended, and a verify that must give way.
     pub async fn reload(&mut self) -> Result<()> {
-        self.queue = JobQueue::new(self.shared.jobs.open_jobs().await?);
+        let mut jobs = self.shared.jobs.open_jobs().await?;
+        jobs.retain(|job| !self.paused.contains(&job.table_id));
+        self.queue = JobQueue::new(jobs);
         self.runs.retain(|run| {
             let jobs = self.queue.of_table(run.job.table_id);
             jobs.iter().any(|job| job.id == run.job.id)
                 && (run.job.kind != JobKind::Verify || !jobs.iter().any(Job::loads))
         });
         Ok(())
+    }
+
+    /// Stops the jobs of these tables, and lets those of all others go on.
+    pub async fn pause(&mut self, table_ids: BTreeSet<TableId>) -> Result<()> {
+        if std::mem::replace(&mut self.paused, table_ids) == self.paused { Ok(()) } else { self.reload().await }
     }
 
     /// Shows a streamed operation to the table's jobs, and says whether it is to be written.

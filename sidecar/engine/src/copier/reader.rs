@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{ColumnId, JobKind, Row, Stamp, TablePlan, list};
+use datasync_schema::{ColumnId, JobKind, Row, Scope, Stamp, TablePlan, list};
 use datasync_sink::{Layout, Limits};
 use datasync_source::{Spool, partitions};
 use tokio::sync::{mpsc, oneshot};
@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep};
 use super::report::{Body, Chunk, Report};
 use super::source::{Attempt, Query, Read, TableSource, Wanted};
 use super::throttle::Throttle;
-use crate::catalog::{Cursor, Job, JobCatalog, SlotCatalog};
+use crate::catalog::{Cursor, HoldCatalog, Job, JobCatalog, SlotCatalog};
 use crate::error::{Error, Result};
+use crate::hold::PAGE;
 
 /// A wait that is longer than this shows in the status.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -27,6 +28,7 @@ const GROWTH: u64 = 3;
 /// What all of a sync's readers use.
 pub struct Shared {
     pub jobs: Arc<dyn JobCatalog>,
+    pub holds: Arc<dyn HoldCatalog>,
     pub slot: Arc<dyn SlotCatalog>,
     pub tables: Arc<dyn TableSource>,
     pub spool_dir: Arc<Path>,
@@ -205,13 +207,27 @@ impl Reader {
 
     /// Tries to read the next rows, or else to find which of the target's `keys` the source lacks.
     async fn attempt(&self, keys: Option<&[Row]>) -> Result<Attempt> {
+        if self.job.kind != JobKind::CatchUp {
+            return self.read(&self.job.scope, &self.cursor, keys).await;
+        }
+        // Its cursor is among the noted keys, which aren't in the table's order.
+        let limit = PAGE.min(self.rows.min(self.shared.throttle.chunk_rows()) as usize);
+        let page = self.shared.holds.noted_keys(self.plan.id, self.cursor.after.as_deref(), limit, false).await?;
+        let through = page.get(limit - 1).cloned();
+        Ok(match self.read(&Scope { keys: Some(page), ..Scope::default() }, &Cursor::default(), None).await? {
+            Attempt::Read(read) => Attempt::Read(Read { through, ..read }),
+            later => later,
+        })
+    }
+
+    async fn read(&self, scope: &Scope, cursor: &Cursor, keys: Option<&[Row]>) -> Result<Attempt> {
         let query = Query {
             table_id: self.plan.id,
             shape: &self.plan.shape,
-            scope: &self.job.scope,
+            scope,
             layout: &self.layout,
             format: self.format,
-            cursor: &self.cursor,
+            cursor,
             rows: self.rows.min(self.shared.throttle.chunk_rows()),
             throttle: &self.shared.throttle,
         };

@@ -2,19 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datasync_schema::{Cell, Change, ChangeRow, Column, Facts, Row, Shape, ShapeRow, SyncTable, TableId, diff};
+use datasync_schema::{
+    Cell, Change, ChangeRow, Column, Facts, FormatNumber, Lsn, Row, Shape, ShapeRow, SyncTable, TableId, diff,
+};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::{Message, Relation};
 
 use crate::binding::streamed;
 use crate::catalog::ChangeCatalog;
 use crate::error::{Error, ErrorKind, Result};
+use crate::hold::Step;
 use crate::tables::Tables;
 
 /// The schema changes of one transaction, which can't be written before they have been judged.
 #[derive(Default)]
 pub struct TransactionDdl {
     pub xid: u64,
+    /// Where it committed.
+    pub lsn: Lsn,
     pub tables: BTreeMap<TableId, TableDdl>,
 }
 
@@ -34,7 +39,7 @@ pub struct TableDdl {
 
 impl TableDdl {
     fn new(tables: &Tables, id: TableId) -> Self {
-        let plan = tables.plan(id);
+        let plan = tables.at_stream(id);
         let shape = plan.filter(|plan| !plan.dropped).map(|plan| plan.shape.clone());
         Self { versions: vec![(0, shape)], shape_id: plan.map_or(0, |plan| plan.shape_id), ..Self::default() }
     }
@@ -71,6 +76,19 @@ impl TableDdl {
         let has_new_values = self.facts.rewritten.iter().chain(&self.facts.filled).any(|&id| was_there(id));
         let is_keyless = self.after().is_some_and(|shape| shape.key.is_empty());
         self.strayed || !self.facts.doubted.is_empty() || (self.facts.unseen && is_keyless && has_new_values)
+    }
+
+    /// What is kept of it for a table that is held, with its `changes`, by the plan `number`.
+    pub fn step(&self, number: i64, changes: &[ChangeRow]) -> Step {
+        Step {
+            format: FormatNumber,
+            number,
+            shape: self.after().filter(|after| Some(*after) != self.before()).cloned(),
+            is_dropped: self.after().is_none(),
+            shape_id: self.shape_id,
+            changes: changes.iter().filter(|row| !row.held).map(|row| (row.id, row.body.clone())).collect(),
+            needs_resync: self.needs_resync(),
+        }
     }
 
     /// The net changes, in the order in which they are decided.
@@ -150,7 +168,7 @@ impl TransactionDdl {
         let shape = match (table_ddl.before(), &row.before, row.after) {
             (Some(ours), Some(before), Some(after)) => Some(ours.merged(before, &after)),
             // It was recorded beside a transaction that dropped the table, and committed after it.
-            (None, Some(_), _) if tables.plan(row.table_id).is_some() => None,
+            (None, Some(_), _) if tables.at_stream(row.table_id).is_some() => None,
             (_, _, after) => after,
         };
         table_ddl.versions.push((index, shape));
@@ -165,7 +183,8 @@ impl TransactionDdl {
         tables: &Tables,
         catalog: &dyn ChangeCatalog,
     ) -> Result<Self> {
-        let mut ddl = Self { xid: catalog.await_visible(transaction.xid).await?, ..Self::default() };
+        let xid = catalog.await_visible(transaction.xid).await?;
+        let mut ddl = Self { xid, lsn: transaction.commit_lsn, ..Self::default() };
         let mut observed = None;
         for (index, note) in &transaction.notes {
             let Message::Insert { new, .. } = note else { continue };
@@ -196,7 +215,8 @@ impl TransactionDdl {
     pub fn foresee(&mut self, tables: &Tables, found: &[ChangeRow]) {
         let mut shapes: BTreeMap<TableId, Shape> = BTreeMap::new();
         for row in found.iter().filter(|row| !self.tables.contains_key(&row.table_id)) {
-            let (Some(plan), Some(later)) = (tables.plan(row.table_id).filter(|plan| !plan.dropped), row.body.column())
+            let (Some(plan), Some(later)) =
+                (tables.at_stream(row.table_id).filter(|plan| !plan.dropped), row.body.column())
             else {
                 continue;
             };
@@ -216,7 +236,8 @@ impl TransactionDdl {
 
     /// The carried table that a relation is part of at `index`, or comes to be part of.
     pub fn owner(&self, tables: &Tables, relid: u32, index: u64) -> Option<TableId> {
-        let carried = || self.tables.iter().filter(|(id, _)| tables.plan(**id).is_some_and(|plan| plan.is_streamed()));
+        let carried =
+            || self.tables.iter().filter(|(id, _)| tables.at_stream(**id).is_some_and(|plan| plan.is_streamed()));
         let now = carried().find(|(_, table_ddl)| table_ddl.having(table_ddl.in_force(index), relid).is_some());
         let later = || {
             carried().find(|(_, table_ddl)| {
@@ -238,7 +259,7 @@ impl TransactionDdl {
         let Some(id) = self.owner(tables, relation.oid, index) else { return Ok(()) };
         let is_plain =
             |plan: &std::sync::Arc<datasync_schema::TablePlan>| streamed(relation).columns_in(&plan.shape).is_some();
-        if !self.tables.contains_key(&id) && tables.plan(id).is_some_and(is_plain) {
+        if !self.tables.contains_key(&id) && tables.at_stream(id).is_some_and(is_plain) {
             return Ok(());
         }
         let table_ddl = self.tables.entry(id).or_insert_with(|| TableDdl::new(tables, id));

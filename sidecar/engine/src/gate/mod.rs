@@ -6,19 +6,20 @@
 //! holds the decision, and is made here if capture didn't make it.
 
 mod ddl;
+mod draft;
+mod release;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use datasync_schema::{
-    Change, ChangeRow, Class, ColumnState, JobKind, MayAlter, NewChange, NewJob, Planner, Policy, Route, Scope, Status,
-    SyncTable, TableId, TablePlan, TableState, Verdict,
+    Change, ChangeRow, Class, ColumnState, MayAlter, NewChange, Policy, Route, Status, SyncTable, TableId, Verdict,
 };
 
-use self::ddl::TableDdl;
 pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
-use crate::catalog::{ChangeCatalog, Config};
+use self::draft::{Draft, Passage};
+use crate::catalog::{Catalog, Config};
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::{Outcome, Plan};
+use crate::plan::Plan;
 use crate::tables::Tables;
 
 /// What the gate makes of a transaction.
@@ -26,12 +27,21 @@ pub enum Judgement {
     Pass(Plan),
     /// With what `status` should say.
     Park(String),
-    /// A change has been reopened or recorded, so the gate must look again.
+    /// A change has been reopened or recorded, or a table held, so the gate must look again.
     Again,
 }
 
+/// What the planner makes of some tables.
+enum Prospect {
+    Go(Box<Plan>),
+    /// With the tables that block, and the words after "Parked at".
+    Stay(Vec<TableId>, String),
+    /// The action that a change was approved with isn't possible, for this reason.
+    Reopen(i64, String),
+}
+
 pub struct Gate<'a> {
-    pub catalog: &'a dyn ChangeCatalog,
+    pub catalog: &'a dyn Catalog,
     pub config: &'a Config,
     pub tables: &'a Tables,
     /// The transaction to judge. With none, the plans are only fitted to the settings and the target.
@@ -48,39 +58,84 @@ impl Gate<'_> {
     /// Judges the transaction. It fails if the policy is `fail` and the target doesn't fit.
     pub async fn judge(&self) -> Result<Judgement> {
         let Some(changes) = self.change_rows().await? else { return Ok(Judgement::Again) };
-        let (plan, verdicts) = self.plan(&changes);
-        let blocked = || verdicts.iter().filter(|(_, verdict)| verdict.route.blocks());
-        if let Some((change, verdict)) = blocked()
-            .find(|(change, verdict)| verdict.route == Route::Reopen && change.decision.status == Status::Approved)
-        {
-            let reason = verdict.blocker.as_ref().map_or("", |blocker| &blocker.message);
-            self.catalog.note_failure(change.id, reason, true).await?;
+        if let Some((table_id, detail)) = self.rival_of_held(&changes) {
+            return self.park(&[table_id], &detail, true).await;
+        }
+        match self.prospect(&changes)? {
+            Prospect::Go(plan) => Ok(Judgement::Pass(*plan)),
+            Prospect::Stay(table_ids, detail) => self.park(&table_ids, &detail, false).await,
+            Prospect::Reopen(id, reason) => self.reopen(id, &reason).await,
+        }
+    }
+
+    fn prospect(&self, changes: &BTreeMap<TableId, Vec<ChangeRow>>) -> Result<Prospect> {
+        let (draft, plan) = self.plan(changes);
+        let blocked = draft.blocked();
+        if let Some(failing) = blocked.iter().find(|(_, verdict)| verdict.route == Route::Fail) {
+            let message = format!("the policy is fail, and the target doesn't fit {}", self.worded(failing));
+            return Err(Error::new(ErrorKind::Blocked, message).of_table(failing.0.table_id));
+        }
+        match (self.obstacle(&blocked), &draft.misfit) {
+            (Some(obstacle), _) => Ok(obstacle),
+            (None, Some((table_id, blocker))) => Err(Error::from(blocker.clone()).of_table(*table_id)),
+            (None, None) => Ok(Prospect::Go(Box::new(draft.finish(plan)))),
+        }
+    }
+
+    /// What comes of the changes that block, if there are any.
+    fn obstacle(&self, blocked: &[&(ChangeRow, Verdict)]) -> Option<Prospect> {
+        let is_void = |(change, verdict): &&&(ChangeRow, Verdict)| {
+            verdict.route == Route::Reopen && change.decision.status == Status::Approved
+        };
+        Some(match blocked.iter().find(is_void) {
+            Some((change, verdict)) => {
+                Prospect::Reopen(change.id, verdict.blocker.iter().map(|blocker| &*blocker.message).collect())
+            }
+            None => Prospect::Stay(
+                blocked.iter().map(|(change, _)| change.table_id).collect(),
+                self.worded(blocked.first()?),
+            ),
+        })
+    }
+
+    /// Parks for the sake of some tables, unless it is time to hold them.
+    async fn park(&self, table_ids: &[TableId], detail: &str, must_hold: bool) -> Result<Judgement> {
+        if self.catalog.hold_blocking(table_ids, detail, must_hold).await? {
+            tracing::warn!("holding a table at {detail}");
             return Ok(Judgement::Again);
         }
-        let text = |(change, verdict): &(&ChangeRow, Verdict)| {
-            format!("{} ({}): {}. {}", change.id, change.body.class(), change.summary, verdict.detail)
+        Ok(Judgement::Park(format!("Parked at {detail}")))
+    }
+
+    async fn reopen(&self, id: i64, reason: &str) -> Result<Judgement> {
+        self.catalog.note_failure(id, reason, true).await.map(|()| Judgement::Again)
+    }
+
+    /// A change that blocks, and what to do about it, as the words after "Parked at".
+    fn worded(&self, (change, verdict): &(ChangeRow, Verdict)) -> String {
+        let class = change.body.class();
+        let needs_approval =
+            !verdict.awaits_ddl || class == Class::Breaking || self.config.settings.policy == Policy::Approve;
+        let mut text = format!("change {} ({class}): {}. {}", change.id, change.summary, verdict.detail);
+        if verdict.route == Route::Wait && verdict.action.is_some() && needs_approval {
+            text += &format!(" To decide it: SELECT datasync.approve({});", change.id);
+        }
+        text
+    }
+
+    /// A table that takes a name which a held one has had, and so can't go on before that one. With what to say of it.
+    fn rival_of_held(&self, changes: &BTreeMap<TableId, Vec<ChangeRow>>) -> Option<(TableId, String)> {
+        let is_held = |name| {
+            self.tables
+                .holds()
+                .any(|hold| hold.names(self.tables.plan(hold.table_id).map(|plan| &**plan)).any(|it| it == name))
         };
-        if let Some(failing) = blocked().find(|(_, verdict)| verdict.route == Route::Fail) {
-            return Err(Error::new(
-                ErrorKind::Blocked,
-                format!("the policy is fail, and the target doesn't fit change {}", text(failing)),
-            ));
-        }
-        if let Some(first) = blocked().min_by_key(|(change, verdict)| (verdict.route != Route::Wait, change.id)) {
-            let advice = match first.1.route {
-                _ if first.1.action.is_none() => String::new(),
-                Route::Wait
-                    if !first.1.awaits_ddl
-                        || first.0.body.class() == Class::Breaking
-                        || self.config.settings.policy == Policy::Approve =>
-                {
-                    format!(" To decide it: SELECT datasync.approve({});", first.0.id)
-                }
-                _ => String::new(),
-            };
-            return Ok(Judgement::Park(format!("Parked at change {}{advice}", text(first))));
-        }
-        plan.map(Judgement::Pass)
+        let mut free = changes.values().flatten().filter(|change| self.tables.hold(change.table_id).is_none());
+        let change = free.find(|change| change.body.new_name().is_some_and(is_held))?;
+        Some((
+            change.table_id,
+            format!("change {}: {}. A table that is held has had that name.", change.id, change.summary),
+        ))
     }
 
     /// For each synced table, the rows of the changes that are to be judged. `None` if the catalog first had to be mended.
@@ -155,101 +210,33 @@ impl Gate<'_> {
         Ok(whole)
     }
 
-    /// The next plan, unless the target can't take it, and the verdict on each change.
-    fn plan<'c>(
-        &self,
-        changes: &'c BTreeMap<TableId, Vec<ChangeRow>>,
-    ) -> (Result<Plan>, Vec<(&'c ChangeRow, Verdict)>) {
-        let Config { settings, sync_tables, .. } = self.config;
+    fn draft(&self) -> Draft<'_> {
         let fitting = if self.may_fit { MayAlter::PerSettings } else { MayAlter::Nothing };
-        let mut planner = Planner::new(settings, self.tables, fitting, self.number);
+        Draft::new(self.config, self.tables, fitting, self.number)
+    }
+
+    /// What the planner makes of the tables that flow, and the rest of the next plan.
+    fn plan(&self, changes: &BTreeMap<TableId, Vec<ChangeRow>>) -> (Draft<'_>, Plan) {
+        let sync_tables = &self.config.sync_tables;
+        let mut draft = self.draft();
         let mut plan = Plan { number: self.number, xid: self.ddl.map(|ddl| ddl.xid), ..Plan::default() };
         for removed in self.tables.plans().filter(|table| !sync_tables.contains_key(&table.id)) {
-            planner.release_claims(removed);
+            draft.planner.release_claims(removed);
             plan.removed.push(removed.id);
         }
-
-        let mut verdicts = Vec::new();
-        let mut fits = Ok(());
         for (id, sync_table) in sync_tables {
             let table_ddl = self.ddl.and_then(|ddl| ddl.tables.get(id));
-            let rows = &changes[id];
-            if table_ddl.is_none() && !self.everything {
-                continue;
-            }
-            let old = self.tables.plan(*id);
-            let mut table = match (old, table_ddl.and_then(|table_ddl| table_ddl.after())) {
-                (Some(old), _) => TablePlan::clone(old),
-                (None, Some(shape)) if rows.is_empty() => {
-                    let (table, joined) = planner.join(sync_table, shape);
-                    fits = fits.and(joined);
-                    table
-                }
-                (None, Some(shape)) => TablePlan::blank(*id, shape),
-                (None, None) => continue,
-            };
-            planner.follow_asides(sync_table, &mut table, self.config.open_changes.get(id).map_or(&[], Vec::as_slice));
-            table
-                .former_parent
-                .and_then(|id| sync_tables.get(&id))
-                .into_iter()
-                .for_each(|parent| planner.note_parent(parent));
-            // A blocker now may be just what the changes are about, so only the one after them counts.
-            if !rows.is_empty() {
-                planner.fit_to_additions(sync_table, &mut table).ok();
-            }
-            planner.may_alter = MayAlter::PerSettings;
-            let (held, arriving): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.held);
-            for group in [held, arriving] {
-                for (id, verdict) in planner.judge(sync_table, &mut table, group.clone()) {
-                    verdicts.extend(group.iter().find(|row| row.id == id).map(|&row| (row, verdict)));
-                }
-            }
-            planner.may_alter = fitting;
-            if let Some(table_ddl) = table_ddl {
-                table.update_shape(table_ddl.after());
-                table.shape_id = table_ddl.shape_id;
-            }
-            fits = fits
-                .and(planner.fit_to_additions(sync_table, &mut table))
-                .and(planner.fit_to_losses(sync_table, &mut table));
-            if table_ddl.is_some_and(TableDdl::needs_resync)
-                && table.state == TableState::Carried
-                && !planner.ended.contains(id)
-            {
-                let scope = Scope { prune: table.surplus.is_none(), ..Scope::default() };
-                planner.jobs.push(NewJob { table_id: *id, kind: JobKind::Resync, scope });
-            }
-            if table_ddl.is_some() || old.is_none_or(|old| **old != table) {
-                plan.tables.push(table);
+            if let Some(hold) = self.tables.hold(*id) {
+                plan.steps.extend(table_ddl.map(|it| (*id, hold.steps_with(it.step(self.number, &changes[id])))));
+            } else if table_ddl.is_some() || self.everything {
+                let passage = table_ddl.map(|it| Passage {
+                    after: it.after(),
+                    shape_id: it.shape_id,
+                    needs_resync: it.needs_resync(),
+                });
+                draft.advance(sync_table, passage, &changes[id]);
             }
         }
-
-        for (id, name) in &planner.released {
-            if plan.tables.iter().all(|table| table.id != *id) && sync_tables.contains_key(id) {
-                plan.tables.extend(self.tables.plan(*id).map(|table| TablePlan::clone(table)));
-            }
-            plan.tables.iter_mut().filter(|table| table.id == *id).for_each(|table| table.release(name));
-        }
-
-        let blame = |index| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&index)).map(|(row, _)| row.id);
-        plan.alters = planner.alters.into_iter().enumerate().map(|(index, alter)| (alter, blame(index))).collect();
-        plan.jobs = planner.jobs;
-        plan.cleared = planner.cleared;
-        plan.ended = planner.ended.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
-        // The stream is past a withheld column, so one that can't be carried yet holds nothing up.
-        verdicts.retain(|(row, verdict)| !row.held || verdict.route != Route::Withhold);
-        plan.outcomes = (verdicts.iter())
-            .map(|(row, Verdict { route, fit, action, detail, has_standing_approval, .. })| Outcome {
-                id: row.id,
-                route: *route,
-                fit: *fit,
-                action: *action,
-                approved_by: settings.auto_approved_by.clone().filter(|_| *has_standing_approval),
-                summary: row.summary.clone(),
-                detail: detail.clone(),
-            })
-            .collect();
-        (fits.map(|()| plan).map_err(Error::from), verdicts)
+        (draft, plan)
     }
 }

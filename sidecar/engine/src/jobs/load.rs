@@ -1,10 +1,9 @@
 //! Writes the chunks of a copy, a backfill, a resync or a refetch.
 
-use std::sync::Arc;
-
-use datasync_schema::{Op, Row, SourceOp};
+use datasync_schema::copy::Format;
 use datasync_sink::{Load, Prune};
 
+use super::sift;
 use crate::catalog::JobProgress;
 use crate::copier::{Body, Ready};
 use crate::crash;
@@ -18,11 +17,13 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
         Body::Rows { .. } => write_rows(pipeline, &ready).await?,
         Body::Absent { keys, lost } if keys.is_empty() && lost.is_empty() => 0,
         Body::Absent { keys, lost } => {
-            delete_rows(pipeline, &ready, keys, lost).await.map_err(|error| match error.kind {
-                // The sink's transaction is beyond saving, so the session must end, and not just the job.
-                ErrorKind::TargetRefused => Error { kind: ErrorKind::Doubtful, ..error },
-                _ => error,
-            })?;
+            pipeline.delete(ready.job.table_id, &ready.layout, keys.iter().chain(lost).cloned()).await.map_err(
+                |error| match error.kind {
+                    // The sink's transaction is beyond saving, so the session must end, and not just the job.
+                    ErrorKind::TargetRefused => Error { kind: ErrorKind::Doubtful, ..error },
+                    _ => error,
+                },
+            )?;
             keys.len() as u64
         }
     };
@@ -76,18 +77,14 @@ async fn write_rows(pipeline: &mut Pipeline, Ready { job, layout, chunk, .. }: &
         fresh: chunk.fresh,
         prune,
     };
-    pipeline.committer.load(load).await
-}
-
-/// Deletes the target's rows with these keys, and commits that.
-async fn delete_rows(pipeline: &mut Pipeline, ready: &Ready, keys: &[Row], lost: &[Row]) -> Result<()> {
-    let Pipeline { committer, copier, .. } = pipeline;
-    let layout = Arc::new(ready.layout.narrowed(&ready.layout.key));
-    for key in keys.iter().chain(lost) {
-        // Each is a transaction to itself, as a repeat would do no harm. So no commit falls inside one.
-        committer.begin_transaction(ready.chunk.stamp.lsn);
-        let delete = SourceOp { op: Op::Delete(key.clone()), stamp: ready.chunk.stamp };
-        committer.push(ready.job.table_id, &layout, delete, copier).await?;
+    match pipeline.committer.load(load).await {
+        Err(error)
+            if error.kind == ErrorKind::RowRefused
+                && pipeline.committer.may_quarantine()
+                && *format == Format::Text =>
+        {
+            sift::load(pipeline, job.table_id, load).await
+        }
+        outcome => outcome,
     }
-    committer.commit(copier).await
 }

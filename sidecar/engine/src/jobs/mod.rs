@@ -3,6 +3,7 @@
 //! The jobs' state is the [`Copier`](crate::copier::Copier)'s, which also says why a chunk is right when it is ready.
 
 mod load;
+mod sift;
 mod verify;
 
 use datasync_schema::{JobKind, Transform};
@@ -44,7 +45,9 @@ pub async fn take_report(pipeline: &mut Pipeline, status: &dyn StatusCatalog, jo
 async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
     let carried = pipeline.tables.plan(job.table_id).cloned().zip(pipeline.tables.layout(job.table_id)?);
     let (plan, layout) = carried.ok_or_else(|| Error::new(ErrorKind::Blocked, "the table isn't carried"))?;
-    let binary = Transform::is_identity(&layout) && pipeline.committer.sink().takes_binary(&layout);
+    // Only rows of text can be quarantined.
+    let is_plain = !pipeline.committer.is_sifting() && !pipeline.committer.transformer().has_quarantine(job.table_id);
+    let binary = is_plain && Transform::is_identity(&layout) && pipeline.committer.sink().takes_binary(&layout);
     pipeline.copier.start(job.clone(), plan, layout, binary, pipeline.committer.durable().plan).await
 }
 
@@ -61,7 +64,7 @@ async fn run_chunk(
         verify::compare_chunk(pipeline, ready).await
     } else {
         // A value that doesn't fit stops the sync, as it would if the stream had brought it.
-        pipeline.committer.transformer().chunk(&mut ready, None).await?;
+        pipeline.committer.transformer().chunk(&mut ready, None).await.map_err(|error| error.of_table(job.table_id))?;
         load::write_chunk(pipeline, plans, ready).await
     };
     match done {
@@ -70,11 +73,12 @@ async fn run_chunk(
     }
 }
 
-/// Ends a job that needs a person. Any other error ends the session, and so does any of a copy, without which its table
-/// is of no use.
+/// Ends a job that needs a person. Any other error ends the session, and so does any of a copy or a catch-up, without
+/// which its table is of no use.
 async fn fail(pipeline: &mut Pipeline, status: &dyn StatusCatalog, job: &Job, error: Error) -> Result<()> {
     let is_carried = pipeline.tables.layout(job.table_id)?.is_some();
-    if error.kind.next() != Next::Fail || (job.kind == JobKind::Copy && is_carried) {
+    let error = if pipeline.committer.may_quarantine() { error } else { error.past_sifting() }.of_table(job.table_id);
+    if error.kind.next() != Next::Fail || (matches!(job.kind, JobKind::Copy | JobKind::CatchUp) && is_carried) {
         return Err(error);
     }
     let reason = status.note_error(error).await?;

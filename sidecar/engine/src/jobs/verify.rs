@@ -78,6 +78,7 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
     };
     committer.transformer().chunk(ready, Some(&mut set_apart)).await?;
     let has_quarantine = committer.transformer().has_quarantine(table_id);
+    let refused = committer.transformer().refused_keys(table_id).await?;
     let piece_bytes = committer.limits().capacity.map_or(PIECE, |capacity| capacity.usual.bytes / 2);
     let sink = committer.sink();
     let layout = &*ready.layout;
@@ -113,7 +114,9 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
         if let Some(sifted) = &mut sifted {
             sifted.strays.remove(&key);
         }
-        if !copier.queue().awaits(table_id, key) {
+        if refused.contains(&key) {
+            findings.quarantined += 1;
+        } else if !copier.queue().awaits(table_id, key) {
             size += row.size();
             piece.push((row, problems));
         }
@@ -209,6 +212,7 @@ async fn compare_keyless(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<F
     if transformer.has_quarantine(ready.job.table_id) {
         findings.quarantined = unfit_rows;
     }
+    let refused = transformer.refused_keys(ready.job.table_id).await?;
     let Body::Rows { rows, .. } = &ready.chunk.body else { return Ok(findings) };
     let layout = &*ready.layout;
     let load = Load {
@@ -221,9 +225,11 @@ async fn compare_keyless(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<F
         prune: Prune::Nothing,
     };
     let tally = pipeline.committer.sink().compare_keyless(load, LISTED).await?;
-    findings.missing = tally.missing;
+    let excused = tally.missing.min(refused.len() as u64);
+    findings.quarantined += excused;
+    findings.missing = tally.missing - excused;
     findings.extra = tally.extra;
-    for (row, is_missing) in &tally.rows {
+    for (row, is_missing) in tally.rows.iter().filter(|(row, _)| !refused.contains(&Row::from_texts(&row.texts()))) {
         findings.list(layout, row, if *is_missing { Mismatch::Missing } else { Mismatch::Extra }, &[]);
     }
     Ok(findings)

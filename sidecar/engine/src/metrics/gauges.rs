@@ -11,7 +11,7 @@ const HEALTHS: [&str; 3] = ["ok", "warn", "error"];
 /// A name, its help, and its value. Where the view has NULL there is no series.
 type Figure = (&'static str, &'static str, fn(&SyncStatus) -> Option<f64>);
 
-const FIGURES: [Figure; 6] = [
+const FIGURES: [Figure; 8] = [
     ("datasync_sync_lag_seconds", "How far the sink is behind the source.", |sync| sync.lag),
     ("datasync_sync_retained_wal_bytes", "WAL that the source keeps for the sync.", |sync| {
         Some(sync.retained_wal? as f64)
@@ -24,6 +24,10 @@ const FIGURES: [Figure; 6] = [
         Some(sync.percent_copied? as f64 / 100.0)
     }),
     ("datasync_sync_copy_remaining_seconds", "How much longer the copy is expected to take.", |sync| sync.time_left),
+    ("datasync_sync_held_tables", "Tables that are held while the rest of the sync flows.", |sync| {
+        Some(sync.held as f64)
+    }),
+    ("datasync_sync_held_seconds", "How long the first of them has been held.", |sync| sync.held_for),
 ];
 
 /// `syncs` is `None` if the source didn't give them.

@@ -28,8 +28,8 @@ impl ChangeCatalog for PgCatalog {
     async fn early_shapes(&self) -> Result<Vec<ShapeRow>> {
         const SQL: &str = "
             SELECT to_json(s)::text FROM datasync.shape s JOIN datasync.progress p USING (sync_id)
-                 LEFT JOIN datasync.table_plan t USING (table_id)
-            WHERE s.sync_id = $1 AND s.id > coalesce(t.shape_id, 0) AND pg_visible_in_snapshot(xid::text::xid8, origin_snapshot::pg_snapshot)
+                 LEFT JOIN datasync.table_plan t USING (table_id) LEFT JOIN datasync.hold h USING (table_id)
+            WHERE s.sync_id = $1 AND s.id > greatest(t.shape_id, h.shape_id, 0) AND pg_visible_in_snapshot(xid::text::xid8, origin_snapshot::pg_snapshot)
             ORDER BY max(s.id) OVER (PARTITION BY xid), s.id";
         self.record_observations().await?;
         self.parsed(SQL, &[]).await
@@ -73,8 +73,16 @@ impl ChangeCatalog for PgCatalog {
     }
 
     async fn changes(&self, xid: u64) -> Result<Vec<ChangeRow>> {
-        const SQL: &str = "SELECT to_json(c)::text FROM datasync.change c WHERE sync_id = $1 AND open AND (xid = $2 OR held OR unseen) ORDER BY id";
+        const SQL: &str = "
+            SELECT to_json(c)::text FROM datasync.change c
+            WHERE sync_id = $1 AND open AND (held OR deferred IS NULL AND (xid = $2 OR unseen)) ORDER BY id";
         self.parsed(SQL, &[&xid.cast_signed()]).await
+    }
+
+    async fn changes_of_held(&self) -> Result<Vec<ChangeRow>> {
+        const SQL: &str = "
+            SELECT to_json(c)::text FROM datasync.change c JOIN datasync.hold USING (sync_id, table_id) WHERE sync_id = $1 AND open ORDER BY id";
+        self.parsed(SQL, &[]).await
     }
 
     async fn record(&self, change: &NewChange<'_>) -> Result<()> {

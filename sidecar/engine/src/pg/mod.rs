@@ -2,6 +2,7 @@
 
 mod changes;
 mod chunk;
+mod holds;
 mod jobs;
 mod plans;
 mod recording;
@@ -47,6 +48,8 @@ pub struct Poll {
     pub suspects: bool,
     /// Its slot keeps more than `max_retained_wal`.
     pub overflows: bool,
+    /// It has failed for a table's sake, and may come to hold that.
+    pub may_hold: bool,
 }
 
 /// One sync's catalog, on one connection.
@@ -190,7 +193,8 @@ impl PgCatalog {
                    EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1),
                    CASE WHEN max_retained_wal > 0 THEN (SELECT retained FROM datasync._slot WHERE sync_id = $1) > max_retained_wal END IS TRUE,
                    coalesce((SELECT extversion FROM pg_extension WHERE extname = 'datasync'), datasync._version()) <> $3,
-                   datasync._level() = 'library'
+                   datasync._level() = 'library',
+                   state = 'failed' AND hold_after IS NOT NULL AND (SELECT failed_table IS NOT NULL FROM datasync.progress WHERE sync_id = $1)
             FROM datasync.sync JOIN datasync.sync_state ON sync_id = id WHERE id = $1 AND slot_name = $2 AND home = datasync._home()";
         let row = match self.try_query(SQL, &[&self.sync.slot_name, &VERSION]).await {
             Err(error) if is_uninstalled(&error) => None,
@@ -209,6 +213,7 @@ impl PgCatalog {
                 secret: row.get(2),
                 suspects: row.get(3),
                 overflows: row.get(4),
+                may_hold: row.get(7),
             })),
         }
     }

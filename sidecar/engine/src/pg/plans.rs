@@ -5,11 +5,12 @@ use datasync_schema::{MONEY_DIGITS, Name, Numbered, Rival, SourceLocale, TableId
 use serde_json::json;
 
 use super::PgCatalog;
+use super::holds::StepsRow;
 use crate::catalog::{Config, PlanCatalog};
 use crate::error::Result;
 use crate::plan::Plan;
 
-fn numbers(ids: &[TableId]) -> Vec<i32> {
+pub(super) fn numbers(ids: &[TableId]) -> Vec<i32> {
     ids.iter().map(|id| id.0).collect()
 }
 
@@ -23,6 +24,7 @@ impl PlanCatalog for PgCatalog {
                 'open_changes', (SELECT coalesce(json_object_agg(table_id, changes), '{}') FROM (
                     SELECT table_id, json_agg(json_build_object('id', c.id, 'rename', CASE WHEN kind ~ '^rename' THEN body END) ORDER BY c.id) AS changes
                     FROM datasync.change c WHERE sync_id = $1 AND open GROUP BY 1) c),
+                'has_holds', EXISTS (SELECT FROM datasync.hold WHERE sync_id = $1),
                 'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text,
                 EXISTS (SELECT FROM datasync.observation WHERE sync_id = $1 AND kind NOT IN ('ddl', 'note'))
             FROM datasync.sync s JOIN datasync.sync_state ON sync_id = id WHERE id = $1";
@@ -64,8 +66,7 @@ impl PlanCatalog for PgCatalog {
     }
 
     async fn finish_plan(&self, plan: &Plan) -> Result<()> {
-        const SQL: &str =
-            "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb, $8)";
+        const SQL: &str = "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb, $8, $9::text::jsonb, $10)";
         let tables = serde_json::to_string(&plan.tables.iter().map(TablePlanRow::from).collect::<Vec<_>>())?;
         let outcomes = serde_json::to_string(&plan.outcomes)?;
         let jobs = serde_json::to_string(&plan.jobs)?;
@@ -79,6 +80,8 @@ impl PlanCatalog for PgCatalog {
                 &outcomes,
                 &jobs,
                 &plan.xid.map(u64::cast_signed),
+                &serde_json::to_string(&plan.steps.iter().map(StepsRow::from).collect::<Vec<_>>())?,
+                &numbers(&plan.released),
             ],
         )
         .await

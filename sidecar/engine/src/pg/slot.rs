@@ -132,7 +132,11 @@ impl SlotCatalog for PgCatalog {
     }
 
     async fn follow_timeline(&self) -> Result<()> {
-        self.execute("UPDATE datasync.progress SET timeline = datasync._timeline() WHERE sync_id = $1", &[]).await
+        // The keys of a transaction are noted after it, so this server may have the one and lack the others.
+        const SQL: &str = "
+            UPDATE datasync.progress SET timeline = datasync._timeline()
+            WHERE sync_id = $1 RETURNING (SELECT count(datasync._note_keys($1, table_id, NULL, 0)) FROM datasync.hold WHERE sync_id = $1)";
+        self.execute(SQL, &[]).await
     }
 
     async fn finish_recovery(&self) -> Result<()> {

@@ -71,10 +71,10 @@ impl StatusCatalog for PgCatalog {
     async fn note_error(&self, error: Error) -> Result<String> {
         const SQL: &str = "
             INSERT INTO datasync.row_error (sync_id, table_id, message)
-            VALUES ($1, coalesce((SELECT min(table_id) FROM datasync.claim WHERE sync_id = $1 AND target = $2 AND live), 0), left($3, 10000))
+            VALUES ($1, coalesce($2, 0), left($3, 10000))
             ON CONFLICT (sync_id, table_id) DO UPDATE SET message = excluded.message, raised_at = now()";
         let Some(quote) = error.quote else { return Ok(error.message) };
-        self.execute(SQL, &[&quote.table.map(|table| table.key()), &quote.text]).await?;
+        self.execute(SQL, &[&self.table_of(error.culprit.as_ref()).await?, &&*quote.0]).await?;
         let stop = if error.message.ends_with(['.', ';']) { "" } else { "." };
         Ok(format!("{}{stop} The values are in datasync.errors.", error.message))
     }

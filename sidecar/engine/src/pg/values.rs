@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 use super::PgCatalog;
 use crate::catalog::ValueCatalog;
 use crate::error::Result;
-use crate::quarantine::Ledger;
+use crate::quarantine::{Balance, Ledger};
 
 impl PgCatalog {
     /// Without the library, an expression's code could drop the session's prepared statements or its lease. So it runs on
@@ -60,8 +60,15 @@ impl ValueCatalog for PgCatalog {
         Ok(self.query(SQL, &[]).await?.iter().map(|row| TableId(row.get(0))).collect())
     }
 
-    async fn quarantine(&self, table_id: TableId, ledger: &Ledger<'_>) -> Result<bool> {
-        let ledger = serde_json::to_string(ledger)?;
-        Ok(self.one("SELECT datasync._quarantine($1, $2, $3::text::json)", &[&table_id.0, &ledger]).await?.get(0))
+    async fn quarantine(&self, table_id: TableId, ledger: &Ledger<'_>) -> Result<Balance> {
+        const SQL: &str = "SELECT datasync._quarantine($1, $2, $3::text::json)::text";
+        Ok(serde_json::from_str(self.one(SQL, &[&table_id.0, &serde_json::to_string(ledger)?]).await?.get(0))?)
+    }
+
+    async fn refused_keys(&self, table_id: TableId) -> Result<foldhash::HashSet<datasync_schema::Row>> {
+        const SQL: &str =
+            "SELECT key_values FROM datasync.bad_value WHERE sync_id = $1 AND table_id = $2 AND column_name IS NULL";
+        let rows = self.query(SQL, &[&table_id.0]).await?;
+        Ok(rows.iter().map(|row| datasync_schema::Row::from_texts(&row.get::<_, Vec<&str>>(0))).collect())
     }
 }

@@ -73,11 +73,14 @@ struct Session<'a> {
 
 /// Runs one session. It can be dropped at any point, as if the sidecar had crashed there.
 pub async fn run(environment: &dyn Environment, wakes: &mut Wakes, retries: &mut Retries) -> Result<Exit> {
-    let Some(Recovered { stream, origin, pipeline, plans, now }) =
+    let Some(Recovered { stream, origin, mut pipeline, plans, now }) =
         recovery::recover(environment, retries.halvings()).await?
     else {
         return Ok(Exit::Promoted);
     };
+    if retries.take_refusal() {
+        pipeline.committer.keep_sifting();
+    }
     // Once it has started, it looks at everything that it may have missed.
     wakes.mark_changed();
     let catalog = environment.catalog();
@@ -254,7 +257,7 @@ impl Session<'_> {
     async fn pass(&mut self, ddl: Option<TransactionDdl>, transaction: Option<&Transaction>) -> Turn {
         // A transaction that changed settings has no tables.
         let everything = self.starting_until.is_some() || ddl.as_ref().is_none_or(|ddl| ddl.tables.is_empty());
-        let subject = Subject { ddl: ddl.as_ref(), everything };
+        let subject = Subject::Stream { ddl: ddl.as_ref(), everything };
         if let Some(detail) = self.plans.pass(&mut self.pipeline, subject, transaction).await? {
             return Ok(Some(Blocked { ddl, detail }));
         }

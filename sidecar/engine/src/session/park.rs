@@ -74,7 +74,7 @@ pub async fn wait_until_unblocked(
             plans.describe(pipeline, None).await?;
             describe_at = Instant::now() + describe::pause(interval * DESCRIBE, began);
         }
-        detail = match plans.judge(pipeline, Subject { ddl: ddl.as_ref(), everything: ddl.is_none() }).await? {
+        detail = match plans.judge(pipeline, Subject::Stream { ddl: ddl.as_ref(), everything: ddl.is_none() }).await? {
             Ruling::Park(detail) => detail,
             Ruling::Pass(_) => return Ok(()),
         };

@@ -98,8 +98,12 @@ pub async fn recover(environment: &dyn Environment, halvings: u32) -> Result<Opt
     }
 
     let position = durable.lsn.max(slot.confirmed);
-    let (stream, table_plans, quarantined) =
-        join!(environment.open_stream(position, slot.shape_table), catalog.table_plans(), catalog.quarantined());
+    let (stream, table_plans, quarantined, holds) = join!(
+        environment.open_stream(position, slot.shape_table),
+        catalog.table_plans(),
+        catalog.quarantined(),
+        catalog.holds()
+    );
     let mut stream = stream?;
     stream.request_position();
     tracing::debug!("reading from {position}");
@@ -113,6 +117,7 @@ pub async fn recover(environment: &dyn Environment, halvings: u32) -> Result<Opt
     copier.configure(&config.settings);
     let tables = Tables::new(table_plans?, locale?);
     let mut pipeline = Pipeline { tables, router: Router::new(slot.shape_table), copier, committer };
+    pipeline.set_holds(holds?, position).await?;
     let mut plans = PlanRunner::new(catalog.clone(), config, unfinished);
     if !slot.former.is_empty() {
         plans.renew_writer_record(&mut pipeline).await?;

@@ -15,6 +15,7 @@ const MOST_HALVINGS: u32 = 20;
 pub struct Retries {
     halvings: u32,
     is_troubled: bool,
+    has_refusal: bool,
     suspected_change: i64,
 }
 
@@ -33,6 +34,15 @@ impl Retries {
     /// Goes back to the sink's whole capacity, and says whether it was less.
     pub fn forget_halvings(&mut self) -> bool {
         std::mem::take(&mut self.halvings) > 0
+    }
+
+    /// Notes that the target has refused a row which may be quarantined.
+    pub fn note_refusal(&mut self) {
+        self.has_refusal = true;
+    }
+
+    pub fn take_refusal(&mut self) -> bool {
+        std::mem::take(&mut self.has_refusal)
     }
 
     /// Notes that the change of this id may explain a failure. Gives false if it has been tried already.

@@ -12,6 +12,7 @@ use datasync_source::Snapshot;
 use foldhash::HashSet;
 use serde_json::json;
 
+use super::holds::Holding;
 use super::source::SHAPE_TABLE;
 use super::world::{State, World};
 use crate::catalog::{
@@ -20,15 +21,16 @@ use crate::catalog::{
 };
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::quarantine::Ledger;
+use crate::quarantine::{Balance, Ledger};
 
-const TABLE: TableId = TableId(1);
+pub const TABLE: TableId = TableId(1);
 
 pub struct CatalogState {
     pub state: SyncState,
     pub jobs: Vec<JobRow>,
     /// The changes that are open.
     pub changes: Vec<ChangeRow>,
+    pub holding: Holding,
     shapes: Vec<ShapeRow>,
     epoch: i64,
     origin: Option<(Snapshot, Lsn)>,
@@ -54,6 +56,7 @@ impl CatalogState {
             state: SyncState::Starting,
             jobs: Vec::new(),
             changes: Vec::new(),
+            holding: Holding::default(),
             shapes: Vec::new(),
             epoch: 0,
             origin: None,
@@ -99,6 +102,7 @@ impl CatalogState {
             unseen: false,
             reached: false,
             held: false,
+            deferred: None,
             summary: body.summary(&row.name()),
             body,
             decision: Decision::default(),
@@ -124,6 +128,11 @@ impl CatalogState {
         self.jobs.iter().any(|row| row.job.kind == JobKind::Copy && row.is_done)
     }
 
+    /// Whether the table is held, or has yet to catch up.
+    pub fn is_behind(&self) -> bool {
+        self.holding.hold.is_some() || self.jobs.iter().any(|row| row.job.kind == JobKind::CatchUp && !row.is_done)
+    }
+
     pub fn unfinished_plan(&self) -> Option<i64> {
         self.unfinished_plan.as_ref().map(|plan| plan.number)
     }
@@ -146,13 +155,13 @@ impl State {
 
 impl World {
     /// One call of the catalog's.
-    async fn query<T>(&self, work: impl FnOnce(&mut State) -> T) -> Result<T> {
+    pub async fn query<T>(&self, work: impl FnOnce(&mut State) -> T) -> Result<T> {
         self.call().await;
         Ok(work(&mut self.state()))
     }
 
     /// A call whose effect nothing here depends on. A session can still crash at it.
-    async fn report(&self) -> Result<()> {
+    pub async fn report(&self) -> Result<()> {
         self.query(|_| ()).await
     }
 }
@@ -164,7 +173,7 @@ impl ChangeCatalog for World {
     async fn early_shapes(&self) -> Result<Vec<ShapeRow>> {
         self.query(|State { catalog, .. }| {
             let (snapshot, _) = catalog.origin.as_ref().expect("the slot is made");
-            let planned = catalog.table_plan.as_ref().map_or(0, |plan| plan.shape_id);
+            let planned = catalog.table_plan.as_ref().map_or(0, |plan| plan.shape_id).max(catalog.holding.shape_id());
             catalog.shapes.iter().filter(|row| row.id > planned && snapshot.sees(row.xid as u32)).cloned().collect()
         })
         .await
@@ -189,6 +198,10 @@ impl ChangeCatalog for World {
 
     async fn changes(&self, xid: u64) -> Result<Vec<ChangeRow>> {
         self.query(|state| state.catalog.changes.iter().filter(|row| row.xid == xid).cloned().collect()).await
+    }
+
+    async fn changes_of_held(&self) -> Result<Vec<ChangeRow>> {
+        self.query(|state| state.catalog.changes.clone()).await
     }
 
     async fn record(&self, change: &NewChange<'_>) -> Result<()> {
@@ -218,7 +231,8 @@ impl PlanCatalog for World {
             "copy_workers": 2, "copy_rate": 0, "flush_ms": self.setup.flush_interval.as_millis(),
         }))?;
         let sync_tables = BTreeMap::from([(TABLE, SyncTable { id: TABLE, sync_id: 1, ..SyncTable::default() })]);
-        let state = self.query(|state| state.catalog.state).await?;
+        let (state, has_holds) =
+            self.query(|State { catalog, .. }| (catalog.state, catalog.holding.hold.is_some())).await?;
         Ok(Config {
             settings,
             sink: String::new(),
@@ -227,6 +241,7 @@ impl PlanCatalog for World {
             sync_tables,
             open_changes: Default::default(),
             suspects: false,
+            has_holds,
         })
     }
 
@@ -261,6 +276,7 @@ impl PlanCatalog for World {
             catalog.finished_plan = plan.number;
             catalog.table_plan = plan.tables.first().or(catalog.table_plan.as_ref()).cloned();
             catalog.changes.retain(|change| plan.outcomes.iter().all(|outcome| outcome.id != change.id));
+            catalog.holding.finish(plan, &mut catalog.jobs);
             for job in &plan.jobs {
                 catalog.add_job(job.kind, job.scope.clone(), Lsn::ZERO);
             }
@@ -333,7 +349,11 @@ impl ValueCatalog for World {
         self.query(|_| HashSet::default()).await
     }
 
-    async fn quarantine(&self, _: TableId, _: &Ledger<'_>) -> Result<bool> {
+    async fn refused_keys(&self, _: TableId) -> Result<HashSet<Row>> {
+        panic!("the target refuses no row")
+    }
+
+    async fn quarantine(&self, _: TableId, _: &Ledger<'_>) -> Result<Balance> {
         panic!("every value fits")
     }
 }
@@ -428,7 +448,10 @@ impl StatusCatalog for World {
             WaitAnswer::Delivered => {
                 let called_at = catalog.tickets[..ticket as usize].last().copied().unwrap_or_default();
                 assert!(target.durable.checkpoint.lsn >= called_at, "wait is answered before all is durable");
-                assert!(catalog.is_copied(), "wait is answered before the table is copied");
+                assert!(
+                    catalog.is_copied() || catalog.holding.hold.is_some(),
+                    "wait is answered before the table is copied"
+                );
                 catalog.delivered = catalog.delivered.max(ticket);
             }
         })

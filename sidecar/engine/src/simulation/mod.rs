@@ -8,6 +8,7 @@
 //! - the slot is confirmed, and `wait` is answered, only as far as the target would be after a crash of its own.
 
 mod catalog;
+mod holds;
 mod source;
 mod target;
 mod tests;

@@ -230,8 +230,10 @@ impl TableSource for World {
                 return Ok(Attempt::Read(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot }));
             }
         };
+        let is_listed = |id| query.scope.keys.as_ref().is_none_or(|keys| keys.iter().any(|key| id_of(key) == id));
         let first = query.cursor.after.as_deref().map_or(i32::MIN, |key| id_of(key) + 1);
-        let rows: Vec<_> = source.rows.range(first..).take(query.rows as usize).collect();
+        let rows: Vec<_> =
+            source.rows.range(first..).filter(|(id, _)| is_listed(**id)).take(query.rows as usize).collect();
         for (_, values) in &rows {
             let cells = query.layout.columns.iter().map(|column| values.get(&column.source_name).map(String::as_str));
             let mut line = Vec::new();

@@ -112,7 +112,7 @@ impl FakeSink {
         self.open = None;
         let state = &mut *self.world.state();
         assert_eq!(self.epoch, state.target.epoch, "only the latest session is at work");
-        if checkpoint.ordinal == 0 {
+        if checkpoint.ordinal == 0 && !state.catalog.is_behind() {
             let mut expected = state.source.rows_at(checkpoint.lsn).clone();
             if !state.catalog.is_copied() {
                 expected.retain(|id, _| contents.rows.contains_key(id));

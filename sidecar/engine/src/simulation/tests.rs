@@ -11,6 +11,7 @@ use super::world::{Crash, Setup, World};
 use super::{simulate, try_simulate};
 use crate::catalog::{SyncState, WaitAnswer};
 use crate::error::ErrorKind;
+use crate::hold::Cause;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -267,6 +268,77 @@ fn random_writes_changes_jobs_and_crashes_end_equal() {
         });
     }
     assert!(crashes as u64 > seeds().end, "there were only {crashes} crashes");
+}
+
+#[test]
+fn a_hold_with_a_crash_at_any_call_is_exact_and_catches_up() {
+    let script = async |world: &World| {
+        world.state().catalog.holding.is_at_once = true;
+        world.settle().await;
+        world.write(4);
+        let change = world.add_column(4);
+        world.write(9);
+        let last = world.add_column(2);
+        assert_eq!(world.wait().await, WaitAnswer::Delivered);
+        {
+            let state = world.state();
+            assert_eq!(&state.target.durable.rows, state.source.rows_at(change));
+            assert!(state.target.durable.checkpoint.lsn > last && !state.target.has_column("extra3"));
+        }
+        world.approve_all();
+        keep_writing(world, 3, 2, millis(10)).await;
+        world.settle().await;
+        assert!(world.state().catalog.holding.hold.is_none());
+    };
+    for setup in [like_postgres(1), with_capacity(1)] {
+        let setup = Setup { rows: 10, ..setup };
+        let calls = simulate(setup, async |world| {
+            script(world).await;
+            world.state().calls
+        });
+        for (at_call, with_target) in (1..=calls).flat_map(|call| [(call, false), (call, true)]) {
+            println!("crash at call {at_call}, with the target: {with_target}");
+            simulate(setup, async |world| {
+                world.state().crash = Some(Crash { at_call, with_target });
+                script(world).await;
+            });
+        }
+    }
+}
+
+#[test]
+fn random_holds_by_hand_end_equal() {
+    let release = |world: &World| {
+        world.state().catalog.holding.hold.iter_mut().for_each(|hold| hold.cause = Cause::Change);
+        world.wake();
+    };
+    for setup in seeds().flat_map(|seed| [like_postgres(seed), with_capacity(seed)]) {
+        let mut rng = fastrand::Rng::with_seed(setup.seed);
+        simulate(setup, async |world| {
+            for _ in 0..80 {
+                match rng.u8(..40) {
+                    0 => drop(world.add_column(rng.usize(..4))),
+                    1..4 => world.approve_all(),
+                    4..7 => {
+                        let now = world.state().source.wal_end;
+                        world.state().catalog.holding.begin(Cause::Person, now);
+                        world.wake();
+                    }
+                    7..10 => release(world),
+                    10..13 => {
+                        let mut state = world.state();
+                        state.crash = Some(Crash { at_call: state.calls + rng.usize(1..20), with_target: rng.bool() });
+                    }
+                    _ => drop(world.write(rng.usize(1..14))),
+                }
+                sleep(millis(rng.u64(..60))).await;
+            }
+            world.wait().await;
+            world.approve_all();
+            release(world);
+            world.settle().await;
+        });
+    }
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub struct SyncStatus {
     pub time_left: Option<f64>,
     pub sidecar: Option<String>,
     pub sidecar_seen_at: Option<String>,
+    pub held: i64,
+    pub held_for: Option<f64>,
 }
 
 /// A copy, or another job, that hasn't ended.
@@ -60,7 +62,8 @@ impl Reader {
 
     pub async fn syncs(&self) -> Result<Vec<SyncStatus>, String> {
         const SQL: &str = "
-            SELECT (to_jsonb(s) || jsonb_build_object('lag', extract(epoch FROM lag), 'time_left', extract(epoch FROM time_left)))::text
+            SELECT (to_jsonb(s) || jsonb_build_object('lag', extract(epoch FROM lag), 'time_left', extract(epoch FROM time_left),
+                                                      'held_for', extract(epoch FROM held_for)))::text
             FROM datasync.status s WHERE $1 = '{}' OR sync = ANY ($1) ORDER BY sync";
         self.rows(SQL).await
     }

@@ -71,7 +71,11 @@ fn project(
         groups.resize_with(groups.len().max(index + 1), Vec::new);
         groups[index].push(change);
     }
-    groups.sort_by_key(|group| !group.iter().any(|change| change.held || change.reached));
+    // What the stream has passed comes first, in its order, and then what it is at.
+    groups.sort_by_key(|group| {
+        let passed = group.iter().filter_map(|change| change.deferred.or(change.held.then_some(0))).min();
+        (passed.unwrap_or(i64::MAX), !group.iter().any(|change| change.reached))
+    });
     let mut verdicts = BTreeMap::new();
     for group in groups {
         let Some((sync_table, plan)) = tables.get_mut(&group[0].table_id) else { continue };

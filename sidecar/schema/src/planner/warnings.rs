@@ -3,7 +3,7 @@
 use super::columns::cannot_hold;
 use super::{MayAlter, Planner, TargetView};
 use crate::finding::Severity;
-use crate::name::{ident, literal, some_of};
+use crate::name::{Name, ident, literal, some_of};
 use crate::plan::{ColumnState, Surplus, TablePlan, TableState};
 use crate::settings::Settings;
 use crate::sync_table::SyncTable;
@@ -53,7 +53,11 @@ pub fn warnings<'p>(
     let planner = Planner::new(settings, view, MayAlter::Nothing, 0);
     let mut inspector = Inspector { planner, problems: Vec::new(), remarks: Vec::new() };
     let mut missing = Vec::new();
-    for (sync_table, plan) in plans.filter(|(_, plan)| plan.is_accepted()) {
+    for (sync_table, plan) in plans {
+        inspector.inspect_retained(plan);
+        if !plan.is_accepted() {
+            continue;
+        }
         let blockers = inspector.planner.blockers(sync_table, plan);
         let extent = if plan.state == TableState::Missing { Extent::Table } else { Extent::Column };
         for blocker in &blockers {
@@ -123,6 +127,19 @@ impl Inspector<'_> {
                 self.note(Extent::Table, text, Some(step));
             }
         }
+    }
+
+    /// Names what a hold has left incomplete, for as long as it is retained.
+    fn inspect_retained(&mut self, plan: &TablePlan) {
+        let is_retained = |name: &&Name| {
+            plan.claims()
+                .any(|(claimed, is_live)| claimed == *name && (!is_live || plan.surplus == Some(Surplus::Retained)))
+        };
+        let tables = plan.incomplete.iter().filter(is_retained).map(|name| format!("The retained rows of {name}"));
+        let columns = plan.columns_in(ColumnState::Retained).filter(|column| column.incomplete && plan.is_accepted());
+        let columns = columns.map(|column| format!("Retained column {}.{}", plan.target, ident(&column.target)));
+        let remark = |what| format!("{what} may lack what was written while the table was held.");
+        self.remarks.extend(tables.chain(columns).map(remark));
     }
 
     /// The columns that are `blocked` have been noted already.

@@ -8,24 +8,22 @@ pub struct Error {
     pub kind: ErrorKind,
     /// It has no value of any row, so anyone may see it.
     pub message: String,
-    pub quote: Option<Box<Quote>>,
+    /// The target table that it is about, if that is known.
+    pub table: Option<Box<Name>>,
+    pub quote: Option<Quote>,
 }
 
 /// An error in full, where that may quote rows. It is only for those who may read the table.
 #[derive(Clone)]
-pub struct Quote {
-    /// The target table, if it is known.
-    pub table: Option<Name>,
-    pub text: String,
-}
+pub struct Quote(pub Box<str>);
 
 impl std::fmt::Debug for Quote {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Quote").field("table", &self.table).finish_non_exhaustive()
+        f.debug_tuple("Quote").finish_non_exhaustive()
     }
 }
 
-/// What went wrong at a sink. The engine decides from this alone what happens kind.
+/// What went wrong at a sink. The engine decides from this alone what happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The target can't be reached or is busy, or another sidecar has claimed it. Time may mend that.
@@ -40,17 +38,20 @@ pub enum ErrorKind {
     TooLarge,
     /// The target refuses the statement, and will until a person has mended the cause.
     Refused,
+    /// The same, for the values of some row. It may well take the others.
+    RowRefused,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), quote: None }
+        Self { kind, message: message.into(), table: None, quote: None }
     }
 
     /// Keeps the error's full `text` beside its message, if that has had to leave something out.
     #[must_use]
     pub fn quoting(self, table: Option<&Name>, text: String) -> Self {
-        Self { quote: (text != self.message).then(|| Box::new(Quote { table: table.cloned(), text })), ..self }
+        let quote = (text != self.message).then(|| Quote(text.into()));
+        Self { table: table.cloned().map(Box::new), quote, ..self }
     }
 }
 

@@ -53,6 +53,7 @@ pub trait Blocks: Sync {
 }
 
 /// Rows that a job has read, as they are at the writer's position. For a keyless table they are all that it reads.
+#[derive(Clone, Copy)]
 pub struct Load<'a> {
     pub layout: &'a Layout,
     pub format: Format,
@@ -155,6 +156,12 @@ pub trait Sink: Send {
     /// For each table, gives the keys of the updates that found no row and had too few values to make one. A key too
     /// many does no harm. A sink with a [`Capacity`] gets a second batch before a commit only if a layout changes.
     async fn write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error>;
+
+    /// The same, but it waits for the target, and after [`ErrorKind::RowRefused`] nothing of the batch is written and the
+    /// transaction goes on. At a sink with a [`Capacity`] that error may come with the commit, which then undoes all.
+    async fn try_write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error> {
+        self.write(batch).await
+    }
 
     /// Whether [`load`](Self::load) takes rows of this layout in the binary format.
     fn takes_binary(&self, layout: &Layout) -> bool;

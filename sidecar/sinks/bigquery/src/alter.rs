@@ -97,7 +97,7 @@ impl BigQuery {
         let table = alter.table().cloned().unwrap_or_default();
         let error = self.api.could_not(format!("alter target table {table}"))(failure);
         // DDL quotes no row.
-        let message = error.quote.map_or(error.message, |quote| quote.text);
+        let message = error.quote.map_or(error.message, |quote| quote.0.into());
         Error::new(if is_refusal { ErrorKind::AlterRefused(*index) } else { error.kind }, message)
     }
 

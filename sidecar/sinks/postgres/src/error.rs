@@ -1,4 +1,4 @@
-//! Sorts the target's errors by what happens kind.
+//! Sorts the target's errors by what happens next.
 
 use std::fmt::Display;
 
@@ -62,6 +62,10 @@ pub fn kind(code: Option<&SqlState>) -> ErrorKind {
             | &SqlState::INTERNAL_ERROR,
         ) => ErrorKind::Doubtful,
         code if datasync_connect::may_pass(code) => ErrorKind::Unavailable,
+        // Data, constraints, a view's check, a trigger's RAISE, and a value that is too large for an index.
+        Some(code) if ["22", "23", "44", "P0", "54000"].iter().any(|start| code.code().starts_with(start)) => {
+            ErrorKind::RowRefused
+        }
         _ => ErrorKind::Refused,
     }
 }

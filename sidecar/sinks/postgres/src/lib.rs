@@ -149,6 +149,10 @@ impl Sink for PostgresSink {
         Ok(no_misses)
     }
 
+    async fn try_write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error> {
+        self.backend().await?.try_batch(&batch).await
+    }
+
     fn takes_binary(&self, layout: &Layout) -> bool {
         load::agrees_in_binary(layout, self.major_version)
     }

@@ -2,12 +2,12 @@
 
 use datasync_connect::{Answers, Failure, Pipeline};
 use datasync_schema::Name;
-use datasync_sink::{Checkpoint, Error};
+use datasync_sink::{Checkpoint, Error, ErrorKind};
 use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
 use crate::checkpoint::{self, ADVANCE};
-use crate::error::{during, writing};
+use crate::error::{during, kind, writing};
 use crate::guard::Guard;
 use crate::sets::{FEW, Insert, Sets, Statement};
 
@@ -108,7 +108,7 @@ impl<'a> Script<'a> {
         backend.target.note_failure();
         let code = error.code().map_or("", SqlState::code);
         Err(match steps.get(step) {
-            Some(Step::Write(table)) if code.starts_with("22") || code.starts_with("23") => {
+            Some(Step::Write(table)) if kind(error.code()) == ErrorKind::RowRefused => {
                 ScriptError::Constraint(during(writing(table), &error))
             }
             Some(Step::Write(table)) => ScriptError::Other(during(writing(table), &error)),

@@ -39,6 +39,21 @@ impl Backend {
         Ok(misses)
     }
 
+    /// Writes all of `changes`, or none if the target objects to their values or their order.
+    pub(crate) async fn try_batch(&mut self, changes: &[Changes]) -> Result<Vec<Vec<Row>>, Error> {
+        let guards = self.guards.for_batch(&self.target, changes).await?;
+        let sets: Vec<_> = changes.iter().map(|changes| Sets::of(&changes.layout, &changes.ops, true)).collect();
+        let parts = changes.iter().zip(&guards).zip(&sets);
+        let parts: Vec<_> =
+            parts.map(|((changes, guard), sets)| Part { layout: &changes.layout, guard, sets }).collect();
+        let outcome = self.attempt(&parts).await;
+        if matches!(outcome, Err(ScriptError::Constraint(_))) {
+            // An empty attempt undoes this one, so that a commit may follow.
+            Script::attempt(self).run().await?;
+        }
+        Ok(outcome?)
+    }
+
     async fn write_with_care(&mut self, Changes { layout, ops }: &Changes, guard: &Guard) -> Result<Vec<Row>, Error> {
         let mut rest = vec![&ops[..]];
         let mut misses = Vec::new();

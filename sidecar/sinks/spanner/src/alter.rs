@@ -43,7 +43,7 @@ impl SpannerSink {
                 let at = culprit(&ddl_error, &statements).filter(|_| !is_resumed || ddl_error.index.is_none());
                 let doing = at.map_or(DOING.to_owned(), |at| format!("the target refused {}", statements[at]));
                 let error = sorted(doing, ddl_error.code, &ddl_error.message);
-                if let (Some(at), ErrorKind::Refused | ErrorKind::TooLarge) = (at, error.kind) {
+                if let (Some(at), ErrorKind::Refused | ErrorKind::RowRefused | ErrorKind::TooLarge) = (at, error.kind) {
                     return Err(Error { kind: ErrorKind::AlterRefused(indexes[at]), ..error });
                 } else if ddl_error.index.is_some() {
                     // It has ended, so the next try starts one for what is left, and learns which statement fails.
@@ -63,7 +63,9 @@ impl SpannerSink {
         emptied.sort_by_key(|(_, table)| table.rank);
         for (index, table) in emptied.into_iter().rev() {
             self.empty(&[table]).await.map_err(|error| match error.kind {
-                ErrorKind::Refused | ErrorKind::TooLarge => Error { kind: ErrorKind::AlterRefused(index), ..error },
+                ErrorKind::Refused | ErrorKind::RowRefused | ErrorKind::TooLarge => {
+                    Error { kind: ErrorKind::AlterRefused(index), ..error }
+                }
                 _ => error,
             })?;
         }

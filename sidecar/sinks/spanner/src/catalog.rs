@@ -103,7 +103,7 @@ impl SpannerSink {
 
     /// A refusal needs no person if one of `tables` is no longer as it was described.
     pub(crate) async fn reconsider(&mut self, error: Error, tables: &[Arc<Table>]) -> Error {
-        if error.kind != ErrorKind::Refused {
+        if !matches!(error.kind, ErrorKind::Refused | ErrorKind::RowRefused) {
             return error;
         } else if let Err(error) = self.look().await {
             return error;

@@ -40,7 +40,11 @@ impl SpannerSink {
         let counted = self.client.query(&format!("could not read target table {}", table.name()), &sql).await;
         // It may have been dropped since it was described.
         let rows = counted.map_err(|error| {
-            if error.kind == ErrorKind::Refused { Error { kind: ErrorKind::Altered, ..error } } else { error }
+            if matches!(error.kind, ErrorKind::Refused | ErrorKind::RowRefused) {
+                Error { kind: ErrorKind::Altered, ..error }
+            } else {
+                error
+            }
         })?;
         Ok(rows.first().and_then(|row| row.first()?.as_str()?.parse().ok()).unwrap_or(most))
     }

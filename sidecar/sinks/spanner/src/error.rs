@@ -1,4 +1,4 @@
-//! Sorts Spanner's errors by what happens kind, and says what would mend them.
+//! Sorts Spanner's errors by what happens next, and says what would mend them.
 
 use std::fmt::Display;
 
@@ -35,6 +35,11 @@ impl Trouble {
                     } else {
                         status.message.clone()
                     };
+                    let kind = if kind == ErrorKind::Refused && is_of_a_row(&status.message) {
+                        ErrorKind::RowRefused
+                    } else {
+                        kind
+                    };
                     Error::new(kind, worded(&doing, &shown, advice))
                         .quoting(None, worded(&doing, &status.message, advice))
                 }
@@ -57,7 +62,8 @@ pub fn altered(table: impl Display) -> Error {
 /// A cascade brings mutations that nobody counted, and Spanner won't let it meet a row that the same commit writes.
 pub fn may_come_of_a_cascade(error: &Error) -> bool {
     let is_collision = ["write and delete", "referential action"].iter().any(|phrase| error.message.contains(phrase));
-    error.kind == ErrorKind::TooLarge || (error.kind == ErrorKind::Refused && is_collision)
+    error.kind == ErrorKind::TooLarge
+        || (matches!(error.kind, ErrorKind::Refused | ErrorKind::RowRefused) && is_collision)
 }
 
 /// For an error that quotes no row.
@@ -66,7 +72,7 @@ pub fn sorted(doing: impl Display, code: Code, message: &str) -> Error {
     Error::new(kind, worded(doing, message, advice))
 }
 
-/// What happens kind, and any advice. Spanner uses a few codes for many things, so its words must tell them apart.
+/// What happens next, and any advice. Spanner uses a few codes for many things, so its words must tell them apart.
 fn classify(code: Code, message: &str) -> (ErrorKind, &'static str) {
     let lower = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
@@ -98,6 +104,11 @@ fn classify(code: Code, message: &str) -> (ErrorKind, &'static str) {
         }
         _ => (ErrorKind::Unavailable, ""),
     }
+}
+
+fn is_of_a_row(message: &str) -> bool {
+    let signs = ["foreign key", "parent row", "not found in parent", "unique", "check constraint"];
+    signs.iter().any(|sign| message.to_lowercase().contains(sign))
 }
 
 fn worded(doing: impl Display, message: &str, advice: &str) -> String {

@@ -110,7 +110,7 @@ impl SpannerSink {
                     let layout = &job.mapping.layout;
                     let full =
                         format!("{message}. The row {} alone is too large", layout.text_of(&rows[0], &layout.key));
-                    let error = Error::new(ErrorKind::Refused, format!("{message}. One row alone is too large"));
+                    let error = Error::new(ErrorKind::RowRefused, format!("{message}. One row alone is too large"));
                     return Err(error.quoting(Some(&layout.table.name), full));
                 }
                 Err(error) => return Err(self.reconsider(error, std::slice::from_ref(table)).await),

@@ -107,6 +107,30 @@ fn lag_wal_and_failure_fire_once_they_have_lasted_and_resolve_when_they_end() {
 }
 
 #[test]
+fn an_alert_goes_on_firing_while_its_table_is_held() {
+    let rig = define(Setup::new(BOOK).settings("hold_after => '0'"));
+    rig.launch();
+    rig.sync();
+    let failed = webhook(&rig.source, "failed", "'failed', sustained => '0'");
+    rig.target.run("ALTER TABLE book ADD CONSTRAINT thin CHECK (pages < 5000) NOT VALID");
+    rig.source.run("UPDATE book SET pages = 9000");
+    assert_eq!(text(&failed.message(1), "/data/summary"), "Sync \"dw\" holds a table that has failed");
+    assert_eq!(failed.message(1)["data"]["held"], 1);
+    rig.target.run("ALTER TABLE book DROP CONSTRAINT thin");
+    rig.take_next_step();
+    assert_eq!(failed.message(2)["type"], "alert.resolved");
+
+    rig.source.run("ALTER TABLE book ALTER pages TYPE bigint");
+    rig.approve("");
+    rig.sync_the_rest();
+    let drift = webhook(&rig.source, "drift", "'schema_drift', sustained => '0'");
+    assert_eq!(text(&drift.message(1), "/data/summary"), "Sync \"dw\" holds a table at a schema change");
+    rig.fit_target();
+    rig.converge();
+    assert_eq!(drift.message(2)["type"], "alert.resolved");
+}
+
+#[test]
 fn a_limited_sidecar_speaks_only_for_its_syncs_whatever_their_sinks_do() {
     let rig = define(Setup::new(BOOK));
     let nowhere = literal(&format!("{}_missing", rig.target.conninfo()));
