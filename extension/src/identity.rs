@@ -26,7 +26,10 @@ pub fn forced(latest: &Latest, relid: u32) -> Option<serde_json::Value> {
 }
 
 pub fn forget_forced(latest: &Latest, relid: u32) {
-    latest.scan(c"forced_identity_pkey", &[Key::Oid(relid)], |row| ControlFlow::Break(row.delete()));
+    latest.scan(c"forced_identity_pkey", &[Key::Oid(relid)], |row| {
+        row.delete();
+        ControlFlow::Break(())
+    });
 }
 
 /// Gives FULL to those of some published tables that have no identity, while the catalog is still that of 0.1.0.

@@ -1,7 +1,7 @@
 //! Plays the history and the decisions, as the manual describes them, up to the transaction that the target is at.
 //! It uses none of the product's code, and none of its views.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use crate::history::{Change, Image, Step, Subject, Transaction};
 use crate::schema::{ColumnId, RANGE, Table, TableId};
@@ -22,7 +22,7 @@ pub struct Oracle {
     /// The sync has `hold_after => '0'`.
     pub holds_at_once: bool,
     /// The tables that may have been held since the sync last caught up, each with the transactions that it has yet to play.
-    backlogs: BTreeMap<TableId, VecDeque<usize>>,
+    backlogs: BTreeMap<TableId, Vec<usize>>,
     /// Those whose hold began at a known transaction, as they were before it.
     frozen: BTreeMap<TableId, (usize, Shadow)>,
 }
@@ -65,20 +65,20 @@ impl Oracle {
             self.play(steps, |table| !held.contains(&table));
         }
         self.position = tick;
-        for table in self.backlogs.keys().copied().collect::<Vec<_>>() {
-            let is_decided =
-                |&number: &usize| !history[number].iter().any(|step| step.table() == table && step.is_undecided());
-            while let Some(number) =
-                self.backlogs.get_mut(&table).and_then(|backlog| backlog.pop_front_if(|it| is_decided(it)))
-            {
-                self.play(&history[number], |other| other == table);
-            }
+    }
+
+    /// The sync has caught up, so the tables that may have been held have all that they missed.
+    pub fn play_backlogs(&mut self, history: &[Transaction]) {
+        for (table, backlog) in self.backlogs.clone() {
+            backlog.into_iter().for_each(|number| self.play(&history[number], |other| other == table));
         }
+        self.backlogs.clear();
+        self.frozen.clear();
     }
 
     /// The first transaction that some table has yet to play.
     pub fn unplayed(&self) -> usize {
-        self.backlogs.values().filter_map(|backlog| backlog.front().copied()).min().unwrap_or(self.position)
+        self.backlogs.values().filter_map(|backlog| backlog.first().copied()).min().unwrap_or(self.position)
     }
 
     fn play(&mut self, steps: &[Step], is_wanted: impl Fn(TableId) -> bool) {
@@ -177,9 +177,6 @@ impl Oracle {
 
     /// Checks a target that has caught up. Tables that were retired earlier are checked again only `at_the_end`.
     pub fn check_at_rest(&mut self, read: impl Fn(&str) -> Found, at_the_end: bool) {
-        assert_eq!(self.unplayed(), self.position, "the sync has caught up with a change that nobody decided");
-        self.backlogs.clear();
-        self.frozen.clear();
         let retired = &mut self.retired[if at_the_end { 0 } else { self.archived }..];
         self.live.values_mut().chain(retired).for_each(|shadow| shadow.check(&read(&shadow.name), true));
         self.archived = self.retired.len();

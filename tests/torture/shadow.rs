@@ -30,6 +30,8 @@ pub struct Shadow {
     adopted: bool,
     /// It may be held, so that no write is sure to arrive before its row or its column is retained.
     pub may_be_held: bool,
+    /// The key has `k` too, so any update may change it.
+    has_wide_key: bool,
 }
 
 #[derive(Clone)]
@@ -85,6 +87,7 @@ impl Shadow {
             adopting: table.key.is_none(),
             adopted: false,
             may_be_held: false,
+            has_wide_key: table.key == Some("id, k"),
         };
         images.iter().for_each(|image| shadow.write(None, Some(image)));
         shadow
@@ -102,7 +105,7 @@ impl Shadow {
         let mut row =
             moved.unwrap_or_else(|| Expected { cells: blank(), is_there: !self.filling, will_be_there: Some(true) });
         // After a hold, a row that has moved is a new one.
-        if self.may_be_held && old != Some(image.id) {
+        if self.may_be_held && (old != Some(image.id) || self.has_wide_key) {
             row.is_there = false;
             row.cells.iter_mut().for_each(|cell| allow(cell, &None));
         }
@@ -221,6 +224,7 @@ impl Shadow {
     }
 
     pub fn adopt(&mut self, table: &Table, images: &[Image]) {
+        self.has_wide_key = table.key == Some("id, k");
         let mut moves = Vec::new();
         for column in table.columns.iter().filter(|column| column.mapping == Mapping::Plain) {
             let now = &self.columns[self.index(column.id)].name;

@@ -59,7 +59,7 @@ impl<'a> Subject<'a> {
 
 /// What the gate has decided.
 pub enum Ruling {
-    Pass(Plan),
+    Pass(Box<Plan>),
     /// With what `status` should say.
     Park(String),
 }
@@ -121,7 +121,7 @@ impl PlanRunner {
                         }
                         break;
                     }
-                    Ruling::Pass(plan) => self.store(pipeline, plan).await?,
+                    Ruling::Pass(plan) => self.store(pipeline, *plan).await?,
                 },
             };
             if self.carry_out(pipeline, plan, subject.ddl().zip(transaction)).await? {
@@ -139,7 +139,7 @@ impl PlanRunner {
     async fn release_holds(&mut self, pipeline: &mut Pipeline) -> Result<()> {
         while pipeline.tables.holds().any(|hold| hold.cause == Cause::Change) {
             let plan = match self.judge(pipeline, Subject::Holds).await? {
-                Ruling::Pass(plan) if !plan.is_empty() => plan,
+                Ruling::Pass(plan) if !plan.is_empty() => *plan,
                 _ => break,
             };
             // Deleting can be repeated for as long as the table is held, so it comes before there is a plan to finish.

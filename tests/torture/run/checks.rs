@@ -99,6 +99,7 @@ impl Run {
         assert_eq!(last, self.history.len(), "the sync says that it has caught up, and the target lacks transactions");
         dba::identify(&mut self.dba, &mut self.history);
         self.oracle.advance(&self.history, last);
+        self.oracle.play_backlogs(&self.history);
         for table in &mut self.tables {
             self.oracle.shadow(table.id).catch_up(&history::contents(&mut self.dba, table));
             (table.known, table.calm) = (true, true);

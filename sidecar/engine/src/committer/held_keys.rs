@@ -44,7 +44,9 @@ impl HeldKeys {
     pub async fn store(&mut self) -> Result<()> {
         self.count = 0;
         for (table_id, keys) in std::mem::take(&mut self.by_table) {
-            let keys: Option<Vec<_>> = keys.map(|keys| keys.into_iter().collect());
+            let mut keys: Option<Vec<_>> = keys.map(|keys| keys.into_iter().collect());
+            // The catalog's index takes neighbours faster.
+            keys.iter_mut().for_each(|keys| keys.sort_unstable());
             self.catalog.note_keys(table_id, keys.as_deref()).await?;
         }
         Ok(())

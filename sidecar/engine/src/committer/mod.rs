@@ -13,6 +13,7 @@
 //! before it, and cursors are saved after it. The keys that have changed in held tables are noted before it too.
 
 mod batch;
+mod hand_over;
 mod held_keys;
 mod schedule;
 mod sift;
@@ -20,11 +21,11 @@ mod sift;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_schema::{Layout, Lsn, Name, OnBadValue, Op, Settings, SourceOp, Stamp, TableId, mentions};
+use datasync_schema::{Layout, Lsn, Name, OnBadValue, Op, Settings, SourceOp, Stamp, TableId};
 use datasync_sink::{Checkpoint, Durable, Limits, Load, Sink, Weight};
 use tokio::time::Instant;
 
-use self::batch::{Batch, TableOps};
+use self::batch::Batch;
 use self::held_keys::HeldKeys;
 use self::schedule::{Pending, Schedule};
 use crate::catalog::{Catalog, StatusCatalog};
@@ -267,64 +268,6 @@ impl Committer {
             self.batch.add(table_id, &layout, op);
         }
         Ok(())
-    }
-
-    /// Transforms the batch and hands it to the sink, which doesn't commit it.
-    async fn write(&mut self, copier: &mut Copier) -> Result<()> {
-        self.held_keys.store().await?;
-        let tables = self.batch.take();
-        if self.is_sifting() { self.sift(tables, copier).await } else { self.hand_over(tables, false, copier).await }
-    }
-
-    /// If it `is_trial`, the sink says at once whether it refuses a row.
-    async fn hand_over(&mut self, tables: Vec<TableOps>, is_trial: bool, copier: &mut Copier) -> Result<()> {
-        let mut table_ids = Vec::new();
-        let mut batch = Vec::new();
-        for TableOps { table_id, layout, ops } in tables {
-            let (changes, stale_keys) =
-                self.transformer.changes(table_id, layout, ops).await.map_err(|error| error.of_table(table_id))?;
-            copier.note_stale(table_id, stale_keys);
-            if !changes.ops.is_empty() {
-                self.uncommitted
-                    .tables
-                    .extend(self.limits.capacity.map(|_| (table_id, changes.layout.table.name.clone())));
-                table_ids.push(table_id);
-                batch.push(changes);
-            }
-        }
-        if !batch.is_empty() {
-            self.uncommitted.is_written = true;
-            self.uncommitted.streamed_rows += batch.iter().map(|changes| changes.ops.len()).sum::<usize>();
-            let written = if is_trial { self.sink.try_write(batch).await } else { self.sink.write(batch).await };
-            for (table_id, missed) in table_ids.into_iter().zip(written.map_err(|error| self.blame(error))?) {
-                if !missed.is_empty() && !copier.queue().will_read_all(table_id) {
-                    copier.note_stale(table_id, missed);
-                }
-            }
-        }
-        copier.queue_refetches().await
-    }
-
-    async fn commit_at_sink(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        self.durable = self.sink.commit(checkpoint).await.map_err(|error| self.blame(error))?;
-        self.uncommitted.tables.clear();
-        Ok(())
-    }
-
-    /// An error of a whole commit is a table's own if the commit has no other, or the target's words name no other.
-    fn blame(&mut self, error: datasync_sink::Error) -> Error {
-        let error = Error::from(error);
-        let mut tables = std::mem::take(&mut self.uncommitted.tables);
-        tables.sort();
-        tables.dedup();
-        if tables.len() > 1 {
-            let words = error.full_text().split_once(": ").unwrap_or_default().1;
-            tables.retain(|(_, name)| mentions(words, &name.name));
-        }
-        match tables[..] {
-            [(table_id, _)] if error.culprit.is_none() => error.of_table(table_id),
-            _ => error,
-        }
     }
 
     /// Reports how far behind the stream is, and since when the rows that are uncommitted now have waited.

@@ -24,7 +24,7 @@ use crate::tables::Tables;
 
 /// What the gate makes of a transaction.
 pub enum Judgement {
-    Pass(Plan),
+    Pass(Box<Plan>),
     /// With what `status` should say.
     Park(String),
     /// A change has been reopened or recorded, or a table held, so the gate must look again.
@@ -62,7 +62,7 @@ impl Gate<'_> {
             return self.park(&[table_id], &detail, true).await;
         }
         match self.prospect(&changes)? {
-            Prospect::Go(plan) => Ok(Judgement::Pass(*plan)),
+            Prospect::Go(plan) => Ok(Judgement::Pass(plan)),
             Prospect::Stay(table_ids, detail) => self.park(&table_ids, &detail, false).await,
             Prospect::Reopen(id, reason) => self.reopen(id, &reason).await,
         }

@@ -27,7 +27,7 @@ impl Gate<'_> {
                 None => self.prospect_of_held(&group, &rows),
             };
             match prospect {
-                Prospect::Go(plan) => return Ok(Judgement::Pass(*plan)),
+                Prospect::Go(plan) => return Ok(Judgement::Pass(plan)),
                 Prospect::Reopen(id, reason) => return self.reopen(id, &reason).await,
                 Prospect::Stay(_, detail) => {
                     for hold in group.iter().filter(|hold| hold.cause == Cause::Change) {
@@ -36,7 +36,7 @@ impl Gate<'_> {
                 }
             }
         }
-        Ok(Judgement::Pass(Plan::default()))
+        Ok(Judgement::Pass(Box::default()))
     }
 
     /// The held tables, with those together that have had the same [name](Hold::names).

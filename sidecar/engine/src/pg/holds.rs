@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use datasync_schema::{Row, TableId};
 use serde::Serialize;
-use serde_json::json;
 
 use super::PgCatalog;
 use crate::catalog::HoldCatalog;
@@ -25,6 +24,13 @@ impl<'a> From<&'a (TableId, Vec<Step>)> for StepsRow<'a> {
         let change_ids = steps.last().iter().flat_map(|step| &step.changes).map(|(id, _)| *id).collect();
         Self { table_id: *table_id, steps, shape_id: steps.last().map_or(0, |step| step.shape_id), change_ids }
     }
+}
+
+/// A key as `datasync._note_keys` takes it.
+#[derive(Serialize)]
+struct KeyRow {
+    key: Vec<String>,
+    deleted: bool,
 }
 
 impl PgCatalog {
@@ -76,10 +82,10 @@ impl HoldCatalog for PgCatalog {
     async fn note_keys(&self, table_id: TableId, keys: Option<&[(Row, bool)]>) -> Result<()> {
         let entry = |(key, deleted): &(Row, bool)| {
             let key = key.texts();
-            key.iter().all(|text| self.source.holds(text)).then(|| json!({"key": key, "deleted": deleted}))
+            key.iter().all(|text| self.source.holds(text)).then_some(KeyRow { key, deleted: *deleted })
         };
-        let keys: Option<serde_json::Value> = keys.and_then(|keys| keys.iter().map(entry).collect());
-        let keys = keys.map(|keys| keys.to_string());
+        let keys: Option<Vec<KeyRow>> = keys.and_then(|keys| keys.iter().map(entry).collect());
+        let keys = keys.map(|keys| serde_json::to_string(&keys)).transpose()?;
         self.execute("SELECT datasync._note_keys($1, $2, $3::text::json, $4)", &[&table_id.0, &keys, &MOST_KEYS]).await
     }
 

@@ -6,7 +6,7 @@ use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
 use crate::name::{Name, ident, literal};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Surplus, TablePlan, TableState};
-use crate::records::Decision;
+use crate::records::{Action, Decision};
 use crate::settings::Policy;
 use crate::shape::Shape;
 use crate::sync_table::SyncTable;
@@ -194,12 +194,13 @@ impl Planner<'_> {
                 match room {
                     Some(alters) => self.require_alters(draft, alters),
                     None => {
-                        let (ty, alters) = self.dialect.column_type(&source.ty, &|bare| self.view.ty(bare));
-                        draft.alters.extend(alters.into_iter().chain([Alter::Retype {
-                            table: table.clone(),
-                            column: target,
-                            ty,
-                        }]));
+                        let (ty, mut alters) = self.dialect.column_type(&source.ty, &|bare| self.view.ty(bare));
+                        alters.push(Alter::Retype { table: table.clone(), column: target, ty });
+                        // The table's later changes are judged as they will be once a person has run these.
+                        if draft.decision.action == Some(Action::Adopt) {
+                            alters.iter().for_each(|alter| self.view.apply(alter));
+                        }
+                        draft.alters.extend(alters);
                         draft.awaits_ddl = true;
                     }
                 }
