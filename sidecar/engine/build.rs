@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    let variable = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
-    let root = variable("CARGO_MANIFEST_DIR").join("../../sql");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     println!("cargo::rerun-if-changed=../../sql");
-    let scripts = listing(&[root.clone(), root.join("plain")])?;
-    let migrations = listing(&[root.join("migrations")])?;
-    fs::write(variable("OUT_DIR").join("scripts.rs"), scripts)?;
-    fs::write(variable("OUT_DIR").join("migrations.rs"), migrations)
+    let scripts = listing(&["../../sql", "../../sql/plain"])?;
+    let migrations = listing(&["../../sql/migrations"])?;
+    fs::write(out.join("scripts.rs"), scripts)?;
+    fs::write(out.join("migrations.rs"), migrations)
 }
 
-/// An expression for the name and the text of each SQL file in these directories, in the order of their names.
-fn listing(directories: &[PathBuf]) -> io::Result<String> {
+/// An expression for the name and the text of each SQL file in these directories, in the order of their names. The
+/// paths in it are relative, since two checkouts may share a target directory.
+fn listing(directories: &[&str]) -> io::Result<String> {
     let mut paths = Vec::new();
     for directory in directories {
         paths.extend(fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?);
@@ -22,6 +22,7 @@ fn listing(directories: &[PathBuf]) -> io::Result<String> {
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "sql"));
     let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
     paths.sort_by_key(|path| name(path));
-    let entries: String = paths.iter().map(|path| format!("({:?}, include_str!({path:?})),", name(path))).collect();
+    let text = |path: &Path| format!(r#"include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", {path:?}))"#);
+    let entries: String = paths.iter().map(|path| format!("({:?}, {}),", name(path), text(path))).collect();
     Ok(format!("&[{entries}]"))
 }

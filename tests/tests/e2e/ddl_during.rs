@@ -143,14 +143,29 @@ fn while_stopped_a_queue_is_recorded_and_can_be_decided() {
 }
 
 #[test]
-fn with_the_sidecar_down_target_ddl_covers_the_whole_queue() {
+fn with_the_sidecar_down_target_ddl_covers_the_queue_up_to_what_it_sets_aside() {
     let rig = Setup::new(PLANT).start();
     rig.sidecar.kill();
     rig.source.run(QUEUE);
     rig.call("approve_all", "");
     rig.fit_target();
     rig.sidecar.start();
+    rig.park();
+    assert_eq!(rig.view("id", "changes", "AND status <> 'applied'"), ["6"]);
+    rig.fit_target();
     assert_queue_resolved(&rig);
+}
+
+#[test]
+fn a_queue_that_is_decided_ahead_passes_a_target_that_nobody_fits() {
+    let rig = Setup::new(PLANT).start();
+    rig.stop();
+    rig.source.run(QUEUE);
+    rig.call("approve_all", "");
+    rig.start();
+    rig.sync();
+    rig.fit_target();
+    rig.converge();
 }
 
 #[test]

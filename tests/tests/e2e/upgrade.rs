@@ -100,7 +100,7 @@ fn syncs_that_shared_a_table_go_on_with_a_warning() {
         sync.tamper("INSERT INTO book VALUES (99) ON CONFLICT DO NOTHING");
         sync.run_job("verify", "'book'");
         assert!(!sync.status("detail, next_step").contains("resync"), "it would delete the other's rows");
-        sync.take_next_step();
+        sync.run_job("backfill", "'book'");
     }
     rig.tamper("DELETE FROM book WHERE id = 99");
     rig.call("take_over", "'book', confirm => true");

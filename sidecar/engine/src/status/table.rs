@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 use super::reader::{Job, SyncStatus};
 use crate::text::printable;
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 14] = [
     "sync",
     "state",
     "health",
@@ -14,6 +14,8 @@ const HEADINGS: [&str; 12] = [
     "retained_wal",
     "wal_headroom",
     "pending",
+    "held",
+    "held_for",
     "percent_copied",
     "time_left",
     "sidecar",
@@ -36,6 +38,8 @@ pub fn syncs(syncs: &[SyncStatus]) -> String {
             sync.retained_wal.map(size),
             sync.wal_headroom.map(size),
             sync.pending.map(|count| count.to_string()),
+            Some(sync.held.to_string()),
+            sync.held_for.map(clock),
             sync.percent_copied.map(|percent| percent.to_string()),
             sync.time_left.map(clock),
             sync.sidecar.clone(),

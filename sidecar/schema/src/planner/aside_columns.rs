@@ -117,10 +117,9 @@ impl Planner<'_> {
         let holder = self.holder(draft, index, &wanted);
         let is_aside = self.is_column_aside(draft, &wanted);
         let is_there = planned.state.is_accepted() && self.target_column(draft, &planned.target).is_some();
-        let is_retained = |name: &str| {
-            draft.plan.holder(index, name).is_some_and(|it| it.state == ColumnState::Retained)
-                && self.target_column(draft, name).is_some()
-        };
+        // If the target lacks it, `target_ddl` may yet make it for an earlier change.
+        let is_retained =
+            |name: &str| draft.plan.holder(index, name).is_some_and(|it| it.state == ColumnState::Retained);
         let is_movable =
             matches!(holder, Holder::Retained | Holder::Stranger) || (follows && holder == Holder::Written);
         let is_named = |other: &ColumnPlan| {

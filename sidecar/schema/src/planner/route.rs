@@ -183,6 +183,9 @@ impl Planner<'_> {
         };
         let automatic = self.automatic_action(draft, change);
         let asked = row.decision.action.filter(|_| status == Status::Approved).or(automatic);
+        // What was to be set aside has gone, or never reached the target.
+        let asked =
+            if asked == Some(Action::SetAside) && possible == [Action::Add] { Some(Action::Add) } else { asked };
         if let Some(action) = asked.filter(|action| !possible.contains(action)) {
             let reason = conflict.as_ref().map(|conflict| format!(": {}", conflict.message)).unwrap_or_default();
             draft.block_action(format!("action {action} is not possible{reason}"));

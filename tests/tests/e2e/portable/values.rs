@@ -152,7 +152,7 @@ portable! {
         rig.call("alter_table", "'mine', auto_create_table => true");
         rig.launch();
         rig.sync_the_rest();
-        assert_eq!(rig.view("target_table, state", "tables", ""), ["mine|streaming", "yours|missing"]);
+        assert_eq!(rig.view("target_table, state", "tables", "ORDER BY 1"), ["mine|streaming", "yours|missing"]);
     }
 
     fn without_leave_to_alter_the_target_its_ddl_is_a_persons_to_run(sink) on bigquery, spanner {
