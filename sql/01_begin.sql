@@ -2,18 +2,23 @@
 
 SET LOCAL client_min_messages = warning;
 
--- An update takes all its locks here, and gives way while it can't have them all. The application's DDL uses these
--- tables, so to wait for one while holding another could deadlock it.
-DO $$
+-- What is there already keeps the rights that people have granted on it: see 95_grants.sql.
+SELECT set_config('datasync.existing', ARRAY(
+    SELECT unnest(ARRAY[objid, refobjid]) FROM pg_depend
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'datasync'::regnamespace AND to_regclass('datasync.sync') IS NOT NULL)::text, true);
+
+-- The application's DDL and the sidecars use these tables and views, so to wait for one while holding another could deadlock.
+CREATE OR REPLACE FUNCTION datasync._lock_catalog(patience text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '1ms' AS $$
 DECLARE
-    relations text := (SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
-                       WHERE relnamespace = 'datasync'::regnamespace AND relkind = 'r' AND relname NOT IN ('checkpoint', 'writers'));
-    patience text := current_setting('lock_timeout');
+    -- LOCK TABLE of a view would lock the system catalogs that it reads.
+    locking text := (SELECT string_agg(format(CASE relkind WHEN 'r' THEN 'LOCK TABLE %s' ELSE 'ALTER VIEW %s RESET (check_option)' END, oid::regclass), '; ')
+                     FROM pg_class WHERE relnamespace = 'datasync'::regnamespace AND relkind IN ('r', 'v') AND relname NOT IN ('checkpoint', 'writers'));
 BEGIN
     FOR attempt IN 1..600 LOOP
         BEGIN
-            EXIT WHEN relations IS NULL;
-            EXECUTE format('LOCK TABLE %s NOWAIT', relations);
+            EXIT WHEN locking IS NULL;
+            EXECUTE locking;
             EXIT;
         EXCEPTION WHEN lock_not_available THEN
             IF clock_timestamp() > statement_timestamp() + coalesce(nullif(patience, '0'), '30 s')::interval OR attempt = 600 THEN
@@ -24,8 +29,6 @@ BEGIN
         END;
     END LOOP;
 END $$;
+COMMENT ON FUNCTION datasync._lock_catalog IS 'Internal: locks the whole catalog before it is updated or dropped, and gives way while it cannot have all of it';
 
--- What is there already keeps the rights that people have granted on it: see 95_grants.sql.
-SELECT set_config('datasync.existing', ARRAY(
-    SELECT unnest(ARRAY[objid, refobjid]) FROM pg_depend
-    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'datasync'::regnamespace AND to_regclass('datasync.sync') IS NOT NULL)::text, true);
+SELECT datasync._lock_catalog(current_setting('lock_timeout'));

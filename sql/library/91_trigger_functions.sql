@@ -56,6 +56,7 @@ COMMENT ON FUNCTION datasync._after_ddl IS 'Internal: mends replica identities a
 
 CREATE OR REPLACE FUNCTION datasync._uninstall(statement text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM datasync._lock_catalog(current_setting('lock_timeout'));
     PERFORM datasync.drop_sync(name) FROM datasync.sync;
 END $$;
 COMMENT ON FUNCTION datasync._uninstall IS 'Internal: drops every sync, in the transaction of the statement that drops the extension';

@@ -51,6 +51,7 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    PERFORM datasync._lock_catalog(current_setting('lock_timeout'));
     FOR s IN DELETE FROM datasync.sync RETURNING * LOOP
         PERFORM datasync._drop_publication(s);
         -- A held cursor runs at the commit. A slot can't be brought back, so it mustn't go before.

@@ -2,7 +2,7 @@
 
 use datasync_tests::{Cluster, Database, Rig, Setup, Sidecar, literal};
 
-use crate::fixtures::{BOOK, EVOLVING, JOURNAL};
+use crate::fixtures::{BOOK, EVOLVING, JOURNAL, hold};
 
 /// The dropped columns and types give everything other numbers in a restore.
 const SHOP: &str = "
@@ -149,4 +149,17 @@ fn dropping_the_extension_leaves_nothing_behind() {
         rig.call("create_sync", &format!("{}, '{{public.*}}'", literal(&rig.target.conninfo())));
         rig.start();
     }
+}
+
+#[test]
+fn dropping_the_extension_gives_way_to_a_reader_of_its_catalog() {
+    let rig = Setup::new(BOOK).start();
+    let mut reader = hold(&rig.source, "SELECT FROM datasync.alerts");
+    std::thread::scope(|scope| {
+        scope.spawn(|| rig.source.run("DROP EXTENSION datasync"));
+        rig.source
+            .until("SELECT count(*) = 1 FROM pg_stat_activity WHERE query ^@ 'DROP EXT' AND wait_event IS NOT NULL");
+        reader.run("UPDATE datasync.progress SET seen_at = now(); SELECT FROM datasync.status; COMMIT");
+    });
+    assert_eq!(rig.source.count("pg_replication_slots"), 0);
 }
