@@ -82,10 +82,11 @@ END $$;
 COMMENT ON FUNCTION datasync._name_parts IS 'Internal: splits a name as SQL does';
 
 CREATE OR REPLACE FUNCTION datasync._dialect(
-    sync_id integer, OUT has_schemas boolean, OUT needs_key boolean, OUT can_rename boolean, OUT column_name_bytes integer
+    sync_id integer, OUT has_schemas boolean, OUT needs_key boolean, OUT can_rename boolean, OUT column_name_bytes integer,
+    OUT can_partition boolean, OUT has_own_types boolean
 ) LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT c.* FROM datasync.sync s, json_to_record(datasync._capabilities(s.sink_kind)::json)
-        AS c (has_schemas boolean, needs_key boolean, can_rename boolean, column_name_bytes integer)
+        AS c (has_schemas boolean, needs_key boolean, can_rename boolean, column_name_bytes integer, can_partition boolean, has_own_types boolean)
     WHERE s.id = sync_id;
 END;
 COMMENT ON FUNCTION datasync._dialect IS 'Internal: what a sync''s sink can do';
@@ -113,6 +114,10 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._check_column_name IS 'Internal: refuses a target column''s name for its length';
+
+CREATE OR REPLACE FUNCTION datasync._mode(table_id integer) RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN (SELECT coalesce(t.mode, s.mode) FROM datasync.sync_table t JOIN datasync.sync s ON s.id = t.sync_id WHERE t.id = table_id);
+COMMENT ON FUNCTION datasync._mode IS 'Internal: a synced table''s own mode, or else its sync''s';
 
 CREATE OR REPLACE FUNCTION datasync._planned_columns(synced_table datasync._sync_table) RETURNS SETOF datasync.column_plan
 LANGUAGE sql STABLE BEGIN ATOMIC

@@ -73,9 +73,10 @@ COMMENT ON FUNCTION datasync._listed IS 'Internal: the facts of a table that a p
 
 CREATE OR REPLACE FUNCTION datasync._new_table(sync_id integer, followed boolean, mapping jsonb) RETURNS datasync.sync_table
 LANGUAGE sql BEGIN ATOMIC
-    INSERT INTO datasync.sync_table AS t (sync_id, followed, target, key, columns, selection, derived, auto_create_table, new_columns, on_truncate, retains)
+    INSERT INTO datasync.sync_table AS t (sync_id, followed, target, key, columns, selection, derived, auto_create_table, new_columns, on_truncate, retains,
+                                          mode, partition_by)
     SELECT _new_table.sync_id, _new_table.followed, target, key, coalesce(columns, '[]'), coalesce(selection, '{}'), coalesce(derived, '[]'),
-           auto_create_table, new_columns, on_truncate, retains IS TRUE
+           auto_create_table, new_columns, on_truncate, retains IS TRUE, mode, partition_by
     FROM jsonb_populate_record(NULL::datasync.sync_table, coalesce(nullif(mapping, 'null'), '{}'))
     RETURNING t;
 END;
@@ -174,10 +175,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._add IS 'Internal: adds a table or schema.* to a sync';
 
-CREATE OR REPLACE FUNCTION datasync.add_table(
-    sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
-    exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._add_table(
+    sync text, table_name text, target text, key text[], include text[], exclude text[], new_columns text, on_truncate text,
+    auto_create_table boolean, where_clause text, mode text, partition_by text, caller_path text
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table;
@@ -190,8 +191,9 @@ BEGIN
     ELSIF datasync._starred(table_name) IS NULL THEN
         synced_table := datasync._find_table(s, table_name);
         PERFORM datasync._configure(s, synced_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
-        PERFORM datasync._report_blockers(s.id, synced_table.id, '{table_name, key, excluded_key}', is_joining => true);
-    ELSIF num_nonnulls(target, key, include, exclude, new_columns, on_truncate, auto_create_table) = 0 THEN
+        PERFORM datasync._configure_rows(s, synced_table, target, where_clause, mode, partition_by, false, caller_path);
+        PERFORM datasync._report_blockers(s.id, synced_table.id, '{table_name, key, excluded_key, filter, structure}', is_joining => true);
+    ELSIF num_nonnulls(target, key, include, exclude, new_columns, on_truncate, auto_create_table, where_clause, mode, partition_by) = 0 THEN
         PERFORM datasync._report_blockers(s.id, NULL, '{}');
     ELSE
         RAISE 'a whole schema cannot have settings of its own' USING ERRCODE = 'invalid_parameter_value',
@@ -199,7 +201,17 @@ BEGIN
     END IF;
     PERFORM datasync._audit(sync, 'add_table', jsonb_build_object(
         'table_name', coalesce(synced_table.name, table_name), 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
-        'on_truncate', on_truncate, 'auto_create_table', auto_create_table));
+        'on_truncate', on_truncate, 'auto_create_table', auto_create_table, 'where_clause', where_clause, 'mode', mode, 'partition_by', partition_by));
 END $$;
+COMMENT ON FUNCTION datasync._add_table IS 'Internal: add_table, under a search path of its own';
+
+-- It has no SET clause, for the same reason as derive_column.
+CREATE OR REPLACE FUNCTION datasync.add_table(
+    sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL,
+    where_clause text DEFAULT NULL, mode text DEFAULT NULL, partition_by text DEFAULT NULL
+) RETURNS void LANGUAGE sql SECURITY DEFINER
+RETURN datasync._add_table(sync, table_name, target, key, include, exclude, new_columns, on_truncate, auto_create_table,
+                           where_clause, mode, partition_by, current_setting('search_path'));
 COMMENT ON FUNCTION datasync.add_table IS
     'Adds a table, or all of schema.*, to a sync, running or not. The settings are those of alter_table';

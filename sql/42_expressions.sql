@@ -98,8 +98,8 @@ COMMENT ON FUNCTION datasync._author_path IS 'Internal: the search path under wh
 
 -- Reading an expression can run code, so its author does that, on an empty copy of the table. The view gives its type,
 -- the policy its tree, and a generated column the server's word that it is immutable. All that is rolled back.
-CREATE OR REPLACE FUNCTION datasync._parse(argument text, relation regclass, sql text, caller_path text) RETURNS jsonb LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+CREATE OR REPLACE FUNCTION datasync._parse(argument text, relation regclass, sql text, caller_path text, must_be_immutable boolean)
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 DECLARE
     author oid := datasync._caller();
     path text := datasync._author_path(caller_path);
@@ -122,7 +122,7 @@ BEGIN
         SELECT * INTO result FROM pg_attribute WHERE attrelid = 'pg_temp.datasync_parsed'::regclass AND attnum = 1;
         IF tree LIKE '%{SUBLINK %' THEN
             PERFORM datasync._refuse_sql(argument, 'cannot have a subquery');
-        ELSIF argument = 'expression' THEN
+        ELSIF must_be_immutable THEN
             PERFORM datasync._refuse_sql(argument, 'cannot read a system column or the whole row') WHERE 0 >= ANY (datasync._columns_in(tree));
             BEGIN
                 PERFORM datasync._run_as(author, format('ALTER TABLE %s ADD datasync_parsed %s GENERATED ALWAYS AS %s STORED; SELECT 1',
@@ -153,7 +153,7 @@ COMMENT ON FUNCTION datasync._type_sql IS 'Internal: a type as SQL, for any sear
 CREATE OR REPLACE FUNCTION datasync._condition(relid oid, clause text, caller_path text) RETURNS text LANGUAGE plpgsql STRICT
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    parsed jsonb := datasync._parse('where_clause', relid, clause, caller_path);
+    parsed jsonb := datasync._parse('where_clause', relid, clause, caller_path, false);
 BEGIN
     PERFORM datasync._refuse_sql('where_clause', 'cannot call a volatile function')
     FROM regexp_matches(parsed ->> 'tree', ':(?:op)?funcid (\d+)', 'g') m JOIN pg_proc p ON p.oid = m[1]::oid WHERE provolatile = 'v';
@@ -169,22 +169,25 @@ RETURN jsonb_build_object('oid', type::bigint, 'typmod', typmod, 'sql', format_t
 COMMENT ON FUNCTION datasync._described_type IS 'Internal: a derived column''s type, with all the types that it is made of';
 
 -- The stream lacks generated columns, so their own expressions stand in for them.
-CREATE OR REPLACE FUNCTION datasync._derivation(relid oid, expression text, caller_path text) RETURNS text LANGUAGE plpgsql STRICT
+CREATE OR REPLACE FUNCTION datasync._derivation(argument text, relid oid, expression text, caller_path text) RETURNS text LANGUAGE plpgsql STRICT
 SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
-    parsed jsonb := datasync._parse('expression', relid, expression, caller_path) - 'tree';
+    parsed jsonb := datasync._parse(argument, relid, expression, caller_path, true);
     inputs jsonb := '[]';
     stand_ins text[];
     input record;
 BEGIN
+    -- A job has the source test a where_clause as it reads, with the sidecar's rights.
+    PERFORM datasync._check_condition(parsed ->> 'tree') WHERE argument = 'where_clause';
+    parsed := parsed - 'tree';
     FOR input IN
         SELECT i AS itself, a.*, CASE WHEN attgenerated <> '' THEN datasync._generated(relid, attnum)::jsonb END AS generated
         FROM jsonb_array_elements(parsed -> 'inputs') i JOIN pg_attribute a ON attrelid = relid AND attnum = (i ->> 'number')::smallint
     LOOP
         IF input.generated = 'null' THEN
-            PERFORM datasync._refuse_sql('expression', 'cannot read a system column');
+            PERFORM datasync._refuse_sql(argument, 'cannot read a system column');
         ELSIF input.generated -> 'drifts' = 'true' THEN
-            PERFORM datasync._refuse_sql('expression', format(
+            PERFORM datasync._refuse_sql(argument, format(
                 'cannot read generated column %s, whose stored values may differ from what its expression gives now', input.attname));
         ELSIF input.generated IS NOT NULL THEN
             stand_ins := stand_ins || format('(%s)::%s%s AS %I', input.generated ->> 'sql', format_type(input.atttypid, input.atttypmod),

@@ -134,23 +134,35 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._configure IS 'Internal: stores a table''s own settings';
 
-CREATE OR REPLACE FUNCTION datasync.alter_table(
-    sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
-    exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._alter_table(
+    sync text, table_name text, target text, key text[], include text[], exclude text[], new_columns text, on_truncate text,
+    auto_create_table boolean, where_clause text, mode text, partition_by text, confirm boolean, caller_path text
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table := datasync._readable_table(s, table_name);
 BEGIN
     PERFORM datasync._touch(s.id);
     PERFORM datasync._configure(s, synced_table, target, key, include, exclude, new_columns, on_truncate, auto_create_table);
-    IF num_nonnulls(target, key, include, exclude) > 0 THEN
+    PERFORM datasync._configure_rows(s, synced_table, target, where_clause, mode, partition_by, confirm, caller_path);
+    IF num_nonnulls(target, key, include, exclude, where_clause, mode, partition_by) > 0 THEN
         PERFORM datasync._report_blockers(s.id, synced_table.id, ARRAY[
-            'excluded_key', CASE WHEN target IS NOT NULL THEN 'table_name' END, CASE WHEN key IS NOT NULL THEN 'key' END]);
+            'excluded_key', CASE WHEN target IS NOT NULL THEN 'table_name' END, CASE WHEN num_nonnulls(key, mode) > 0 THEN 'key' END,
+            CASE WHEN where_clause IS NOT NULL THEN 'filter' END, CASE WHEN num_nonnulls(target, mode, partition_by) > 0 THEN 'structure' END]);
     END IF;
     PERFORM datasync._audit(sync, 'alter_table', jsonb_build_object(
         'table_name', synced_table.name, 'target', target, 'key', key, 'include', include, 'exclude', exclude, 'new_columns', new_columns,
-        'on_truncate', on_truncate, 'auto_create_table', auto_create_table));
+        'on_truncate', on_truncate, 'auto_create_table', auto_create_table, 'where_clause', where_clause, 'mode', mode, 'partition_by', partition_by));
 END $$;
+COMMENT ON FUNCTION datasync._alter_table IS 'Internal: alter_table, under a search path of its own';
+
+-- It has no SET clause, for the same reason as derive_column.
+CREATE OR REPLACE FUNCTION datasync.alter_table(
+    sync text, table_name text, target text DEFAULT NULL, key text[] DEFAULT NULL, include text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL, new_columns text DEFAULT NULL, on_truncate text DEFAULT NULL, auto_create_table boolean DEFAULT NULL,
+    where_clause text DEFAULT NULL, mode text DEFAULT NULL, partition_by text DEFAULT NULL, confirm boolean DEFAULT false
+) RETURNS void LANGUAGE sql SECURITY DEFINER
+RETURN datasync._alter_table(sync, table_name, target, key, include, exclude, new_columns, on_truncate, auto_create_table,
+                             where_clause, mode, partition_by, confirm, current_setting('search_path'));
 COMMENT ON FUNCTION datasync.alter_table IS
-    'Sets a table''s target, its key, the columns that are carried, or settings of its own. NULL leaves one alone, and ''default'' goes back to the sync''s';
+    'Sets a table''s target, its key, the columns and rows that are carried, its mode, or settings of its own. NULL leaves one alone, and ''default'' goes back to the sync''s';

@@ -2,13 +2,14 @@
 --
 -- PostgreSQL refuses UPDATE and DELETE on a published table with no replica identity, and the sidecar can't find a row
 -- unless each partition's identity covers the key of every synced table that it is part of. REPLICA IDENTITY FULL mends
--- both. When polling, nothing can mend an identity in time, so every table that can have FULL gets it.
+-- both, and gives append its whole rows. When polling, nothing can mend an identity in time, so every table that can have
+-- FULL gets it. So does one with a where_clause, which tells by a row's old values whether the target has it.
 --
 -- PostgreSQL refuses updates under FULL too on a table with a virtual generated column, or one of which another
 -- publication sends only some columns. A table that needs FULL and can't have it can't be added to a sync. One that a
 -- statement turns into such leaves the publication at once, and is recorded as dropped, to be copied afresh if it comes back.
 --
--- This runs in the application's transaction, so it reads the catalog's own tables only through _chosen_key and _forced.
+-- This runs in the application's transaction, so it reads the catalog's own tables only through _chosen_key, _old_rows and _forced.
 
 CREATE OR REPLACE FUNCTION datasync._ancestors(relation oid) RETURNS SETOF oid LANGUAGE sql STABLE ROWS 2 BEGIN ATOMIC
     WITH RECURSIVE up (oid) AS (
@@ -54,8 +55,9 @@ CREATE OR REPLACE FUNCTION datasync._identities(root oid) RETURNS TABLE (
     has_covering_primary_key boolean, virtual_column text, objector text
 ) LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    key name[] := datasync._key_names(root);
-    is_polling boolean := datasync._level() = 'polling';
+    old_rows text := datasync._old_rows(root);
+    key name[] := CASE old_rows WHEN 'needed' THEN '{}' ELSE datasync._key_names(root) END;
+    is_full_wanted boolean := datasync._level() = 'polling' OR old_rows IS NOT NULL;
     has_others boolean := EXISTS (SELECT FROM pg_publication WHERE pubname NOT LIKE 'datasync\_%');
 BEGIN
     RETURN QUERY
@@ -76,7 +78,7 @@ BEGIN
          LATERAL (SELECT CASE WHEN relreplident = 'f' AND f.previous <> 'n' AND o.filters IS NOT TRUE THEN CASE
                       WHEN i.by_former THEN 'i' WHEN i.by_former IS NULL AND i.by_primary THEN 'd' END END::"char") u (undoing),
          LATERAL (SELECT u.undoing IS NULL AND CASE relreplident WHEN 'd' THEN i.by_primary WHEN 'i' THEN i.by_index END IS NOT TRUE) n (needs_full),
-         LATERAL (SELECT is_polling AND v.name IS NULL AND o.objector IS NULL) w (is_spare)
+         LATERAL (SELECT is_full_wanted AND v.name IS NULL AND o.objector IS NULL) w (is_spare)
     ORDER BY c.oid;
 END $$;
 COMMENT ON FUNCTION datasync._identities IS 'Internal: the replica identity of each relation that holds a table''s rows, and what the syncs need of it';
@@ -93,7 +95,12 @@ BEGIN
         FROM datasync._identities(root) i WHERE needs_full AND num_nonnulls(virtual_column, objector) > 0 LIMIT 1;
         CONTINUE WHEN NOT FOUND;
         relid := root::oid;
-        IF unfit.virtual_column IS NULL THEN
+        IF datasync._old_rows(root) = 'needed' THEN
+            message := format('table %s cannot be in append mode, which needs REPLICA IDENTITY FULL', root);
+            detail := format('%s, for %s.', unfit.refusal, coalesce('its virtual column ' || quote_ident(unfit.virtual_column),
+                                                                    format('the columns that publication %I leaves out', unfit.objector)));
+            hint := 'Give it another mode, or remove that cause.';
+        ELSIF unfit.virtual_column IS NULL THEN
             message := format('table %s cannot be synced by that key, as publication %I leaves some of its columns out', root, unfit.objector);
             detail := format('It would need REPLICA IDENTITY FULL, and %s.', unfit.refusal);
             hint := 'Sync it by a primary key, or have that publication send all its columns.';

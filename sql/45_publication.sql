@@ -124,7 +124,9 @@ COMMENT ON FUNCTION datasync._republish IS 'Internal: without the library, has a
 CREATE OR REPLACE FUNCTION datasync._mend_published(sync_id integer) RETURNS void LANGUAGE sql BEGIN ATOMIC
     SELECT datasync._mend_identity(ARRAY(
         SELECT c.oid FROM datasync._published(sync_id) r JOIN pg_class c ON c.oid = r, datasync._level() level
-        WHERE relnamespace <> 'datasync'::regnamespace AND (relkind = 'p' OR NOT datasync._has_identity(c) OR level <> 'library' AND (
+        WHERE relnamespace <> 'datasync'::regnamespace AND (relkind = 'p' OR NOT datasync._has_identity(c) OR relreplident <> 'f' AND EXISTS (
+            SELECT FROM datasync.sync_table t JOIN datasync.sync s ON s.id = t.sync_id WHERE coalesce(t.mode, s.mode) = 'append' OR t.derived <> '[]'
+        ) AND datasync._old_rows(c.oid) IS NOT NULL OR level <> 'library' AND (
             (relreplident = 'f') <> (level = 'polling')
             OR EXISTS (SELECT FROM datasync.sync_table WHERE key IS NOT NULL) AND datasync._chosen_key(c.oid) <> '{}'
             OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')

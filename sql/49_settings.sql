@@ -52,6 +52,50 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_naming IS 'Internal: checks target_names and target_schema';
 
+CREATE OR REPLACE FUNCTION datasync._check_source_id(sync datasync.sync, source_id text, target_names text) RETURNS void LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sync_name text := sync.name;
+BEGIN
+    IF octet_length(source_id) > 63 THEN
+        RAISE 'source_id has more than 63 bytes' USING ERRCODE = 'invalid_parameter_value', HINT = 'Give it a short one, such as ''eu''.';
+    ELSIF sync.recording AND source_id <> coalesce(sync.source_id, '') THEN
+        RAISE 'source_id cannot change once sync "%" has been started', sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = 'It leads the key of every target table, so it takes another sync into other tables.',
+            HINT = format('SELECT datasync.create_sync(%L, <another sink>, %L, source_id => %L);', left(sync.name, 50) || '_v2',
+                          (SELECT tables FROM datasync.syncs s WHERE s.sync = sync_name), source_id);
+    ELSIF coalesce(source_id, sync.source_id) <> '' AND coalesce(target_names, sync.target_names) = 'follow' THEN
+        RAISE 'target_names cannot be follow with a source_id' USING ERRCODE = 'invalid_parameter_value',
+            DETAIL = 'One source''s rename would take a column away from the others.', HINT = 'Pass target_names => ''stable''.';
+    END IF;
+END $$;
+COMMENT ON FUNCTION datasync._check_source_id IS 'Internal: checks source_id';
+
+-- A column that the target has keeps its type, so each one that the setting bears on must have been given one by name.
+CREATE OR REPLACE FUNCTION datasync._check_types(sync datasync.sync, types text) RETURNS void LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    copied record;
+BEGIN
+    SELECT m.name AS table_name, attname, c.target, type INTO copied
+    FROM datasync._sync_table m CROSS JOIN datasync._planned_columns(m) c JOIN pg_attribute ON attrelid = m.relid AND attnum = c.column_id,
+         datasync._type_name(atttypid, atttypmod) type
+    WHERE datasync._choice('types', types, 'text', 'native') <> sync.types AND (datasync._dialect(sync.id)).has_own_types
+      AND m.sync_id = sync.id AND NOT removed AND c.state = 'synced' AND (type IN ('numeric', 'jsonb') OR type LIKE '%[]')
+      AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey))
+      AND NOT EXISTS (SELECT FROM jsonb_array_elements(m.columns) r WHERE r -> 'number' = to_jsonb(attnum) AND r ->> 'chosen_type' IS NOT NULL)
+    ORDER BY 1, attnum LIMIT 1;
+    IF FOUND THEN
+        RAISE 'types cannot change in place, as the target has column %.% already', copied.table_name, quote_ident(copied.attname)
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = 'First give each such column a type: the new one under a new name, or the one that it has.',
+            HINT = format('SELECT datasync.map_column(%L, %L, %L, %L, type => %L);', sync.name, copied.table_name, copied.attname, copied.target || '_' || types,
+                          CASE WHEN types = 'text' THEN 'STRING' WHEN copied.type <> 'numeric' THEN 'JSON'
+                               WHEN sync.sink_kind = 'bigquery' THEN 'BIGNUMERIC' ELSE 'NUMERIC' END);
+    END IF;
+END $$;
+COMMENT ON FUNCTION datasync._check_types IS 'Internal: checks types';
+
 CREATE OR REPLACE FUNCTION datasync._wal_size(setting text, size text, unlimited text, least_bytes bigint) RETURNS bigint LANGUAGE plpgsql
 IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -25,7 +25,7 @@ END $$;
 COMMENT ON FUNCTION datasync._set_owner IS 'Internal: gives a sync to a role that the caller is a member of';
 
 CREATE OR REPLACE FUNCTION datasync._settings(sync text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, auto_approved_by, created_by, created_at}'::text[]
+RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, auto_approved_by, era, created_by, created_at}'::text[]
                || jsonb_build_object('sink', sink_shown) FROM datasync.sync s WHERE name = sync);
 COMMENT ON FUNCTION datasync._settings IS 'Internal: a sync''s settings, for the audit log';
 
@@ -36,7 +36,8 @@ CREATE OR REPLACE FUNCTION datasync.alter_sync(
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
-    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL
+    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL, mode text DEFAULT NULL, metadata boolean DEFAULT NULL,
+    source_id text DEFAULT NULL, types text DEFAULT NULL, confirm boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -63,7 +64,8 @@ BEGIN
             HINT = 'Create another sync for it.';
     END IF;
     PERFORM datasync._require_library('guard', 'Run your migrations in CI, and then: datasync check --source <conninfo>') WHERE guard;
-    PERFORM datasync._check_naming(old_sync, target_names, target_schema);
+    PERFORM datasync._check_naming(old_sync, target_names, target_schema), datasync._check_source_id(old_sync, source_id, target_names),
+            datasync._check_types(old_sync, types);
     PERFORM datasync._answer_for(old_sync) WHERE num_nonnulls(sink, secret, deny_columns, except_tables) > 0;
     PERFORM datasync._set_owner(old_sync.id, owner);
     UPDATE datasync.sync s SET
@@ -85,6 +87,10 @@ BEGIN
         target_names = coalesce(target_names, s.target_names),
         target_schema = nullif(coalesce(target_schema, s.target_schema), ''),
         recreate_views = coalesce(recreate_views, s.recreate_views),
+        mode = coalesce(datasync._choice('mode', mode, 'mirror', 'soft_delete', 'append'), s.mode),
+        metadata = coalesce(metadata, s.metadata),
+        source_id = nullif(coalesce(source_id, s.source_id), ''),
+        types = coalesce(datasync._choice('types', types, 'text', 'native'), s.types),
         guard = coalesce(guard, s.guard),
         copy_workers = coalesce(copy_workers, s.copy_workers),
         copy_rate = coalesce(copy_rate, s.copy_rate),
@@ -104,9 +110,13 @@ BEGIN
     END IF;
     PERFORM datasync._touch(old_sync.id);
     PERFORM datasync._follow_exceptions(datasync._sync(sync), old_sync.except_tables) WHERE except_tables <> old_sync.except_tables;
+    PERFORM datasync._check_mode(old_sync, m, old_sync.mode, datasync._is_copied(m.id), CASE WHEN confirm IS NOT TRUE THEN
+                format('SELECT datasync.alter_sync(%L, mode => %L, confirm => true);', sync, mode) END)
+    FROM datasync._sync_table m JOIN datasync.sync_table t USING (id)
+    WHERE mode <> old_sync.mode AND m.sync_id = old_sync.id AND NOT m.removed AND t.mode IS NULL;
     -- A view may have been what the target refused.
     UPDATE datasync.change SET obstacle = NULL WHERE sync_id = old_sync.id AND open AND obstacle IS NOT NULL AND recreate_views;
-    PERFORM datasync._report_blockers(old_sync.id, NULL, '{excluded_key}') WHERE deny_columns IS NOT NULL;
+    PERFORM datasync._report_blockers(old_sync.id, NULL, '{excluded_key}') WHERE num_nonnulls(deny_columns, mode, metadata) > 0;
     -- A new sync has no address yet, and create_sync logs all its settings.
     PERFORM datasync._audit(sync, 'alter_sync', (
         SELECT coalesce(jsonb_object_agg(key, jsonb_build_object('from', was -> key, 'to', value)), '{}')
@@ -122,7 +132,8 @@ CREATE OR REPLACE FUNCTION datasync.create_sync(
     secret text DEFAULT NULL, auto_create_table boolean DEFAULT NULL, on_bad_value text DEFAULT NULL,
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
-    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL
+    recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL, mode text DEFAULT NULL, metadata boolean DEFAULT NULL,
+    source_id text DEFAULT NULL, types text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     new_id integer;
@@ -153,12 +164,13 @@ BEGIN
     PERFORM datasync.alter_sync(sync, sink, policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard,
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
                                 deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views,
-                                coalesce(hold_after, '10 GB'));
+                                coalesce(hold_after, '10 GB'), mode, metadata, source_id,
+                                coalesce(types, CASE kind WHEN 'bigquery' THEN 'native' END));
     FOREACH table_name IN ARRAY tables LOOP
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
     -- The others are only warnings, as the calls that mend them need the sync.
-    PERFORM datasync._report_blockers(new_id, NULL, '{excluded_key}') WHERE kind <> 'postgres' OR num_nonnulls(deny_columns, target_schema) > 0;
+    PERFORM datasync._report_blockers(new_id, NULL, '{excluded_key}') WHERE kind <> 'postgres' OR num_nonnulls(deny_columns, target_schema, mode) > 0;
     PERFORM datasync._audit(sync, 'create_sync', datasync._settings(sync) || jsonb_build_object('tables', tables));
 END $$;
 COMMENT ON FUNCTION datasync.create_sync IS

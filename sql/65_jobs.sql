@@ -125,7 +125,8 @@ BEGIN
         RAISE 'job % has ended already', id USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'TABLE datasync.jobs;';
     ELSIF job.kind IN ('copy', 'catch_up') THEN
         RAISE 'job % is a %, without which its table is of no use', id, job.kind USING ERRCODE = 'object_not_in_prerequisite_state',
-            HINT = format('SELECT datasync.hold_table(%L, %L);', (SELECT s.name FROM datasync.sync s WHERE s.id = job.sync_id), job.table_name);
+            HINT = format('SELECT datasync.%s(%L, %L);', CASE datasync._mode(job.table_id) WHEN 'append' THEN 'remove_table' ELSE 'hold_table' END,
+                          (SELECT s.name FROM datasync.sync s WHERE s.id = job.sync_id), job.table_name);
     END IF;
     -- What a decision has asked for is still owed, so the status goes on saying so.
     UPDATE datasync.job j SET state = 'failed', detail = format('cancelled by %s', datasync._role()), ended_at = now(),

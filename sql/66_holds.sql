@@ -31,7 +31,10 @@ DECLARE
                               WHERE h.table_id = ANY (ours) AND (h.not_before > '0/0' OR cause = 'failure' AND h.cause = 'change'));
     others integer[] := ARRAY(SELECT unnest(ours) EXCEPT SELECT h.table_id FROM datasync.hold h);
 BEGIN
-    IF is_urgent OR is_due AND NOT EXISTS (SELECT FROM unnest(others) id WHERE datasync._retains(id)) THEN
+    IF EXISTS (SELECT FROM unnest(others) id WHERE datasync._mode(id) = 'append') THEN
+        -- Its versions would be lost.
+        NULL;
+    ELSIF is_urgent OR is_due AND NOT EXISTS (SELECT FROM unnest(others) id WHERE datasync._retains(id) OR datasync._mode(id) = 'soft_delete') THEN
         chosen := chosen || others;
     END IF;
     PERFORM datasync._add_hold(sync_id, m.id, cause, detail, '0/0'), datasync._go_on_without(sync_id, m.id),
@@ -106,6 +109,11 @@ BEGIN
             HINT = format('SELECT datasync.start(%L);', sync);
     END IF;
     PERFORM datasync._touch(s.id);
+    IF datasync._mode(synced_table.id) = 'append' THEN
+        RAISE 'table % is in append mode, and cannot be held', synced_table.name USING ERRCODE = 'object_not_in_prerequisite_state',
+            DETAIL = 'The versions that it gets meanwhile would be lost. A sync that is stopped keeps them in the WAL.',
+            HINT = format('SELECT datasync.stop(%L);', sync);
+    END IF;
     PERFORM datasync._add_hold(s.id, synced_table.id, 'person', NULL, pg_current_wal_insert_lsn()), datasync._go_on_without(s.id, synced_table.id);
     PERFORM datasync._audit(sync, 'hold_table', jsonb_build_object('table_name', synced_table.name));
 END $$;

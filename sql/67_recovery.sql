@@ -93,7 +93,7 @@ BEGIN
         former_slots = former_slots || s.slot_name, epoch = 0, origin_snapshot = NULL, origin_lsn = NULL, checkpoint_lsn = NULL,
         resting_lsn = NULL, timeline = NULL, released = NULL, lag = NULL, trouble = NULL, answered = 0, proved = 0
     WHERE sync_id = s.id;
-    UPDATE datasync.sync SET slot_name = DEFAULT WHERE id = s.id;
+    UPDATE datasync.sync SET slot_name = DEFAULT, era = greatest(era + 1, floor(extract(epoch FROM now()))) WHERE id = s.id;
     PERFORM datasync._drop_publication(s), datasync._drop_slot_at_commit(s.slot_name);
     DELETE FROM datasync.plan WHERE sync_id = s.id AND NOT finished;
     UPDATE datasync.job SET unmended = false, ended_at = coalesce(ended_at, now()), state = CASE WHEN unmended THEN state ELSE 'failed' END,

@@ -8,7 +8,7 @@ SELECT s.name AS sync, s.sink_shown AS sink,
        policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard, copy_workers, copy_rate,
        secret, auto_create_table, on_bad_value, flush_interval, deny_columns, slot_name, created_by, created_at,
        max_retained_wal, owner, datasync._level() AS capture, auto_approve, target_names, target_schema, except_tables, recreate_views,
-       coalesce(CASE hold_after WHEN 0 THEN '0' ELSE pg_size_pretty(hold_after) END, 'never') AS hold_after
+       coalesce(CASE hold_after WHEN 0 THEN '0' ELSE pg_size_pretty(hold_after) END, 'never') AS hold_after, mode, metadata, source_id, types
 FROM datasync.sync s;
 COMMENT ON VIEW datasync.syncs IS 'Each sync and its settings';
 
@@ -68,13 +68,15 @@ SELECT sync, m.table_name, target_table,
        CASE WHEN h.since IS NOT NULL THEN 'held' WHEN m.state = 'carried' AND j.state IS DISTINCT FROM 'done' THEN 'copying'
             WHEN m.state = 'carried' THEN 'streaming' ELSE m.state END AS state,
        CASE WHEN m.state = 'carried' THEN coalesce(j.rows_read, 0) END AS rows_copied,
-       CASE WHEN m.state = 'carried' THEN coalesce(j.percent_done, 0) END AS percent_copied, j.time_left, now() - h.since AS held_for
+       CASE WHEN m.state = 'carried' THEN coalesce(j.percent_done, 0) END AS percent_copied, j.time_left, now() - h.since AS held_for,
+       datasync._mode(t.id) AS mode, jsonb_path_query_first(t.derived, '$[*] ? (@.name == "").text') #>> '{}' AS where_clause, t.partition_by
 FROM datasync._mapping m
+     LEFT JOIN datasync.sync_table t ON t.id = m.table_id AND m.state IN ('carried', 'missing')
      LEFT JOIN datasync.hold h ON h.table_id = m.table_id AND m.state IN ('carried', 'missing')
      LEFT JOIN LATERAL (SELECT * FROM datasync._job WHERE table_id = m.table_id AND kind = 'copy' ORDER BY id DESC LIMIT 1) j ON true
 UNION ALL
 -- A new table has no mapping until its add_table has passed.
-SELECT s.name, m.name COLLATE "default", NULL, 'held', NULL, NULL, NULL, now() - h.since
+SELECT s.name, m.name COLLATE "default", NULL, 'held', NULL, NULL, NULL, now() - h.since, datasync._mode(m.id), NULL, NULL
 FROM datasync.hold h JOIN datasync.sync s ON s.id = h.sync_id JOIN datasync._sync_table m ON m.id = h.table_id
 WHERE m.followed AND EXISTS (SELECT FROM datasync.change c WHERE c.sync_id = s.id AND c.table_id = m.id AND open AND kind = 'add_table');
 COMMENT ON VIEW datasync.tables IS 'Each synced table, where it goes, and how far its copy has come';

@@ -59,7 +59,8 @@ FROM datasync.sync s
      LATERAL (SELECT least(r.safe_wal_size, s.max_retained_wal - r.retained) AS headroom) wal,
      LATERAL (SELECT count(*), min(since) AS since FROM datasync.hold WHERE sync_id = s.id) held,
      datasync._pending(s.id) pending,
-     LATERAL (SELECT (SELECT format('SELECT datasync.hold_table(%L, %L);', s.name, m.name) FROM datasync._sync_table m WHERE m.id = CASE t.state
+     LATERAL (SELECT (SELECT format('SELECT datasync.hold_table(%L, %L);', s.name, m.name) FROM datasync._sync_table m
+                             WHERE datasync._mode(m.id) <> 'append' AND m.id = CASE t.state
                   WHEN 'failed' THEN p.failed_table
                   WHEN 'pending_schema_approval' THEN (SELECT c.table_id FROM datasync.change c WHERE c.id = pending.blocking) END) AS hold_call) b,
      LATERAL (SELECT coalesce(pending.fix, 'SELECT datasync.approve(' || pending.first || ');') AS decision) d,

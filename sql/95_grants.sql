@@ -23,7 +23,7 @@ BEGIN
              '{status, pending_approvals, changes, tables, columns, jobs, differences, quarantine, errors, syncs, audit, alerts}'),
             ('datasync_monitor', '{EXECUTE}', 'ROUTINE',
              '{_level, _changes, _change_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
-               _may_see, _unreadable, _retains, _is_deferred}'),
+               _may_see, _unreadable, _retains, _mode, _is_deferred}'),
 
             ('datasync_approver', '{EXECUTE}', 'ROUTINE', '{approve, approve_all, reject, note_changes, wait, _ticket, _await, wait_job, _await_job}'),
 

@@ -156,6 +156,11 @@ fn chosen_key(relid: pg_sys::Oid) -> Vec<i16> {
 }
 
 #[pg_extern]
+fn old_rows(relid: pg_sys::Oid) -> Option<&'static str> {
+    Latest::with(|latest| identity::old_rows(latest, relid.into()))
+}
+
+#[pg_extern]
 fn forced(relid: pg_sys::Oid) -> Option<Vec<u8>> {
     Latest::with(|latest| identity::forced(latest, relid.into())).as_ref().map(json)
 }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datasync_schema::describe::oid_array;
-use datasync_schema::{Stored, TableId};
+use datasync_schema::{Mode, Stored, TableId};
 
 use crate::pg::scan::{Key, Latest};
 use crate::pg::{self, lookup, spi};
@@ -18,6 +18,16 @@ pub fn chosen_key(latest: &Latest, relid: u32) -> Vec<i16> {
         }
     };
     latest.concerned(relid, lookup::name_of(relid).as_ref()).into_iter().filter_map(chosen).flatten().collect()
+}
+
+/// Whether a sync needs the table's rows whole as they were before each change, or only wants them.
+pub fn old_rows(latest: &Latest, relid: u32) -> Option<&'static str> {
+    let demand = |(sync, id): (i32, TableId)| {
+        let sync_table = latest.sync_table(id).filter(|sync_table| !sync_table.removed)?;
+        let appends = sync_table.mode(&latest.settings(sync)?) == Mode::Append;
+        appends.then_some("needed").or(sync_table.filter().map(|_| "wanted"))
+    };
+    latest.concerned(relid, lookup::name_of(relid).as_ref()).into_iter().filter_map(demand).min()
 }
 
 /// A table's row in `datasync.forced_identity`.

@@ -107,6 +107,9 @@ COMMENT ON FUNCTION datasync._run_quietly IS 'Internal: runs a query whose DDL i
 CREATE OR REPLACE FUNCTION datasync._chosen_key(relid oid) RETURNS smallint[] LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'chosen_key_wrapper';
 COMMENT ON FUNCTION datasync._chosen_key IS 'Internal: the columns of a table that people have named as its key, in any sync';
 
+CREATE OR REPLACE FUNCTION datasync._old_rows(relid oid) RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'old_rows_wrapper';
+COMMENT ON FUNCTION datasync._old_rows IS 'Internal: whether a table''s rows as they were before each change are needed, for append, or wanted, for a where_clause';
+
 CREATE OR REPLACE FUNCTION datasync._forced(relid oid) RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'forced_wrapper';
 COMMENT ON FUNCTION datasync._forced IS 'Internal: a table''s row in forced_identity, if it has one';
 

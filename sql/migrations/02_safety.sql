@@ -102,7 +102,7 @@ FROM datasync.table_plan, jsonb_array_elements(body -> 'columns') c, CAST(c #>> 
 -- Another sync writes the table too.
 ALTER TABLE datasync.target ADD is_shared boolean NOT NULL DEFAULT false;
 
-DROP FUNCTION IF EXISTS datasync._fork, datasync._condition, datasync._derivation;
+DROP FUNCTION IF EXISTS datasync._fork, datasync._parse, datasync._condition, datasync._derivation;
 
 -- A dump of a catalog that is no extension has this table too, and must name the same tables when it is restored.
 ALTER TABLE datasync.forced_identity ALTER relid TYPE regclass;
@@ -169,20 +169,33 @@ ALTER TABLE datasync.sync
     ADD target_names text CHECK (target_names IN ('stable', 'follow')),
     ADD target_schema text,
     ADD except_tables text[],
-    ADD recreate_views boolean;
+    ADD recreate_views boolean,
+    ADD mode text CHECK (mode IN ('mirror', 'soft_delete', 'append')),
+    ADD metadata boolean,
+    ADD source_id text,
+    ADD types text CHECK (types IN ('text', 'native')),
+    -- When it was made or last recovered, in seconds. It leads a version's position, as another server's WAL may be behind.
+    ADD era bigint;
 ALTER TABLE datasync.sync
     ALTER auto_approve SET DEFAULT '{}', ALTER target_names SET DEFAULT 'stable', ALTER except_tables SET DEFAULT '{}',
-    ALTER recreate_views SET DEFAULT false;
-UPDATE datasync.sync SET auto_approve = DEFAULT, target_names = DEFAULT, except_tables = DEFAULT, recreate_views = DEFAULT;
+    ALTER recreate_views SET DEFAULT false, ALTER mode SET DEFAULT 'mirror', ALTER metadata SET DEFAULT false, ALTER types SET DEFAULT 'text',
+    ALTER era SET DEFAULT floor(extract(epoch FROM now()));
+UPDATE datasync.sync SET auto_approve = DEFAULT, target_names = DEFAULT, except_tables = DEFAULT, recreate_views = DEFAULT,
+    mode = DEFAULT, metadata = DEFAULT, types = DEFAULT, era = DEFAULT;
 ALTER TABLE datasync.sync
-    ALTER auto_approve SET NOT NULL, ALTER target_names SET NOT NULL, ALTER except_tables SET NOT NULL, ALTER recreate_views SET NOT NULL;
+    ALTER auto_approve SET NOT NULL, ALTER target_names SET NOT NULL, ALTER except_tables SET NOT NULL, ALTER recreate_views SET NOT NULL,
+    ALTER mode SET NOT NULL, ALTER metadata SET NOT NULL, ALTER types SET NOT NULL, ALTER era SET NOT NULL;
+ALTER TABLE datasync.sync_table ADD mode text CHECK (mode IN ('mirror', 'soft_delete', 'append')), ADD partition_by text;
 
 -- These take further arguments now. 97_retired.sql passes their grants on, and drops them.
 DO $$
 DECLARE
     name text;
 BEGIN
-    FOR name IN SELECT proname FROM pg_proc WHERE pronamespace = 'datasync'::regnamespace AND proname IN ('create_sync', 'alter_sync') LOOP
+    FOR name IN
+        SELECT proname FROM pg_proc
+        WHERE pronamespace = 'datasync'::regnamespace AND proname IN ('create_sync', 'alter_sync', 'add_table', 'alter_table', 'map_column')
+    LOOP
         EXECUTE format('ALTER FUNCTION datasync.%I RENAME TO %I', name, '_retired_' || name);
     END LOOP;
 END $$;

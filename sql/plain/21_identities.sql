@@ -25,6 +25,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._run_quietly IS 'Internal: runs a query whose DDL is not to be captured';
 
+CREATE OR REPLACE FUNCTION datasync._tables_like(relation oid) RETURNS SETOF integer LANGUAGE sql STABLE ROWS 2 BEGIN ATOMIC
+    SELECT table_id FROM datasync.shape WHERE relid = relation
+    UNION SELECT table_id FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
+              SELECT table_id FROM datasync.shape WHERE (schema_name, table_name) = (nspname::text, relname::text) OFFSET 0) h
+          WHERE c.oid = relation;
+END;
+COMMENT ON FUNCTION datasync._tables_like IS 'Internal: the synced tables that have been a relation, or had its name';
+
 -- A key goes by the names that it was given until the sidecar has recorded it, and then by its columns' numbers.
 CREATE OR REPLACE FUNCTION datasync._chosen_key(relation oid) RETURNS smallint[] LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -33,10 +41,7 @@ BEGIN
     END IF;
     RETURN ARRAY(
         SELECT attnum
-        FROM (SELECT table_id FROM datasync.shape WHERE relid = relation
-              UNION SELECT table_id FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
-                        SELECT table_id FROM datasync.shape WHERE (schema_name, table_name) = (nspname::text, relname::text) OFFSET 0) h
-                    WHERE c.oid = relation) concerned,
+        FROM datasync._tables_like(relation) concerned (table_id),
              LATERAL (SELECT * FROM datasync.sync_table WHERE id = concerned.table_id AND key IS NOT NULL AND NOT removed OFFSET 0) t,
              LATERAL (SELECT * FROM datasync.shape WHERE table_id = t.id ORDER BY id DESC LIMIT 1) h, pg_attribute
         WHERE attrelid = relation AND attnum > 0 AND CASE
@@ -44,6 +49,18 @@ BEGIN
             THEN attname::text = ANY (t.key) ELSE h.relid = relation AND h.after -> 'key' @> to_jsonb(attnum) END);
 END $$;
 COMMENT ON FUNCTION datasync._chosen_key IS 'Internal: the columns of a table that people have named as its key, in any sync';
+
+CREATE OR REPLACE FUNCTION datasync._old_rows(relation oid) RETURNS text LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF datasync._is_blind() THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT min(CASE WHEN coalesce(t.mode, s.mode) = 'append' THEN 'needed' WHEN t.derived @> '[{"name": ""}]' THEN 'wanted' END)
+        FROM datasync._tables_like(relation) table_id,
+             LATERAL (SELECT * FROM datasync.sync_table WHERE id = table_id AND NOT removed OFFSET 0) t JOIN datasync.sync s ON s.id = t.sync_id);
+END $$;
+COMMENT ON FUNCTION datasync._old_rows IS 'Internal: whether a table''s rows as they were before each change are needed, for append, or wanted, for a where_clause';
 
 CREATE OR REPLACE FUNCTION datasync._forced(relation oid) RETURNS text LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

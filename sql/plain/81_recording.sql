@@ -29,7 +29,8 @@ DECLARE
     m datasync.sync_table := jsonb_populate_record(NULL::datasync.sync_table, mapping);
 BEGIN
     UPDATE datasync.sync_table t SET target = m.target, key = m.key, columns = m.columns, selection = m.selection, retains = m.retains,
-        derived = datasync._own_rules(t.sync_id, m.derived), auto_create_table = m.auto_create_table, new_columns = m.new_columns, on_truncate = m.on_truncate
+        derived = datasync._own_rules(t.sync_id, m.derived), auto_create_table = m.auto_create_table, new_columns = m.new_columns, on_truncate = m.on_truncate,
+        mode = m.mode, partition_by = m.partition_by
     WHERE t.id = m.id AND t.sync_id = _remap.sync_id AND t.xmin::text = version;
     IF NOT FOUND THEN
         RAISE 'a table''s mappings were changed meanwhile' USING ERRCODE = 'lock_not_available';

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use datasync_tests::{Database, processor_time};
+use datasync_tests::{Database, Target, processor_time};
 
 use crate::payments::{cross_finish_line, pair, tidy};
 use crate::replicator::{BuiltIn, Datasync, Replicator};
@@ -129,6 +129,19 @@ pub fn report_distance(rounds: u16) {
     println!();
 }
 
+/// The same with and without `metadata`.
+pub fn report_metadata(rounds: u16) {
+    println!("Rows a second with and without metadata, median of {rounds}");
+    println!("{:20} {:>10} {:>10} {:>7}", "", "with", "without", "ratio");
+    for workload in [Workload::FIRST_COPY, Workload::BULK_INSERT, Workload::SMALL_TRANSACTIONS] {
+        let times =
+            medians(rounds, |contender| measure(&workload, [Datasync::with_metadata, Datasync::new][contender]));
+        let [with, without] = times.map(|time| f64::from(workload.rows()) / time.as_secs_f64());
+        println!("{:20} {with:10.0} {without:10.0} {:6.2}x", workload.name, with / without);
+    }
+    println!();
+}
+
 pub fn measure<R: Replicator>(workload: &Workload, replicator: fn(&Database, &Database) -> R) -> Duration {
     measure_and_then(workload, replicator, |_| ())
 }
@@ -160,7 +173,8 @@ fn measure_and_then<R: Replicator>(
     }
     inspect([&source, &target]);
 
-    let checksum = "SELECT count(*), sum(hashtextextended(payment::text, 0)) FROM payment";
-    assert_eq!(patient(&target).value(checksum), writer.value(checksum), "{}: the target differs", workload.name);
+    let columns = source.columns("payment").join(", ");
+    let checksum = format!("SELECT count(*), sum(hashtextextended(ROW({columns})::text, 0)) FROM payment");
+    assert_eq!(patient(&target).value(&checksum), writer.value(&checksum), "{}: the target differs", workload.name);
     elapsed
 }

@@ -12,6 +12,7 @@ mod oracle;
 mod run;
 mod schema;
 mod shadow;
+mod shards;
 mod writer;
 
 use std::collections::BTreeMap;

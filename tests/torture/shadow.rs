@@ -276,7 +276,9 @@ impl Shadow {
     /// If the sync is `at_rest`, it allows nothing else from then on.
     pub fn check(&mut self, found: &Found, at_rest: bool) {
         let name = &self.name;
-        if let Some(stray) = found.columns.iter().find(|column| !self.has_column(column)) {
+        if let Some(stray) =
+            found.columns.iter().find(|column| !self.has_column(column) && !column.starts_with("datasync_"))
+        {
             panic!("the target has column {name}.{stray}, which it shouldn't");
         }
         if self.adopting {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datasync_schema::{Cell, Column, ColumnId, Row, Shape, Streamed, StreamedColumn, TableId, UNSTREAMED};
+use datasync_schema::{Cell, Column, ColumnId, Row, Shape, Streamed, StreamedColumn, TableId, TablePlan, UNSTREAMED};
 use datasync_sink::{Layout, Op};
 use datasync_source::pgoutput::Relation;
 use foldhash::HashMap;
@@ -17,6 +17,8 @@ pub struct Binding {
     picks: Option<Vec<Option<usize>>>,
     /// For each of the layout's cells, whether an old row has it.
     identity: Vec<bool>,
+    /// It has all that streams.
+    is_full: bool,
 }
 
 pub fn streamed(relation: &Relation) -> Streamed<'_> {
@@ -37,7 +39,8 @@ impl Binding {
         let picks: Vec<_> = layout.columns.iter().map(|column| indexes.get(&column.id).copied()).collect();
         let identity = picks.iter().map(|index| index.is_some_and(|index| relation.columns[index].identity)).collect();
         let is_plain = picks.iter().copied().eq((0..columns.len()).map(Some));
-        Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity }
+        let is_full = relation.columns.iter().all(|column| column.identity);
+        Self { table_id, layout: layout.clone(), picks: (!is_plain).then_some(picks), identity, is_full }
     }
 
     fn arrange(&self, row: Row) -> Row {
@@ -53,18 +56,28 @@ impl Binding {
         Op::Insert(self.arrange(new))
     }
 
+    /// An old row. If its values matter beyond the key, those that the stream lacks are told from NULL.
+    fn arrange_old(&self, old: Row) -> Row {
+        let old = self.arrange(old);
+        if self.is_full || (self.layout.filter.is_none() && !self.layout.appends()) {
+            return old;
+        }
+        old.cells().zip(&self.identity).map(|(cell, &known)| if known { cell } else { Cell::Keep }).collect()
+    }
+
     pub fn delete(&self, old: Row) -> Op {
-        Op::Delete(self.arrange(old))
+        Op::Delete(self.arrange_old(old))
     }
 
     pub fn update(&self, old: Option<Row>, new: Row) -> Op {
-        let old = old.map(|old| self.arrange(old));
+        let old = old.map(|old| self.arrange_old(old));
         let mut new = self.arrange(new);
         if let Some(old) = old.as_ref().filter(|_| !new.is_whole()) {
             let cells = new.cells().zip(old.cells()).zip(&self.identity);
             new = cells.map(|((new, old), &known)| if new == Cell::Keep && known { old } else { new }).collect();
         }
-        let is_needed = |old: &Row| self.layout.key.is_empty() || self.layout.key_of(old) != self.layout.key_of(&new);
+        let Layout { key, filter, .. } = &*self.layout;
+        let is_needed = |old: &Row| key.is_empty() || filter.is_some() || old.pick(key) != new.pick(key);
         Op::Update { old: old.filter(is_needed), new }
     }
 }
@@ -77,12 +90,14 @@ pub struct KeyBinding {
 }
 
 impl KeyBinding {
-    /// `columns` are those of `streamed`, in the relation's order. `held` is the shape in which the target has the table.
-    pub fn new(table_id: TableId, held: &Shape, streamed: &Shape, columns: &[&Column]) -> Self {
+    /// `columns` are those of `streamed`, in the relation's order. `plan` is the one under which the target has the table.
+    pub fn new(plan: &TablePlan, streamed: &Shape, columns: &[&Column]) -> Self {
+        let held = &plan.shape;
         let index = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
         let indexes = held.key.iter().map(index).collect::<Option<_>>();
         let is_alike = held.oid == streamed.oid && held.keys_read_as_in(streamed);
-        Self { table_id, indexes: indexes.filter(|_| is_alike).unwrap_or_default() }
+        // A key doesn't say whether its row meets a `where_clause`, and so whether the target may hear of it.
+        Self { table_id: plan.id, indexes: indexes.filter(|_| is_alike && plan.filter.is_none()).unwrap_or_default() }
     }
 
     /// The keys of a row that has changed, each with whether it has lost its row. `None` if they can't be noted.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use datasync_schema::{Finding, Name, Settings, Severity, TableId, TableState, TargetView};
+use datasync_schema::{Finding, Name, OwnColumn, Settings, Severity, TableId, TableState, TargetTable, TargetView};
 use datasync_sink::Sink;
 use tokio::time::Instant;
 
@@ -34,6 +34,8 @@ pub async fn target(
     names.sort();
     names.dedup();
     let mut found = sink.describe(&names.iter().collect::<Vec<_>>()).await?;
+    // Rows that say nothing of their source may be anyone's.
+    let source_id = |table: &TargetTable| table.column(OwnColumn::Source.name()).and(settings.source_id.as_deref());
     for (name, table) in &mut found.tables {
         let table = std::sync::Arc::make_mut(table);
         table.rival = writers.rival(table, tables);
@@ -49,7 +51,7 @@ pub async fn target(
         // It matters only for a table that the sync may start to write.
         let claimant = tables.claim(name).and_then(|claim| tables.plan(claim.table_id));
         if claimant.is_none_or(|plan| plan.state == TableState::Missing && plan.target == *name)
-            && sink.has_rows(name).await?
+            && sink.has_rows(table, source_id(table)).await?
         {
             table.has_rows = true;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datasync_schema::{Layout, Lsn, Op, Row, SourceOp, Stamp, TableId};
+use datasync_schema::{Cell, Layout, Lsn, Op, Row, SourceOp, Stamp, TableId};
 use datasync_source::Transaction;
 use datasync_source::pgoutput::Message;
 
@@ -34,8 +34,12 @@ impl Pipeline {
             if matches!(message, Message::Relation(_) | Message::Other) {
                 continue;
             }
-            let stamp =
-                Stamp { lsn: transaction.commit_lsn, ordinal: next_ordinal, committed_at: transaction.committed_at };
+            let stamp = Stamp {
+                lsn: transaction.commit_lsn,
+                ordinal: next_ordinal,
+                committed_at: transaction.committed_at,
+                is_read: false,
+            };
             next_ordinal += 1;
             if stamp.ordinal < committed_rows {
                 continue;
@@ -77,9 +81,15 @@ impl Pipeline {
 
     /// Deletes the target's rows with these keys, in no source transaction.
     pub async fn delete(&mut self, table_id: TableId, layout: &Layout, keys: impl Iterator<Item = Row>) -> Result<()> {
-        self.committer
-            .write_apart(table_id, &Arc::new(layout.narrowed(&layout.key)), keys.map(Op::Delete), &mut self.copier)
-            .await
+        // To mark a row is to update it, and an update with all its layout's values would make a row that isn't there.
+        let is_soft = layout.scope.deleted.is_some();
+        let used = if is_soft { Layout { filter: None, ..layout.clone() } } else { layout.narrowed(&layout.key) };
+        let spread = |key: Row| {
+            let cell = |index| key.cells().nth(layout.key.iter().position(|&it| it == index)?);
+            layout.indexes().map(|index| cell(index).unwrap_or(Cell::Keep)).collect()
+        };
+        let ops = keys.map(|key| Op::Delete(if is_soft { spread(key) } else { key }));
+        self.committer.write_apart(table_id, &Arc::new(used), ops, &mut self.copier).await
     }
 
     /// Takes in those of the catalog's holds that have begun by `position`, and stops their tables' jobs.

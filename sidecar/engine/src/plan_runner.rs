@@ -67,7 +67,7 @@ pub enum Ruling {
 impl PlanRunner {
     pub fn new(catalog: Arc<dyn Catalog>, config: Config, unfinished: Option<Plan>) -> Self {
         Self {
-            writers: Writers::new(catalog.clone(), catalog.sync().clone()),
+            writers: Writers::new(catalog.clone(), catalog.sync().clone(), config.settings.source_id.clone()),
             catalog,
             config,
             unfinished,

@@ -3,7 +3,8 @@
 //! The quarantine is written before the rows commit. If they never do, they come again, and so does their ledger.
 
 use datasync_schema::{
-    Alter, Cell, Layout, OnBadValue, Problem, Row, Settings, Transform, Transformed, ident, literal, raised,
+    Alter, Cell, Layout, LayoutColumn, OnBadValue, OwnColumn, Problem, Row, Settings, Transform, Transformed, ident,
+    literal, raised,
 };
 use datasync_sink::{Effect, net};
 use serde::{Deserialize, Serialize};
@@ -89,21 +90,25 @@ pub fn refusal<'a>(layout: &'a Layout, row: &Row, reason: &'a str) -> Ledger<'a>
     Ledger { cleared: false, key_names, columns: Vec::new(), has_all_columns: true, rows: vec![entry] }
 }
 
+/// The ledger that empties a table's part of the quarantine.
+pub fn clearance() -> Ledger<'static> {
+    Ledger { cleared: true, key_names: Vec::new(), columns: Vec::new(), has_all_columns: true, rows: Vec::new() }
+}
+
 /// The indexes of the cells that name a row in the quarantine: its key, or all that aren't computed.
 fn identity(layout: &Layout) -> Vec<usize> {
     if layout.key.is_empty() {
         layout.indexes().filter(|&index| layout.columns[index].is_ordinary).collect()
     } else {
-        layout.key.clone()
+        layout.source_key().to_vec()
     }
 }
 
 fn entry<'a>(settings: &Settings, transform: &'a Transform, identity: &[usize], effect: &Effect) -> Result<Entry<'a>> {
     let layout = transform.output();
-    let was = effect
-        .origin
-        .as_ref()
-        .map(|origin| if layout.key.is_empty() { origin.pick(identity).texts() } else { origin.texts() });
+    let was = effect.origin.as_ref().map(|origin| {
+        if layout.key.is_empty() { origin.pick(identity).texts() } else { layout.to_source_key(origin).texts() }
+    });
     let mut entry = Entry { was, key: None, kept: Vec::new(), bad: Vec::new(), refusal: None };
     let Some(image) = &effect.image else { return Ok(entry) };
     entry.key = Some(image.pick(identity).texts());
@@ -122,6 +127,13 @@ fn entry<'a>(settings: &Settings, transform: &'a Transform, identity: &[usize], 
             value: image.cells().nth(index).filter(|&cell| raised(cell).is_none()).and_then(Cell::text).map(Into::into),
             reason: problem.reason + if is_key { ", so the whole row is left out" } else { "" },
         });
+    }
+    // A row that is marked as deleted is never written again, so its entries would stay for good.
+    let is_mark = |(column, cell): (&LayoutColumn, Cell)| {
+        column.id.own() == Some(OwnColumn::Deleted) && cell == Cell::of(Some("t"))
+    };
+    if layout.columns.iter().zip(image.cells()).any(is_mark) {
+        return Ok(Entry { key: None, kept: Vec::new(), bad: Vec::new(), ..entry });
     }
     Ok(entry)
 }

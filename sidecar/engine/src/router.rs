@@ -145,7 +145,7 @@ impl Router {
                         .and_then(|it| Some((&it.shape, streamed(relation).columns_in(&it.shape)?))),
                 }
                 .ok_or_else(|| unexplained(relation))?;
-                let binding = KeyBinding::new(plan.id, &plan.shape, shape, &columns);
+                let binding = KeyBinding::new(&plan, shape, &columns);
                 (plan.state == TableState::Carried).then(|| Bound::Held(Arc::new(binding)))
             }
             (Some(plan), Some(transition)) if transition.ddl.tables.contains_key(&plan.id) => {

@@ -170,6 +170,12 @@ impl Tables {
         holds: impl Fn(&Type, &Type) -> bool,
     ) -> Result<Layout> {
         let table = self.table(&plan.target);
+        // The `where_clause` may have been replaced for the sake of this very transaction.
+        let is_usable =
+            |plan: &TablePlan| plan.filter.as_ref().is_none_or(|it| it.expression.on_table(shape).is_some());
+        let earlier = (!is_usable(plan) && old.filter.is_some())
+            .then(|| TablePlan { filter: old.filter.clone(), ..plan.clone() });
+        let plan = earlier.as_ref().unwrap_or(plan);
         let mut layout = self.lay_out(plan, shape, |column| {
             let was = old.column(column.id).filter(|was| was.state == ColumnState::Synced);
             let was = was.filter(|was| was.source.name == column.name && was.source.ty.is(&column.ty));

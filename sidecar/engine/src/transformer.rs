@@ -3,17 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use datasync_schema::copy::{self, Format};
 use datasync_schema::{
-    Answer, Layout, OnBadValue, Op, Output, Problem, Question, Row, Settings, SourceOp, TableId, Transform,
-    Transformed, copy,
+    Answer, Answered, Layout, OnBadValue, Op, Output, Problem, Question, Raised, Row, Selected, Settings, SourceOp,
+    Stamp, TableId, Transform, Transformed,
 };
 use datasync_sink::{Blocks, Changes};
 use datasync_source::Spool;
 use foldhash::{HashMap, HashSet};
 
 use crate::catalog::ValueCatalog;
-use crate::copier::{Body, Ready, Rows};
-use crate::error::Result;
+use crate::copier::{Body, Chunk, Ready, Rows};
+use crate::error::{Error, ErrorKind, Result};
 use crate::quarantine;
 
 /// How many bytes a chunk may gain in the transform before it goes to disk.
@@ -60,6 +62,14 @@ impl Transformer {
         Ok(())
     }
 
+    /// Forgets a table's values and rows in the quarantine, as it is about to start afresh.
+    pub async fn clear_quarantine(&mut self, table_id: TableId) -> Result<()> {
+        if self.quarantined.remove(&table_id) {
+            self.catalog.quarantine(table_id, &quarantine::clearance()).await?;
+        }
+        Ok(())
+    }
+
     /// The keys of the table's rows that the target has refused.
     pub async fn refused_keys(&self, table_id: TableId) -> Result<HashSet<Row>> {
         if self.has_quarantine(table_id) { self.catalog.refused_keys(table_id).await } else { Ok(HashSet::default()) }
@@ -77,7 +87,7 @@ impl Transformer {
         if Transform::is_identity(layout) && !self.has_quarantine(table_id) {
             return None;
         }
-        let transform = Arc::new(Transform::new(layout, &*self.settings.dialect()));
+        let transform = Arc::new(Transform::new(layout, &self.settings));
         self.transforms.insert(table_id, transform.clone());
         Some(transform)
     }
@@ -92,7 +102,9 @@ impl Transformer {
         let Some(transform) = self.transform(table_id, &layout) else {
             return Ok((Changes { layout, ops: ops.into_iter().map(|source| source.op).collect() }, Vec::new()));
         };
-        let Output { ops, mut stale_keys } = self.apply(&transform, ops).await?;
+        let selected = self.select(&transform, ops).await?;
+        let Output { ops, mut stale_keys } = self.apply(&transform, selected.ops).await?;
+        stale_keys.extend(selected.stale_keys);
         stale_keys.extend(self.update_quarantine(table_id, &transform, &ops, true).await?);
         let ops = ops.into_iter().filter_map(Transformed::into_sink_op).collect();
         Ok((Changes { layout: transform.output().clone(), ops }, stale_keys))
@@ -107,15 +119,40 @@ impl Transformer {
     ) -> Result<()> {
         let table_id = ready.job.table_id;
         let has_all_columns = ready.job.scope.columns.is_none() && !ready.job.scope.prune_only;
-        let Body::Rows { rows, format: copy::Format::Text } = &mut ready.chunk.body else { return Ok(()) };
         let Some(transform) = self.transform(table_id, &ready.layout) else { return Ok(()) };
+        let Chunk { body, stamp, .. } = &mut ready.chunk;
+        let (rows, format) = match body {
+            Body::Rows { rows, format } => (rows, *format),
+            Body::Absent { keys, .. } => {
+                keys.extend(self.left_out(&transform, std::mem::take(&mut ready.overtaken.doubtful), *stamp).await?);
+                return Ok(());
+            }
+        };
         let in_memory = if rows.0.is_spilled() { 0 } else { rows.0.size() };
         let mut spool = Spool::new(self.spool_dir.clone(), in_memory + GROWTH);
+        let is_plain = transform.only_extends() && (format == Format::Binary || !self.has_quarantine(table_id));
+        if format == Format::Binary && !is_plain {
+            return Ok(());
+        }
+        let tail = is_plain.then(|| transform.copy_tail(*stamp, format));
+        // The first number is for a truncation that may come before them.
+        let mut ordinals = 1..;
         for block in rows.read() {
             let mut block = block?;
+            if let Some(tail) = &tail {
+                spool.push(copy::extend(format, &block, ready.layout.own.len(), tail).into())?;
+                continue;
+            }
             let lines = block.split_inclusive(|&byte| byte == b'\n');
             let rows = lines.map(|line| copy::parse_text(line, ready.layout.columns.len()));
-            let ops = rows.map(|row| SourceOp { op: Op::Insert(row), stamp: ready.chunk.stamp }).collect();
+            let stamped = |(row, ordinal)| SourceOp { op: Op::Insert(row), stamp: Stamp { ordinal, ..*stamp } };
+            let mut ops: Vec<_> = rows.zip(&mut ordinals).map(stamped).collect();
+            // The source has tested those that it has read, but not what the stream has made of them since.
+            if !ready.overtaken.rewritten.is_empty() {
+                let selected = self.select(&transform, ops).await?;
+                ready.overtaken.refetch.extend(selected.stale_keys);
+                ops = selected.ops;
+            }
             let Output { mut ops, .. } = self.apply(&transform, ops).await?;
             let is_unchanged = Arc::ptr_eq(transform.input(), transform.output())
                 && ops.iter().all(|op| matches!(op, Transformed::Fits(_)));
@@ -129,37 +166,65 @@ impl Transformer {
                 }),
             }
             if !is_unchanged {
-                let mut text = Vec::new();
-                for op in ops.into_iter().filter_map(Transformed::into_sink_op) {
-                    op.new_row().into_iter().for_each(|row| copy::put_text(row, &mut text));
-                }
-                block = text.into();
+                block = lines_of(ops);
             }
             if !block.is_empty() {
                 spool.push(block)?;
             }
+        }
+        if ready.truncates {
+            spool.push(lines_of(transform.apply(vec![SourceOp { op: Op::Clear, stamp: *stamp }], Vec::new()).ops))?;
         }
         *rows = Rows(spool);
         ready.layout = transform.output().clone();
         Ok(())
     }
 
-    async fn apply(&self, transform: &Transform, ops: Vec<SourceOp>) -> Result<Output> {
-        let mut answered = Vec::new();
-        for question in transform.questions(&ops) {
-            let answers = self.ask(&question).await?;
-            answered.push(question.answered(answers));
+    /// The keys of those of `rows` that don't meet the table's `where_clause`.
+    async fn left_out(&self, transform: &Transform, rows: Vec<Row>, stamp: Stamp) -> Result<Vec<Row>> {
+        let layout = transform.input();
+        let mut keys: HashSet<Row> = rows.iter().map(|row| layout.key_of(row)).collect();
+        let ops = rows.into_iter().map(|row| SourceOp { op: Op::Insert(row), stamp }).collect();
+        let Selected { ops, stale_keys } = self.select(transform, ops).await?;
+        for key in ops.iter().filter_map(|source| Some(layout.key_of(source.op.new_row()?))).chain(stale_keys) {
+            keys.remove(&key);
         }
+        Ok(keys.into_iter().collect())
+    }
+
+    async fn select(&self, transform: &Transform, ops: Vec<SourceOp>) -> Result<Selected> {
+        let answered = self.ask_all(transform.filter_questions(&ops)).await?;
+        transform.select(ops, answered).map_err(|Raised { state, message }| {
+            let Layout { source, table, .. } = &**transform.input();
+            let words = |reason: &str| {
+                format!("the where_clause of {source} raises {reason} for a row. Give it another with datasync.alter_table().")
+            };
+            Error::new(ErrorKind::BadValue, words(&format!("SQLSTATE {state}"))).quoting(&table.name, words(&format!("\"{message}\"")))
+        })
+    }
+
+    async fn apply(&self, transform: &Transform, ops: Vec<SourceOp>) -> Result<Output> {
+        let answered = self.ask_all(transform.questions(&ops)).await?;
         Ok(transform.apply(ops, answered))
     }
 
+    async fn ask_all(&self, questions: Vec<Question<'_>>) -> Result<Vec<Answered>> {
+        let mut answered = Vec::new();
+        for question in questions {
+            let answers = self.ask(&question).await?;
+            answered.push(question.answered(answers));
+        }
+        Ok(answered)
+    }
+
     async fn ask(&self, question: &Question<'_>) -> Result<Vec<Answer>> {
-        let known = &question.derived.expression;
+        let known = question.expression;
         let answers = self.catalog.derive(known, &question.arguments).await?;
         // Renaming a function changes how a generated column's expression reads, and no shape.
         if known.owner_of != 0
             && answers.first().is_some_and(Answer::names_nothing)
-            && let Some(expression) = self.catalog.generated(known.owner_of, question.derived.column.id).await?
+            && let Some(column) = question.column
+            && let Some(expression) = self.catalog.generated(known.owner_of, column).await?
             && expression.inputs.iter().map(|input| input.id).eq(known.inputs.iter().map(|input| input.id))
         {
             return self.catalog.derive(&expression, &question.arguments).await;
@@ -188,4 +253,13 @@ impl Transformer {
         }
         Ok(balance.stale_keys.iter().map(|key| Row::from_texts(key)).collect())
     }
+}
+
+/// The rows that the sink gets of `ops`, as text for `COPY`.
+fn lines_of(ops: Vec<Transformed>) -> Bytes {
+    let mut text = Vec::new();
+    for op in ops.into_iter().filter_map(Transformed::into_sink_op) {
+        op.new_row().into_iter().for_each(|row| copy::put_text(row, &mut text));
+    }
+    text.into()
 }

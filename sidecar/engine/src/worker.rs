@@ -290,7 +290,7 @@ async fn describe_once(servers: &Servers) -> Result<Duration> {
     let mut config = catalog.config().await?;
     let mut sink = servers.open_sink(&mut config).await?;
     let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
-    let mut writers = Writers::new(catalog.clone(), catalog.sync().clone());
+    let mut writers = Writers::new(catalog.clone(), catalog.sync().clone(), config.settings.source_id.clone());
     describe::target(&*catalog, &config.settings, &mut *sink, &mut writers, &mut tables, None).await?;
     Ok(sink.limits().describe_interval)
 }

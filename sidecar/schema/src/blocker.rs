@@ -31,6 +31,12 @@ pub enum BlockerKind {
     OtherWriter,
     /// A derived column can't be made.
     Derivation,
+    /// The `where_clause` can't be used.
+    Filter,
+    /// The target table doesn't suit the table's mode or the sync's `source_id`, or its `partition_by` can't be used.
+    Structure,
+    /// The type that a person has chosen for a column can't be used.
+    ChosenType,
     /// A target column can't hold the source column's values.
     Type,
     /// The target lacks a table or a column, and the policy is `fail`.
@@ -39,7 +45,7 @@ pub enum BlockerKind {
     Conflict,
     /// The action that was asked for isn't possible.
     Action,
-    /// Derived columns depend on what the change alters, so no action is possible until they are seen to.
+    /// Derived columns or the `where_clause` depend on what the change alters, so no action is possible until they are seen to.
     Dependents,
     /// Views or other objects at the target read what is to be altered or set aside.
     Readers,
@@ -65,8 +71,11 @@ pub struct Call {
 impl BlockerKind {
     /// Whether a person removes it by mapping the table or the column, which stays out until then.
     pub fn needs_mapping(self) -> bool {
-        use BlockerKind::{ColumnName, Derivation, ExcludedKey, Key, OtherWriter, TableName, Width};
-        matches!(self, TableName | ColumnName | Key | ExcludedKey | Width | OtherWriter | Derivation)
+        use BlockerKind::{ColumnName, Derivation, ExcludedKey, Filter, Key, OtherWriter, Structure, TableName, Width};
+        matches!(
+            self,
+            TableName | ColumnName | Key | ExcludedKey | Width | OtherWriter | Derivation | Filter | Structure
+        )
     }
 }
 

@@ -69,6 +69,25 @@ pub fn binary_key(row: &[u8], key: &[(usize, u32)]) -> Option<Row> {
     Some(Row::from_texts(&key.iter().map(text).collect::<Option<Vec<_>>>()?))
 }
 
+/// The rows of `block`, which have columns, each with a `tail` of `count` further fields.
+pub fn extend(format: Format, mut block: &[u8], count: usize, tail: &[u8]) -> Vec<u8> {
+    let mut extended = Vec::with_capacity(block.len() * 3 / 2);
+    while let Some(row) = format.split(&mut block) {
+        match (format, row) {
+            (Format::Binary, [high, low, fields @ ..]) => {
+                extended.put_u16(u16::from_be_bytes([*high, *low]) + count as u16);
+                extended.put_slice(fields);
+            }
+            _ => {
+                extended.put_slice(&row[..row.len() - 1]);
+                extended.put_u8(b'\t');
+            }
+        }
+        extended.put_slice(tail);
+    }
+    extended
+}
+
 /// Appends a whole row as a line of text.
 pub fn put_text(row: &Row, out: &mut impl BufMut) {
     for (index, cell) in row.cells().enumerate() {

@@ -44,13 +44,14 @@ pub fn rows<S: Session>(
     count: usize,
 ) -> Result<Vec<String>, S::Error> {
     let stamp = Stamp::read_at(Lsn::ZERO);
+    let rows = sample(source, shape, &layout, count)?.into_iter().zip(1..);
     let ops: Vec<_> =
-        sample(source, shape, &layout, count)?.into_iter().map(|row| SourceOp { op: Op::Insert(row), stamp }).collect();
+        rows.map(|(row, ordinal)| SourceOp { op: Op::Insert(row), stamp: Stamp { ordinal, ..stamp } }).collect();
     let dialect = settings.dialect();
-    let transform = Transform::new(&layout.into(), &*dialect).checking_types(&*dialect);
+    let transform = Transform::new(&layout.into(), settings).checking_types(&*dialect);
     let ask = |question: Question| {
         const DERIVE: &str = "SELECT datasync._derive($1::jsonb, $2::jsonb)";
-        let answers = source.read(DERIVE, &[&json!(question.derived.expression).to_string(), &question.arguments])?;
+        let answers = source.read(DERIVE, &[&json!(question.expression).to_string(), &question.arguments])?;
         Ok(question.answered(parse(answers)?))
     };
     let answers = transform.questions(&ops).into_iter().map(ask).collect::<Result<_, S::Error>>()?;
@@ -72,7 +73,7 @@ pub fn rows<S: Session>(
     Ok(parse(source.read(JOIN, &[&parts.to_string()])?)?)
 }
 
-/// Rows from all over the table, read in a time that doesn't grow with it.
+/// Rows from all over the table that meet its `where_clause`. Unless few do, the time doesn't grow with the table.
 fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) -> Result<Vec<Row>, S::Error> {
     const SIZE: &str = "
         SELECT json_build_array(coalesce(array_agg(r::int8), '{}'), coalesce(sum(size), 0) / current_setting('block_size')::int)
@@ -99,6 +100,8 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     let root = shape.oid.to_string();
     let chosen = oid_array(chosen);
     let path = source.read(PATH, &[&role, &root, &relations])?.unwrap_or_else(|| SAFE_PATH.into());
+    let condition = layout.filter.as_ref().map_or(Some("true".into()), |filter| filter.expression.on_table(shape));
+    let Some(condition) = condition else { return Ok(Vec::new()) };
     let read = |sample: &str, order: &str| -> Result<Vec<Vec<Option<String>>>, S::Error> {
         let rows = if shape.leaves().len() > PARTITIONS {
             source.read(PARTS, &[&role, &root, &chosen, &columns, sample])?
@@ -106,7 +109,7 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
             Some(format!("SELECT {columns} FROM {only} {} {sample}", shape.name))
         };
         let Some(rows) = rows else { return Ok(Vec::new()) };
-        let some = format!("SELECT * FROM ({rows}) t {order} LIMIT {count}");
+        let some = format!("SELECT * FROM ({rows}) t WHERE {condition} {order} LIMIT {count}");
         let query =
             format!("SELECT pg_catalog.json_agg(ARRAY[{texts}]::text[] ORDER BY tableoid, ctid) FROM ({some}) t");
         Ok(parse(source.evaluate(&query, "", &path)?)?)

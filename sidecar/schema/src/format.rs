@@ -6,7 +6,7 @@
 //! | Format | Since | Adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | it has no number |
-//! | 2 | 0.2.0 | unique indexes as keys, whether an expression can drift, a range's order, a copy's partitions, a table's storage, a derived column's type as described, setting aside, partitions that were or become tables |
+//! | 2 | 0.2.0 | unique indexes as keys, whether an expression can drift, a range's order, a copy's partitions, a table's storage, a derived column's type as described, setting aside, partitions that were or become tables, row filters, our own columns, chosen types |
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

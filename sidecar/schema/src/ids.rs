@@ -40,15 +40,38 @@ pub enum ColumnId {
     Attnum(i16),
     /// A column that a person has derived. They count from zero.
     Derived(i16),
+    /// A column that the sync adds.
+    Own(OwnColumn),
+}
+
+/// The columns that a sync adds at the target. They are stored by their order, so a new one goes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum OwnColumn {
+    Source,
+    Deleted,
+    Op,
+    Position,
+    CommittedAt,
+    SyncedAt,
+}
+
+impl OwnColumn {
+    pub const ALL: [Self; 6] =
+        [Self::Source, Self::Deleted, Self::Op, Self::Position, Self::CommittedAt, Self::SyncedAt];
 }
 
 /// Derived columns are stored from here on, past any `attnum`. Placeholders are stored as negative numbers.
 const FIRST_DERIVED: i16 = 2000;
+const FIRST_OWN: i16 = 32_000;
 
 impl ColumnId {
     /// Every id that a derived column can have, in the order in which they are given out.
     pub fn derived() -> impl Iterator<Item = Self> {
-        (0..i16::MAX - FIRST_DERIVED).map(Self::Derived)
+        (0..FIRST_OWN - FIRST_DERIVED).map(Self::Derived)
+    }
+
+    pub fn own(self) -> Option<OwnColumn> {
+        if let Self::Own(own) = self { Some(own) } else { None }
     }
 
     /// A placeholder that is none of `taken`.
@@ -63,7 +86,10 @@ impl From<i16> for ColumnId {
         match stored {
             ..0 => Self::Placeholder(stored.saturating_neg()),
             0..FIRST_DERIVED => Self::Attnum(stored),
-            FIRST_DERIVED.. => Self::Derived(stored - FIRST_DERIVED),
+            FIRST_DERIVED.. => {
+                let own = usize::try_from(stored - FIRST_OWN).ok().and_then(|index| OwnColumn::ALL.get(index));
+                own.map_or(Self::Derived(stored - FIRST_DERIVED), |own| Self::Own(*own))
+            }
         }
     }
 }
@@ -74,6 +100,7 @@ impl From<ColumnId> for i16 {
             ColumnId::Placeholder(number) => -number,
             ColumnId::Attnum(attnum) => attnum,
             ColumnId::Derived(number) => FIRST_DERIVED + number,
+            ColumnId::Own(own) => FIRST_OWN + own as i16,
         }
     }
 }

@@ -67,6 +67,8 @@ impl SyncTable {
             new_columns: self.new_columns.or(inherited.new_columns),
             on_truncate: self.on_truncate.or(inherited.on_truncate),
             auto_create_table: self.auto_create_table.or(inherited.auto_create_table),
+            mode: self.mode.or(inherited.mode),
+            partition_by: self.partition_by.or(inherited.partition_by),
             retains: inherited.retains,
             ..self
         }

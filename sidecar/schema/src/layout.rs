@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::expression::Expression;
-use crate::ids::ColumnId;
+use crate::ids::{ColumnId, OwnColumn};
 use crate::money;
 use crate::name::{Name, ident, list};
 use crate::native::{self, Native, Value};
+use crate::own::{RowScope, Versions};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan};
 use crate::row::{Cell, Row};
 use crate::shape::{Column, Shape};
@@ -20,13 +21,26 @@ pub struct Layout {
     pub source: Name,
     pub table: Arc<TargetTable>,
     pub columns: Vec<LayoutColumn>,
-    /// The indexes of the key's columns. Empty for a keyless table, whose rows are matched by all that has no seam.
+    /// The indexes of the key's columns. Empty for a keyless table, whose rows are matched by all that has no seam, and
+    /// for one in `append` mode until it has its own columns.
     pub key: Vec<usize>,
     /// Target columns that are no longer written, which get NULL in a new row whatever their default.
     pub retained: Vec<String>,
     /// The columns that have yet to be computed. A sink gets the [output](crate::Transform::output), which has none.
     pub derived: Vec<Derived>,
+    /// The sync's own columns that have yet to be added, and the condition that has yet to be tested. An output has neither.
+    pub own: Vec<LayoutColumn>,
+    pub filter: Option<Filter>,
+    pub scope: RowScope,
     pub locale: SourceLocale,
+}
+
+/// The `where_clause` of a [`Layout`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filter {
+    pub expression: Expression,
+    /// The indexes of its inputs. `None` if the rows lack one, and then none of them meets it.
+    pub inputs: Option<Vec<usize>>,
 }
 
 /// What the source database's settings mean for the text of its values.
@@ -67,6 +81,13 @@ pub struct LayoutColumn {
     pub is_ordinary: bool,
 }
 
+impl LayoutColumn {
+    /// Whether it tells when its row was written.
+    pub fn is_stamp(&self) -> bool {
+        self.id.own().is_some_and(OwnColumn::is_stamp)
+    }
+}
+
 /// A computed column of a [`Layout`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Derived {
@@ -80,6 +101,19 @@ pub struct Derived {
     pub stored: Option<usize>,
     /// What is computed only stands in until the row has been read again.
     pub is_provisional: bool,
+}
+
+impl TablePlan {
+    fn row_scope(&self) -> RowScope {
+        let name = |own| self.own(own).map(|column| column.target.clone());
+        let key = || self.source_key().into_iter().map(str::to_owned).collect();
+        let versions = name(OwnColumn::Op).zip(name(OwnColumn::Position));
+        RowScope {
+            source: name(OwnColumn::Source).zip(self.source_id.clone()),
+            deleted: name(OwnColumn::Deleted),
+            versions: versions.map(|(op, position)| Versions { op, position, key: key() }),
+        }
+    }
 }
 
 impl Layout {
@@ -108,17 +142,30 @@ impl Layout {
         let computed: Vec<_> = (plan.columns_in(ColumnState::Synced))
             .filter_map(|entry| Some((entry, entry.source.expression.as_ref()?.bound(|it| shape.column(it.id)).ok()?)))
             .collect();
+        let condition = plan.filter.as_ref().map(|filter| &filter.expression);
+        let expressions = || computed.iter().map(|(_, expression)| expression).chain(condition);
         let mut columns = Vec::new();
         for column in shape.columns.iter().filter(|column| !column.generated) {
             let entry =
                 entry(column).filter(|entry| matches!(entry.state, ColumnState::Synced | ColumnState::Retained));
-            if entry.is_some() || computed.iter().any(|(_, expression)| expression.reads(column.id)) {
+            if entry.is_some() || expressions().any(|expression| expression.reads(column.id)) {
                 columns.push(cell(column, entry)?);
             }
         }
         let index = |column_id| columns.iter().position(|column: &LayoutColumn| column.id == column_id);
         let key = plan.shape.key.iter().map(|&column_id| index(column_id).filter(|&at| !columns[at].hidden));
-        let key: Vec<usize> = key.collect::<Option<_>>()?;
+        let scope = plan.row_scope();
+        let key: Vec<usize> = key.filter(|_| scope.versions.is_none()).collect::<Option<_>>()?;
+        let filter = condition.map(|expression| {
+            let bound = expression.bound(|input| shape.column(input.id)).ok();
+            let inputs = bound.and_then(|bound| bound.inputs.iter().map(|input| index(input.id)).collect());
+            Filter { expression: expression.clone(), inputs }
+        });
+        let mut own = Vec::new();
+        for entry in plan.columns_in(ColumnState::Synced).filter(|entry| entry.source.id.own().is_some()) {
+            let column = cell(&entry.source, Some(entry))?;
+            own.push(LayoutColumn { seam: column.is_stamp(), ..column });
+        }
         let mut derived = Vec::new();
         let mut stored_values = Vec::new();
         for (entry, expression) in computed {
@@ -135,12 +182,24 @@ impl Layout {
             derived.push(Derived { column, expression, inputs, is_private, stored, is_provisional });
         }
         columns.extend(stored_values);
-        let written = || columns.iter().filter(|column| !column.hidden).chain(derived.iter().map(|it| &it.column));
+        let added = || derived.iter().map(|it| &it.column).chain(&own);
+        let written = || columns.iter().filter(|column| !column.hidden).chain(added());
         let is_unwritten =
             |name: &&String| written().all(|it| !table.name.same_column(&table.columns[it.target].name, name));
         let retained = plan.columns_in(ColumnState::Retained).map(|column| &column.target).filter(is_unwritten);
         let retained = retained.cloned().collect();
-        Some(Self { source: plan.shape.name.clone(), table, columns, key, retained, derived, locale })
+        Some(Self {
+            source: plan.shape.name.clone(),
+            table,
+            columns,
+            key,
+            retained,
+            derived,
+            own,
+            filter,
+            scope,
+            locale,
+        })
     }
 
     /// The target column of the cell at `index`.
@@ -155,6 +214,45 @@ impl Layout {
     /// What identifies `row`: its key, or all of it.
     pub fn key_of(&self, row: &Row) -> Row {
         if self.key.is_empty() { row.clone() } else { row.pick(&self.key) }
+    }
+
+    /// The indexes of the key's columns but for the one with the `source_id`, which the source knows nothing of.
+    pub fn source_key(&self) -> &[usize] {
+        match &self.key[..] {
+            [first, rest @ ..] if self.columns.get(*first).is_some_and(|it| it.id.own() == Some(OwnColumn::Source)) => {
+                rest
+            }
+            key => key,
+        }
+    }
+
+    /// A key without that cell.
+    pub fn to_source_key(&self, key: &Row) -> Row {
+        key.cells().skip(self.key.len() - self.source_key().len()).collect()
+    }
+
+    /// Whether its rows are versions, which are only ever added.
+    pub fn appends(&self) -> bool {
+        self.scope.versions.is_some()
+    }
+
+    /// The layout of its rows once they have the sync's own columns, which come last.
+    #[must_use]
+    pub fn with_own(mut self) -> Self {
+        self.columns.append(&mut self.own);
+        let index = |own| self.columns.iter().position(|column| column.id == ColumnId::Own(own));
+        let mut key = index(OwnColumn::Position).map_or(self.key.clone(), |position| vec![position]);
+        if let Some(source) = index(OwnColumn::Source).filter(|source| !key.is_empty() && !key.contains(source)) {
+            key.insert(0, source);
+        }
+        Self { key, ..self }
+    }
+
+    /// The layout for comparing: it adds only those of the sync's own columns that are the same whenever a row is read.
+    #[must_use]
+    pub fn for_comparing(mut self) -> Self {
+        self.own.retain(|column| matches!(column.id.own(), Some(OwnColumn::Source | OwnColumn::Deleted)));
+        self
     }
 
     /// The cells at `indexes` in words, as in `(id)=(7)`. A long value is cut short.
@@ -180,6 +278,9 @@ impl Layout {
             table: self.table.clone(),
             retained: self.retained.clone(),
             derived: Vec::new(),
+            own: self.own.clone(),
+            filter: None,
+            scope: self.scope.clone(),
             locale: self.locale,
         }
     }
@@ -193,7 +294,11 @@ impl Layout {
         // A keyless row is found by all its other columns.
         let is_shown = |index: &usize| is_named(index) || self.key.is_empty() || self.key.contains(index);
         let derived = || self.derived.iter().filter(|it| self.key.is_empty() || is_written(it));
-        let is_input = |index: &usize| derived().any(|it| it.inputs.contains(index) || it.stored == Some(*index));
+        let is_tested =
+            |index: &usize| self.filter.iter().flat_map(|it| it.inputs.iter().flatten()).any(|it| it == index);
+        let is_input = |index: &usize| {
+            is_tested(index) || derived().any(|it| it.inputs.contains(index) || it.stored == Some(*index))
+        };
         let indexes: Vec<usize> = self.indexes().filter(|index| is_shown(index) || is_input(index)).collect();
 
         let mut layout = self.narrowed(&indexes);
@@ -205,6 +310,10 @@ impl Layout {
             ..it.clone()
         };
         layout.derived = derived().map(rebased).collect();
+        layout.filter = self.filter.clone();
+        for inputs in layout.filter.iter_mut().filter_map(|filter| filter.inputs.as_mut()) {
+            *inputs = inputs.iter().filter_map(moved).collect();
+        }
         for column in layout.columns.iter_mut().chain(layout.derived.iter_mut().map(|it| &mut it.column)) {
             column.seam |= named.contains(&column.id);
         }

@@ -14,12 +14,14 @@ pub struct Stamp {
     pub ordinal: i64,
     /// When its transaction committed, or when the job read the row.
     pub committed_at: SystemTime,
+    /// A job has read it, and it comes before the transaction that commits at `lsn`.
+    pub is_read: bool,
 }
 
 impl Stamp {
     /// The stamp of rows that have just been read from a table, and are as it is at `lsn`.
     pub fn read_at(lsn: Lsn) -> Self {
-        Self { lsn, ordinal: 0, committed_at: SystemTime::now() }
+        Self { lsn, ordinal: 0, committed_at: SystemTime::now(), is_read: true }
     }
 }
 
@@ -35,7 +37,7 @@ pub struct SourceOp {
 pub enum Op {
     /// Replaces a row of the same key, if there is one.
     Insert(Row),
-    /// `old` comes if the key changed or there is none. A missing row is inserted if `new` is whole.
+    /// `old` comes if the key changed or there is none, and for a `where_clause` wherever the stream has it. A missing row is inserted if `new` is whole.
     Update {
         old: Option<Row>,
         new: Row,

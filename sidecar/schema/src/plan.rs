@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::expression::Expression;
 use crate::format::FormatNumber;
-use crate::ids::ColumnId;
-use crate::ids::TableId;
+use crate::ids::{ColumnId, OwnColumn, TableId};
 use crate::name::{Name, ident, mentions};
+use crate::settings::Mode;
 use crate::shape::{Column, Shape};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +51,17 @@ pub struct TablePlan {
     /// The target tables whose retained rows may lack what was written while it was held.
     #[serde(default)]
     pub incomplete: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<RowFilter>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_id: Option<String>,
+}
+
+/// The `where_clause` in force, over the plan's columns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowFilter {
+    pub version: i64,
+    pub expression: Expression,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +174,8 @@ impl TablePlan {
             gap: None,
             former_parent: None,
             incomplete: Vec::new(),
+            filter: None,
+            source_id: None,
         }
     }
 
@@ -222,9 +236,44 @@ impl TablePlan {
         self.columns.iter().filter(move |column| column.state == state)
     }
 
-    /// The target's names for the key's columns.
-    pub fn target_key(&self) -> Vec<&str> {
+    pub fn own(&self, own: OwnColumn) -> Option<&ColumnPlan> {
+        self.column(ColumnId::Own(own))
+    }
+
+    /// The mode in force, which its columns tell.
+    pub fn mode(&self) -> Mode {
+        if self.own(OwnColumn::Position).is_some() {
+            Mode::Append
+        } else if self.own(OwnColumn::Deleted).is_some() {
+            Mode::SoftDelete
+        } else {
+            Mode::Mirror
+        }
+    }
+
+    /// Whether a change has left its `where_clause` without a column. No row is written until it has another.
+    pub fn has_broken_filter(&self) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.expression.on_table(&self.shape).is_none())
+    }
+
+    /// The target's names for the source's key's columns.
+    pub fn source_key(&self) -> Vec<&str> {
         self.shape.key.iter().filter_map(|&column_id| Some(self.column(column_id)?.target.as_str())).collect()
+    }
+
+    /// The columns by which a row is found at the target.
+    pub fn target_key(&self) -> Vec<&str> {
+        self.key_around(self.source_key())
+    }
+
+    /// The same if the source's key went to the target columns `names`.
+    pub fn key_around<'a>(&'a self, names: Vec<&'a str>) -> Vec<&'a str> {
+        let name = |own| self.own(own).map(|column| column.target.as_str());
+        let mut key = name(OwnColumn::Position).map_or(names, |position| vec![position]);
+        if let Some(source) = name(OwnColumn::Source).filter(|_| !key.is_empty()) {
+            key.insert(0, source);
+        }
+        key
     }
 
     /// The target tables that this plan lays claim to, each with whether the sync writes to it.
@@ -310,6 +359,9 @@ pub struct Scope {
     pub prune: bool,
     /// Does nothing but prune.
     pub prune_only: bool,
+    /// It is the first copy of a table in `append` mode, and any rows at the target are from an earlier try.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub starts_history: bool,
 }
 
 impl Scope {

@@ -45,7 +45,7 @@ impl<'a> From<&'a TablePlan> for TablePlanRow<'a> {
         let column = |column: &'a ColumnPlan| ColumnPlanRow {
             column_id: column.source.id,
             name: &column.source.name,
-            is_derived: column.source.is_derived(),
+            is_derived: column.source.is_added(),
             target: &column.target,
             state: column.state,
         };

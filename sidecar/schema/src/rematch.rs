@@ -3,7 +3,7 @@
 //! A plan may be behind the table's last recorded shape. Old numbers lead from the plan to that shape, and its names
 //! from there to the live table. So a change that was pending is still a difference afterwards, and of the same kind.
 
-use crate::expression::Expression;
+use crate::expression::{Expression, Input};
 use crate::ids::ColumnId;
 use crate::plan::{ColumnState, TablePlan};
 use crate::shape::{Column, Leaf, Shape};
@@ -102,6 +102,18 @@ impl Rematch<'_> {
         plan.mapped = std::mem::take(&mut plan.mapped).into_iter().map(|(old, name)| (column_id(old), name)).collect();
         plan.denied = std::mem::take(&mut plan.denied).into_iter().map(|(old, why)| (column_id(old), why)).collect();
         plan.unlisted = plan.unlisted.iter().copied().map(column_id).collect();
+        if let Some(filter) = &mut plan.filter {
+            // One that has been replaced has no seal here. It is left without an input, until the plan takes in the new one.
+            let rule = sync_table.filter().filter(|rule| rule.version == filter.version);
+            let inputs = std::mem::take(&mut filter.expression.inputs);
+            filter.expression = rule.map_or(filter.expression.clone(), |rule| rule.expression.clone());
+            filter.expression.inputs.iter_mut().zip(inputs).for_each(|(input, was)| input.id = column_id(was.id));
+            if rule.is_none() {
+                let gone =
+                    Input { id: ColumnId::Placeholder(i16::MAX), name: String::new(), ty: (GONE, -1), collation: None };
+                filter.expression.inputs.push(gone);
+            }
+        }
         for column in &mut plan.columns {
             let bound = column.source.expression.clone().filter(|_| column.source.is_derived());
             self.column(relid, &mut column.source);

@@ -79,6 +79,13 @@ impl Row {
         self.cells().zip(older.cells()).map(|(new, old)| if new == Cell::Keep { old } else { new }).collect()
     }
 
+    /// This row's cells, and then those of `tail`.
+    #[must_use]
+    pub fn joined(&self, tail: &Self) -> Self {
+        let count = ((self.width() + tail.width()) as u16).to_be_bytes();
+        Self([&count, &self.0[2..], &tail.0[2..]].concat().into())
+    }
+
     /// The cells at `indexes`, in that order. One that the row lacks is NULL.
     #[must_use]
     pub fn pick(&self, indexes: &[usize]) -> Self {

@@ -47,6 +47,33 @@ pub enum TargetNames {
     Follow,
 }
 
+/// What the target keeps of a table's past.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Mirror,
+    /// A deleted row stays, and is marked.
+    SoftDelete,
+    /// Each change adds a row.
+    Append,
+}
+
+impl std::fmt::Display for Mode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What becomes of the types that a sink with its own can hold only in part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Types {
+    #[default]
+    Text,
+    Native,
+}
+
 /// A row of `datasync.sync`, without what may be secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Settings {
@@ -82,6 +109,16 @@ pub struct Settings {
     pub except_tables: Vec<String>,
     #[serde(default)]
     pub recreate_views: bool,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub metadata: bool,
+    pub source_id: Option<String>,
+    #[serde(default)]
+    pub types: Types,
+    /// It grows with each `recover`, after which the source's WAL positions may be another server's.
+    #[serde(default)]
+    pub era: i64,
 }
 
 impl Settings {

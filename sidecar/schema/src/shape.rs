@@ -113,6 +113,11 @@ impl Column {
         matches!(self.id, ColumnId::Derived(_))
     }
 
+    /// Whether the sync adds it, or a person has derived it.
+    pub fn is_added(&self) -> bool {
+        matches!(self.id, ColumnId::Derived(_) | ColumnId::Own(_))
+    }
+
     /// Whether its values are neither in the stream nor can be computed from it.
     pub fn is_unstreamed(&self) -> bool {
         self.generated && self.expression.is_none()
@@ -129,7 +134,7 @@ impl Shape {
         // Unless columns were dropped, the attnum gives the index.
         let likely = match column_id {
             ColumnId::Attnum(attnum) => usize::try_from(attnum - 1).ok().and_then(|index| self.columns.get(index)),
-            ColumnId::Placeholder(_) | ColumnId::Derived(_) => None,
+            ColumnId::Placeholder(_) | ColumnId::Derived(_) | ColumnId::Own(_) => None,
         };
         likely.into_iter().chain(&self.columns).find(|column| column.id == column_id)
     }
@@ -299,5 +304,20 @@ impl Expression {
             input.id = find(was).filter(|column| was.fits(column)).ok_or(was)?.id;
         }
         Ok(bound)
+    }
+
+    /// As SQL on `t`, a table of this shape. `None` if an input is gone or retyped.
+    pub fn on_table(&self, shape: &Shape) -> Option<String> {
+        let columns: Vec<&Column> = self
+            .inputs
+            .iter()
+            .map(|input| shape.column(input.id).filter(|it| input.fits(it)))
+            .collect::<Option<_>>()?;
+        let pairs = || columns.iter().zip(&self.inputs);
+        if pairs().all(|(column, input)| column.name == input.name) {
+            return Some(format!("({})", self.sql));
+        }
+        let aliases = pairs().map(|(column, input)| format!("t.{} AS {}", ident(&column.name), ident(&input.name)));
+        Some(format!("(SELECT {} FROM (SELECT {}) renamed)", self.sql, list(aliases, ", ")))
     }
 }

@@ -10,7 +10,7 @@ use crate::format::FormatNumber;
 use crate::ids::ColumnId;
 use crate::ids::TableId;
 use crate::name::Name;
-use crate::settings::{NewColumns, OnTruncate};
+use crate::settings::{Mode, NewColumns, OnTruncate, Settings};
 use crate::shape::Column;
 use crate::types::Type;
 
@@ -27,10 +27,16 @@ pub struct SyncTable {
     pub key: Option<Vec<String>>,
     pub columns: Vec<ColumnRule>,
     pub selection: Selection,
+    /// One with no name is the table's `where_clause`.
     pub derived: Vec<Derivation>,
     pub new_columns: Option<NewColumns>,
     pub on_truncate: Option<OnTruncate>,
     pub auto_create_table: Option<bool>,
+    #[serde(default)]
+    pub mode: Option<Mode>,
+    /// The name that the column had when a person chose it.
+    #[serde(default)]
+    pub partition_by: Option<String>,
     /// The rows that its target has before the first copy were retained for an earlier table.
     #[serde(default)]
     pub retains: bool,
@@ -64,7 +70,18 @@ impl Named {
 pub struct ColumnRule {
     #[serde(flatten)]
     pub column: Named,
-    pub target: String,
+    pub target: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_type: Option<ChosenType>,
+}
+
+/// The type that a person wants a column to have at the target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ChosenType {
+    /// As they wrote it, for a sink with types of its own.
+    Named(String),
+    Described(#[serde(deserialize_with = "crate::describe::read_type")] Type),
 }
 
 /// What `include` and `exclude` said. Each call gives it a new version.
@@ -90,6 +107,9 @@ pub struct Derivation {
     #[serde(deserialize_with = "crate::describe::read_type")]
     pub ty: Type,
     pub expression: Expression,
+    /// A `where_clause` as it was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 impl Selection {
@@ -107,12 +127,28 @@ impl SyncTable {
     /// The name that was given to this very column.
     pub fn mapping_of(&self, relid: u32, column: &Column) -> Option<&String> {
         let mut own = self.columns.iter().filter(|rule| rule.column.relid == relid);
-        own.find(|rule| rule.column.is(relid, column)).map(|rule| &rule.target)
+        own.find(|rule| rule.column.is(relid, column))?.target.as_ref()
     }
 
-    /// The same, or else the name that was given to its like in an earlier relation.
+    /// What was said of this very column, or else of its like in an earlier relation.
+    pub fn rule_like(&self, relid: u32, column: &Column) -> Option<&ColumnRule> {
+        let rules = self.columns.iter().filter(|rule| rule.column.is(relid, column));
+        rules.max_by_key(|rule| rule.column.relid == relid)
+    }
+
     pub fn mapping_like(&self, relid: u32, column: &Column) -> Option<&String> {
-        let like = || self.columns.iter().rfind(|rule| rule.column.is(relid, column)).map(|rule| &rule.target);
-        self.mapping_of(relid, column).or_else(like)
+        self.rule_like(relid, column)?.target.as_ref()
+    }
+
+    pub fn derivations(&self) -> impl Iterator<Item = &Derivation> {
+        self.derived.iter().filter(|rule| !rule.name.is_empty())
+    }
+
+    pub fn filter(&self) -> Option<&Derivation> {
+        self.derived.iter().find(|rule| rule.name.is_empty())
+    }
+
+    pub fn mode(&self, settings: &Settings) -> Mode {
+        self.mode.unwrap_or(settings.mode)
     }
 }

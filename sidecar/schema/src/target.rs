@@ -43,6 +43,9 @@ pub struct TargetTable {
     /// The columns that the sink can't rename, besides those of a primary key that it doesn't enforce.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pinned: Vec<String>,
+    /// For a table that is to be made, the column by whose months it is partitioned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition_by: Option<String>,
 }
 
 /// A view, a function or a policy at the target that is tied to a table, and goes with it or a column through a rename.

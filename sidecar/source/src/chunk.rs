@@ -185,8 +185,15 @@ impl<'a> Reading<'a> {
     }
 
     /// Those of `keys` that no row has, and that meet `filter`, a condition on the key's columns. In the key's columns
-    /// whose indexes are in `spelled`, a value that is equal and printed otherwise doesn't count.
-    pub async fn absent(&self, keys: Vec<Row>, filter: Option<&str>, spelled: &[usize]) -> Result<Vec<Row>, Error> {
+    /// whose indexes are in `spelled`, a value that is equal and printed otherwise doesn't count. Nor does a row that
+    /// isn't `among` those that meet a condition.
+    pub async fn absent(
+        &self,
+        keys: Vec<Row>,
+        filter: Option<&str>,
+        spelled: &[usize],
+        among: Option<&str>,
+    ) -> Result<Vec<Row>, Error> {
         // A key that the database's encoding can't hold is in no table, and meets no condition.
         let (keys, foreign): (Vec<Row>, Vec<Row>) =
             keys.into_iter().partition(|key| key.texts().iter().all(|text| self.source.holds(text)));
@@ -201,10 +208,11 @@ impl<'a> Reading<'a> {
             format!(" AND {trim}(pg_catalog.format('%s', t.{})) COLLATE \"C\" = {trim}(k.k{n})", ident(&column.name))
         });
         let mut is_absent = format!(
-            "NOT EXISTS (SELECT FROM {} WHERE {}{})",
+            "NOT EXISTS (SELECT FROM {} WHERE {}{} AND {})",
             self.from,
             self.keyset().equals("k"),
-            list(same_spelling, "")
+            list(same_spelling, ""),
+            among.unwrap_or("true")
         );
         // Most keys can't be in these partitions, and looking would take a probe of each.
         let is_plain = |sql: &&String| {

@@ -3,6 +3,7 @@
 mod actions;
 mod ahead;
 mod alerts;
+mod analysts;
 mod application;
 mod archives;
 mod authors;

@@ -7,7 +7,7 @@ use datasync_tests::{Capture, Row, Target, capture};
 
 use super::Run;
 use crate::far::{Far, Snapshot};
-use crate::{dba, history};
+use crate::{dba, history, shards};
 
 /// A sync has hung if it takes longer than this to catch up, which on an emulator is slow work.
 const HANG: Duration = Duration::from_secs(600);
@@ -87,7 +87,7 @@ impl Run {
             if self.decide(usize::MAX) > 0 {
                 parked_at = None;
             }
-            let state = self.wait(HANG.saturating_sub(began.elapsed()));
+            let state = self.wait("dw", HANG.saturating_sub(began.elapsed()));
             let is_stuck = state == "failed"
                 || (state != "running" && parked_at.get_or_insert_with(Instant::now).elapsed() > STUCK);
             assert!(!is_stuck && began.elapsed() < HANG, "the sync is {state}: {}", self.rig.status("detail"));
@@ -106,14 +106,36 @@ impl Run {
         }
         self.oracle.check_at_rest(|table| self.rig.target.find(table), false);
         self.tally.add("comparisons", "at rest", 1);
+        self.check_shards();
         self.note("caught up");
     }
 
+    fn check_shards(&mut self) {
+        let Some(mut shards) = self.shards.take() else { return };
+        for is_verified in [false, true] {
+            for sync in shards::SYNCS {
+                let began = Instant::now();
+                while let state @ ("failed" | "incomplete" | "hung" | "pending_schema_approval") =
+                    &*self.wait(sync, HANG)
+                {
+                    let detail = self.dba.lines(&format!("SELECT detail FROM datasync.status WHERE sync = '{sync}'"));
+                    assert!(state != "failed" && began.elapsed() < STUCK, "sync {sync} is {state}: {detail:?}");
+                }
+            }
+            if !is_verified {
+                shards.verify();
+            }
+        }
+        shards.check(&self.rig.target);
+        self.tally.add("comparisons", "of the shards", 1);
+        self.shards = Some(shards);
+    }
+
     /// `datasync.wait`, with an eye on the sidecars and the target meanwhile.
-    fn wait(&mut self, patience: Duration) -> String {
+    fn wait(&mut self, sync: &str, patience: Duration) -> String {
         let mut session = self.rig.source.connect();
         session.run("SET statement_timeout = 0");
-        let call = format!("CALL datasync.wait('dw', timeout => '{} ms')", patience.as_millis() + 1);
+        let call = format!("CALL datasync.wait('{sync}', timeout => '{} ms')", patience.as_millis() + 1);
         let waiter = thread::spawn(move || session.try_rows(&call).ok()?.concat().pop()?);
         for turn in (1..).take_while(|_| !waiter.is_finished()) {
             sleep(Duration::from_millis(10));

@@ -17,6 +17,7 @@ use crate::faults::Faults;
 use crate::history::{self, Transaction};
 use crate::oracle::Oracle;
 use crate::schema::{PRELUDE, Serial, Table, TableId};
+use crate::shards::Shards;
 use crate::writer::{WRITERS, Writer};
 use crate::{Options, SinkKind, Tally};
 
@@ -40,6 +41,7 @@ struct Run {
     last_change: i64,
     last_awaited: String,
     oracle: Oracle,
+    shards: Option<Shards>,
     tally: Tally,
     /// The last things done, to print after a failure.
     journal: Vec<String>,
@@ -88,6 +90,7 @@ impl Run {
         ));
         let holds_at_once = [1, 2].contains(&(seed % 5));
         setup = setup.settings(if holds_at_once { "hold_after => '0'" } else { "hold_after => 'never'" });
+        setup = setup.settings(&format!("metadata => {}", seed % 3 == 1));
         let rig = setup.define_with(|_| Far::start(sink));
         rig.start();
         let (mut dba, mut oracle) = (rig.source.connect(), Oracle::default());
@@ -96,6 +99,7 @@ impl Run {
         Self {
             faults: Faults::new(&rig.source, seed),
             writers: (0..WRITERS).map(|number| Writer::connect(&rig.source, number)).collect(),
+            shards: seed.is_multiple_of(2).then(|| Shards::start(&rig, seed)),
             reader: None,
             history: Vec::new(),
             held: BTreeMap::new(),

@@ -46,8 +46,12 @@ impl Findings {
     pub fn list(&mut self, layout: &Layout, row: &Row, problem: Mismatch, indexes: &[usize]) {
         if self.listed.len() < LISTED {
             let name = |index: usize| layout.columns[index].source_name.clone();
-            let cells =
-                layout.indexes().zip(row.cells()).filter(|(at, _)| layout.key.is_empty() || layout.key.contains(at));
+            let is_named = |index: usize| match &layout.scope.versions {
+                _ if layout.columns[index].id.own().is_some() => false,
+                Some(versions) => versions.key.is_empty() || versions.key.contains(&layout.target(index).name),
+                None => layout.key.is_empty() || layout.key.contains(&index),
+            };
+            let cells = layout.indexes().zip(row.cells()).filter(|(index, _)| is_named(*index));
             let shown = |text: &str| text[..text.floor_char_boundary(1000)].to_owned();
             let key = cells.map(|(index, cell)| (name(index), cell.text().as_deref().map(shown).into())).collect();
             self.listed.push(Listed { key, problem, columns: indexes.iter().copied().map(name).collect() });

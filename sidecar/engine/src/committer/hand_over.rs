@@ -40,10 +40,13 @@ impl Committer {
         if !batch.is_empty() {
             self.uncommitted.is_written = true;
             self.uncommitted.streamed_rows += batch.iter().map(|changes| changes.ops.len()).sum::<usize>();
+            let layouts: Vec<_> = batch.iter().map(|changes| changes.layout.clone()).collect();
             let written = if is_trial { self.sink.try_write(batch).await } else { self.sink.write(batch).await };
-            for (table_id, missed) in table_ids.into_iter().zip(written.map_err(|error| self.blame(error))?) {
+            for ((table_id, layout), missed) in
+                table_ids.into_iter().zip(layouts).zip(written.map_err(|error| self.blame(error))?)
+            {
                 if !missed.is_empty() && !copier.queue().will_read_all(table_id) {
-                    copier.note_stale(table_id, missed);
+                    copier.note_stale(table_id, missed.iter().map(|key| layout.to_source_key(key)).collect());
                 }
             }
         }

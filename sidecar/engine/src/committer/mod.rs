@@ -251,12 +251,12 @@ impl Committer {
 
     /// Computed columns count as other cells do, though their sizes aren't known yet.
     fn weigh(&mut self, table_id: TableId, layout: &Arc<Layout>, op: &Op) -> Weight {
-        match (!layout.derived.is_empty()).then(|| self.transformer.transform(table_id, layout)).flatten() {
-            Some(transform) => {
-                Weight { cells: 0, bytes: op.size() } + self.sink.weigh(transform.output(), &transform.outline(op))
-            }
-            None => self.sink.weigh(layout, op),
-        }
+        let has_more = !layout.derived.is_empty() || !layout.own.is_empty();
+        let Some(transform) = has_more.then(|| self.transformer.transform(table_id, layout)).flatten() else {
+            return self.sink.weigh(layout, op);
+        };
+        let computed = Weight { cells: 0, bytes: if layout.derived.is_empty() { 0 } else { op.size() } };
+        transform.outline(op).iter().fold(computed, |sum, op| sum + self.sink.weigh(transform.output(), op))
     }
 
     /// Commits the transactions before the present one, which so gets a commit to itself.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use datasync_schema::{Layout, Op, SourceOp, TableId};
+use datasync_schema::{Layout, Op, Row, SourceOp, TableId};
 use datasync_sink::Checkpoint;
 
 use super::Committer;
@@ -31,7 +31,10 @@ impl Committer {
                     self.transformer.refuse(*table_id, layout, row, error.full_text()).await?;
                     self.keep_sifting();
                     // The row has left its old key, whether or not it gets to the new one.
-                    if let Some(old) = refused.op.old_row() {
+                    let has_moved = |old: &&Row| {
+                        !layout.appends() && (layout.key.is_empty() || layout.key_of(old) != layout.key_of(row))
+                    };
+                    if let Some(old) = refused.op.old_row().filter(has_moved) {
                         let delete =
                             (*table_id, layout.clone(), SourceOp { op: Op::Delete(old.clone()), stamp: refused.stamp });
                         self.try_part(&[delete], copier)

@@ -20,6 +20,17 @@ pub struct Log {
     limit: usize,
 }
 
+/// What the stream has done to a chunk's rows since they were read.
+#[derive(Default)]
+pub struct Overtaken {
+    /// The keys of rows that couldn't be brought forward.
+    pub refetch: Vec<Row>,
+    /// The keys of the rows that it has written.
+    pub rewritten: HashSet<Row>,
+    /// Of a table with a `where_clause`, those rows whose keys were found at the target. They are to go if they don't meet it.
+    pub doubtful: Vec<Row>,
+}
+
 impl Log {
     pub fn new(floor: Snapshot, limit: usize) -> Self {
         Self { floor, ops: Vec::new(), size: 0, limit }
@@ -39,8 +50,7 @@ impl Log {
     }
 
     /// Makes `chunk` what it would be if it were read now, as far as the stream hasn't written that already. Its rows
-    /// have the `indexes` of `layout`, and are `whole` if they are all the table's. Gives the keys to read again,
-    /// and those that the stream has written.
+    /// have the `indexes` of `layout`, and are `whole` if they are all the table's.
     pub fn bring_forward(
         &mut self,
         chunk: &mut Chunk,
@@ -48,7 +58,7 @@ impl Log {
         indexes: &[usize],
         whole: bool,
         spool: Spool,
-    ) -> io::Result<(Vec<Row>, HashSet<Row>)> {
+    ) -> io::Result<Overtaken> {
         self.floor = chunk.snapshot.clone();
         self.ops.retain(|(xid, _)| !self.floor.sees(*xid));
         self.size = self.ops.iter().map(|(_, op)| op.size()).sum();
@@ -60,12 +70,20 @@ impl Log {
             effects.iter().filter_map(|effect| Some(layout.key_of(effect.image.as_ref()?))).collect();
         let mut out = Rewrite { spool, block: BytesMut::new() };
         let mut refetch = Vec::new();
+        let mut doubtful = Vec::new();
         match &mut chunk.body {
-            Body::Absent { keys, lost } => {
+            Body::Absent { keys, lost, scanned } => {
                 keys.retain(|key| !present.contains(key));
                 lost.extend(
                     effects.iter().filter_map(|effect| effect.origin.clone()).filter(|key| !present.contains(key)),
                 );
+                // The target mustn't hear of any other key, which may be that of a row that is left out.
+                if layout.filter.is_some() {
+                    let scanned: HashSet<&Row> = scanned.iter().collect();
+                    lost.retain(|key| scanned.contains(key));
+                    let images = effects.iter().filter_map(|effect| effect.image.clone());
+                    doubtful.extend(images.filter(|image| scanned.contains(&layout.key_of(image))));
+                }
             }
             Body::Rows { rows, .. } if layout.key.is_empty() => {
                 *rows = recount(rows, &effects, indexes.len(), whole, out)?
@@ -99,7 +117,7 @@ impl Log {
                 *rows = out.finish()?;
             }
         }
-        Ok((refetch, present))
+        Ok(Overtaken { refetch, rewritten: present, doubtful })
     }
 }
 
@@ -176,7 +194,7 @@ mod tests {
         let ops = [Op::Delete(row("deleted")), Op::Update { old: Some(row("moved")), new: row("back") }];
         assert!(ops.iter().all(|op| log.add(10, op)));
         let mut chunk = Chunk {
-            body: Body::Absent { keys: vec![row("stale"), row("back")], lost: Vec::new() },
+            body: Body::Absent { keys: vec![row("stale"), row("back")], lost: Vec::new(), scanned: Vec::new() },
             count: 0,
             snapshot: snapshot(),
             stamp: datasync_schema::Stamp::read_at(Default::default()),
@@ -187,7 +205,7 @@ mod tests {
             named: None,
         };
         log.bring_forward(&mut chunk, &layout, &[0], true, Spool::new(std::env::temp_dir().into(), 0)).unwrap();
-        let Body::Absent { keys, lost } = chunk.body else { panic!("it is another chunk") };
+        let Body::Absent { keys, lost, .. } = chunk.body else { panic!("it is another chunk") };
         assert_eq!((keys, lost), (vec![row("stale")], vec![row("deleted"), row("moved")]));
     }
 }

@@ -25,14 +25,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
-use datasync_schema::{JobKind, Lsn, Row, Settings, Surplus, TableId, TablePlan};
+use datasync_schema::{JobKind, Lsn, Row, Scope, Settings, Surplus, TableId, TablePlan};
 use datasync_sink::{Layout, Limits, Op};
 use datasync_source::Spool;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use self::log::Log;
+use self::log::{Log, Overtaken};
 use self::queue::JobQueue;
 use self::reader::{Reader, Shared};
 pub use self::report::{Body, Chunk, Report, Rows};
@@ -88,10 +88,9 @@ pub struct Ready {
     pub job: Job,
     pub layout: Arc<Layout>,
     pub chunk: Chunk,
-    /// The keys of rows that couldn't be brought forward.
-    pub refetch: Vec<Row>,
-    /// The keys of the rows that the stream has written since the chunk was read.
-    pub rewritten: foldhash::HashSet<Row>,
+    pub overtaken: Overtaken,
+    /// Its rows are versions that stand in for all earlier ones, and so follow one that says `truncate`.
+    pub truncates: bool,
 }
 
 impl Copier {
@@ -224,7 +223,11 @@ impl Copier {
         binary: bool,
         plan_number: i64,
     ) -> Result<()> {
-        spare_retained_rows(&mut job, &plan)?;
+        if whole.appends() {
+            job.scope = versions_scope(job.scope, &plan);
+        } else {
+            spare_retained_rows(&mut job, &plan)?;
+        }
         job.scope.filter = job.scope.condition(&plan.shape).map_err(|reason| Error::new(ErrorKind::Blocked, reason))?;
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.slot.snapshot().await?, share);
@@ -281,8 +284,15 @@ impl Copier {
             let Some(mut chunk) = run.held.take_if(|chunk| chunk.stamp.lsn <= position) else { continue };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
             let spool = Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers / 2);
-            let (refetch, rewritten) = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, spool)?;
-            return Ok(Some(Ready { job: run.job.clone(), layout: run.layout.clone(), chunk, refetch, rewritten }));
+            chunk.stamp.lsn = position;
+            let overtaken = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, spool)?;
+            return Ok(Some(Ready {
+                job: run.job.clone(),
+                layout: run.layout.clone(),
+                chunk,
+                overtaken,
+                truncates: false,
+            }));
         }
         Ok(None)
     }
@@ -336,6 +346,16 @@ impl Copier {
         tracing::error!("job {} failed: {reason}", job.id);
         self.shared.jobs.fail_job(job.id, reason).await?;
         self.reload().await
+    }
+}
+
+/// What a job reads of a table in `append` mode. A version is a whole row. Nothing can be deleted but by starting afresh,
+/// and only a key could tell which earlier version a row replaces.
+fn versions_scope(scope: Scope, plan: &TablePlan) -> Scope {
+    if scope.prune || plan.shape.key.is_empty() || (scope.filter.is_none() && scope.leaf.is_none()) {
+        Scope { prune: true, starts_history: scope.starts_history, ..Scope::default() }
+    } else {
+        Scope { columns: None, ..scope }
     }
 }
 

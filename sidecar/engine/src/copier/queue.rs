@@ -73,7 +73,10 @@ impl JobQueue {
     pub fn next(&self, running: &[&Job], position: Lsn, tables: &Tables) -> Option<&Job> {
         // A table has one job that writes at a time. Refetches may never end, so it is verified beside them.
         let lane = |job: &Job| (job.table_id, job.kind == JobKind::Verify);
-        let is_free = |job: &&Job| job.not_before <= position && running.iter().all(|other| lane(other) != lane(job));
+        let is_free = |job: &&Job| {
+            let can_select = !tables.plan(job.table_id).is_some_and(|plan| plan.has_broken_filter());
+            job.not_before <= position && can_select && running.iter().all(|other| lane(other) != lane(job))
+        };
         let next = self.by_table.values().flat_map(|jobs| {
             let verify = jobs.iter().find(|job| job.kind != JobKind::Refetch).filter(|job| !job.loads());
             jobs.first().into_iter().chain(verify)

@@ -69,6 +69,7 @@ impl Reader {
                 let (indexes, layout, named) = whole.for_columns(column_ids);
                 (indexes, layout, Some(named))
             }
+            None if job.kind == JobKind::Verify => (whole.indexes().collect(), whole.clone().for_comparing(), None),
             None => (whole.indexes().collect(), Layout::clone(whole), None),
         };
 
@@ -170,6 +171,7 @@ impl Reader {
                     .max(if count == 0 { self.rows } else { 1 });
             }
             let fresh = self.job.scope.leaf.is_some()
+                || self.layout.appends()
                 || (self.job.kind == JobKind::Copy && !self.job.scope.prune && self.plan.surplus.is_none());
             let stamp = Stamp::read_at(shared.slot.current_position().await?);
             let cursor = self.cursor.clone();
@@ -221,7 +223,15 @@ impl Reader {
     }
 
     async fn read(&self, scope: &Scope, cursor: &Cursor, keys: Option<&[Row]>) -> Result<Attempt> {
+        // A job doesn't start while that lacks a column.
+        let condition = self
+            .plan
+            .filter
+            .as_ref()
+            .map(|filter| filter.expression.on_table(&self.plan.shape).ok_or_else(Error::stopped));
+        let condition = condition.transpose()?;
         let query = Query {
+            condition: condition.as_deref(),
             table_id: self.plan.id,
             shape: &self.plan.shape,
             scope,
@@ -239,7 +249,7 @@ impl Reader {
     fn begin_groups(&mut self) {
         let shape = &self.plan.shape;
         let scope = &self.job.scope;
-        let is_ranged = !shape.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
+        let is_ranged = !self.layout.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
         if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && partitions::are_many(shape) {
             self.cursor.floor = self.cursor.after.clone();
             self.cursor.partitions = partitions::next_group(shape, 0);

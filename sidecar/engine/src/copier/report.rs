@@ -54,6 +54,8 @@ pub enum Body {
         /// Those that it has lost since. The stream doesn't see to them: a batch nets a row that came and went to nothing,
         /// and so leaves an older one of that key.
         lost: Vec<Row>,
+        /// All the keys that were looked for.
+        scanned: Vec<Row>,
     },
 }
 

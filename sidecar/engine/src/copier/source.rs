@@ -30,6 +30,8 @@ pub struct Query<'a> {
     pub table_id: TableId,
     pub shape: &'a Shape,
     pub scope: &'a Scope,
+    /// The table's `where_clause`, as SQL on `t`.
+    pub condition: Option<&'a str>,
     pub layout: &'a Layout,
     pub format: Format,
     pub cursor: &'a Cursor,

@@ -1,7 +1,10 @@
 //! Writes the chunks of a copy, a backfill, a resync or a refetch.
 
+use std::sync::Arc;
+
+use datasync_schema::OwnColumn;
 use datasync_schema::copy::Format;
-use datasync_sink::{Load, Prune};
+use datasync_sink::{Load, Op, Prune};
 
 use super::sift;
 use crate::catalog::JobProgress;
@@ -15,8 +18,8 @@ use crate::plan_runner::PlanRunner;
 pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut ready: Ready) -> Result<()> {
     let rows_differing = match &ready.chunk.body {
         Body::Rows { .. } => write_rows(pipeline, &ready).await?,
-        Body::Absent { keys, lost } if keys.is_empty() && lost.is_empty() => 0,
-        Body::Absent { keys, lost } => {
+        Body::Absent { keys, lost, .. } if keys.is_empty() && lost.is_empty() => 0,
+        Body::Absent { keys, lost, .. } => {
             pipeline.delete(ready.job.table_id, &ready.layout, keys.iter().chain(lost).cloned()).await.map_err(
                 |error| match error.kind {
                     // The sink's transaction is beyond saving, so the session must end, and not just the job.
@@ -27,7 +30,7 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
             keys.len() as u64
         }
     };
-    pipeline.copier.note_stale(ready.job.table_id, std::mem::take(&mut ready.refetch));
+    pipeline.copier.note_stale(ready.job.table_id, std::mem::take(&mut ready.overtaken.refetch));
     pipeline.copier.queue_refetches().await?;
 
     let Ready { job, layout, chunk, .. } = ready;
@@ -51,15 +54,31 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
     if pipeline.committer.has_undurable_rows() { Ok(()) } else { pipeline.copier.save_progress().await }
 }
 
+/// Makes way for all the rows of a table in `append` mode, and says whether the target has earlier versions.
+pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, .. }: &Ready) -> Result<bool> {
+    let Pipeline { committer, copier, .. } = pipeline;
+    committer.transformer().clear_quarantine(job.table_id).await?;
+    let source_id = layout.scope.source.as_ref().map(|(_, id)| id.as_str());
+    let has_rows = committer.sink().has_rows(&layout.table, source_id).await?;
+    if !has_rows || !job.scope.starts_history {
+        return Ok(has_rows);
+    }
+    // Under the table's own layout, this would be a version too.
+    let output = Arc::new(layout.narrowed(&[]).with_own());
+    committer.write_apart(job.table_id, &output, [Op::Clear].into_iter(), copier).await?;
+    Ok(false)
+}
+
 /// Gives the number of rows that differed at the target.
-async fn write_rows(pipeline: &mut Pipeline, Ready { job, layout, chunk, .. }: &Ready) -> Result<u64> {
+async fn write_rows(pipeline: &mut Pipeline, Ready { job, layout, chunk, truncates, .. }: &Ready) -> Result<u64> {
     let is_keyless = layout.key.is_empty();
     let Body::Rows { rows, format } = &chunk.body else { return Ok(0) };
-    if chunk.count == 0 && !is_keyless {
+    if chunk.count == 0 && !is_keyless && !truncates && rows.0.size() == 0 {
         return Ok(0);
     }
     let is_updated = |index: &usize| match &chunk.named {
         _ if layout.key.contains(index) => false,
+        Some(_) if layout.columns[*index].id.own() == Some(OwnColumn::SyncedAt) => true,
         Some(named) => named.contains(&layout.columns[*index].id),
         None => !job.scope.prune_only,
     };

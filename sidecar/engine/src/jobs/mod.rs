@@ -6,7 +6,7 @@ mod load;
 mod sift;
 mod verify;
 
-use datasync_schema::{JobKind, Transform};
+use datasync_schema::JobKind;
 
 use crate::catalog::{Job, StatusCatalog};
 use crate::copier::{Ready, Report};
@@ -47,7 +47,11 @@ async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
     let (plan, layout) = carried.ok_or_else(|| Error::new(ErrorKind::Blocked, "the table isn't carried"))?;
     // Only rows of text can be quarantined.
     let is_plain = !pipeline.committer.is_sifting() && !pipeline.committer.transformer().has_quarantine(job.table_id);
-    let binary = is_plain && Transform::is_identity(&layout) && pipeline.committer.sink().takes_binary(&layout);
+    let output = match pipeline.committer.transformer().transform(job.table_id, &layout) {
+        Some(transform) => transform.only_extends().then(|| transform.output().clone()),
+        None => Some(layout.clone()),
+    };
+    let binary = is_plain && output.is_some_and(|output| pipeline.committer.sink().takes_binary(&output));
     pipeline.copier.start(job.clone(), plan, layout, binary, pipeline.committer.durable().plan).await
 }
 
@@ -63,6 +67,10 @@ async fn run_chunk(
     let done = if job.kind == JobKind::Verify {
         verify::compare_chunk(pipeline, ready).await
     } else {
+        if ready.layout.appends() && job.scope.prune {
+            ready.truncates =
+                load::start_afresh(pipeline, &ready).await.map_err(|error| error.of_table(job.table_id))?;
+        }
         // A value that doesn't fit stops the sync, as it would if the stream had brought it.
         pipeline.committer.transformer().chunk(&mut ready, None).await.map_err(|error| error.of_table(job.table_id))?;
         load::write_chunk(pipeline, plans, ready).await

@@ -10,9 +10,10 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{Problem, Row, Surplus};
+use datasync_schema::{Op, Problem, Row, SourceOp, Surplus};
 use datasync_sink::{Blocks, KeyRange, Layout, Load, Prune, Sink};
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
@@ -38,7 +39,7 @@ struct Sifted {
 /// Compares a chunk with the target, and saves what it finds as its job's progress.
 pub async fn compare_chunk(pipeline: &mut Pipeline, mut ready: Ready) -> Result<()> {
     let mut findings = match &ready.chunk.body {
-        Body::Absent { keys, .. } => count_extra(pipeline.committer.sink(), &ready.layout, keys).await?,
+        Body::Absent { .. } => count_extra(pipeline, &mut ready).await?,
         Body::Rows { .. } if ready.layout.key.is_empty() => compare_keyless(pipeline, &mut ready).await?,
         Body::Rows { .. } => compare_by_key(pipeline, &mut ready).await?,
     };
@@ -90,7 +91,7 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
         let range = KeyRange {
             after: ready.chunk.after.as_deref(),
             through: ready.chunk.cursor.after.as_deref(),
-            limit: ready.chunk.count as usize + ready.rewritten.len() + 1,
+            limit: ready.chunk.count as usize + ready.overtaken.rewritten.len() + 1,
         };
         sifted = sift(sink, layout, rows, range).await?;
     }
@@ -110,7 +111,7 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
     let mut piece = Vec::new();
     let mut size = 0;
     for (row, problems) in candidates {
-        let key = layout.key_of(&row);
+        let key = row.pick(layout.source_key());
         if let Some(sifted) = &mut sifted {
             sifted.strays.remove(&key);
         }
@@ -126,7 +127,7 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
         }
     }
     compare_rows(sink, layout, piece, has_quarantine, &mut findings).await?;
-    let has_strays = sifted.is_none_or(|it| it.strays.iter().any(|key| !ready.rewritten.contains(key)));
+    let has_strays = sifted.is_none_or(|it| it.strays.iter().any(|key| !ready.overtaken.rewritten.contains(key)));
     ready.chunk.cursor.suspect = has_strays || ready.job.cursor.as_ref().is_some_and(|cursor| cursor.suspect);
     Ok(findings)
 }
@@ -139,7 +140,7 @@ async fn sift(sink: &mut dyn Sink, layout: &Layout, rows: &Rows, range: KeyRange
     }
     let mut visit = |line: &[u8]| {
         if !sifted.unseen.remove(&sifted.hasher.hash_one(line)) {
-            sifted.strays.insert(layout.key_of(&copy::parse_text(line, layout.columns.len())));
+            sifted.strays.insert(copy::parse_text(line, layout.columns.len()).pick(layout.source_key()));
         }
     };
     Ok(sink.read_range(layout, range, &mut visit).await?.then_some(sifted))
@@ -186,20 +187,31 @@ async fn compare_rows(
     Ok(())
 }
 
-/// The source lacks `keys`, but the stream may have deleted or respelled them at the target since they were found there.
-async fn count_extra(sink: &mut dyn Sink, layout: &Layout, keys: &[Row]) -> Result<Findings> {
-    let layout = layout.narrowed(&layout.key);
+/// The source lacks a chunk's keys, but the stream may have deleted or respelled them at the target since they were found there.
+async fn count_extra(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Findings> {
+    let transformer = pipeline.committer.transformer();
+    transformer.chunk(ready, None).await?;
     let mut findings = Findings::default();
-    if !keys.is_empty() {
-        let gone: HashSet<usize> = sink.compare(&layout, keys).await?.iter().map(|difference| difference.row).collect();
-        for (_, key) in keys.iter().enumerate().filter(|(row, _)| !gone.contains(row)) {
-            findings.add(&layout, key, Mismatch::Extra, &[]);
-        }
+    let Body::Absent { keys, .. } = &ready.chunk.body else { return Ok(findings) };
+    if keys.is_empty() {
+        return Ok(findings);
+    }
+    let mut layout = Arc::new(ready.layout.narrowed(&ready.layout.key));
+    let mut rows = keys.clone();
+    if let Some(transform) = transformer.transform(ready.job.table_id, &layout) {
+        let ops = rows.into_iter().map(|key| SourceOp { op: Op::Insert(key), stamp: ready.chunk.stamp }).collect();
+        rows = transform.apply(ops, Vec::new()).ops.iter().filter_map(|op| op.wanted().new_row().cloned()).collect();
+        layout = transform.output().clone();
+    }
+    let gone: HashSet<usize> =
+        pipeline.committer.sink().compare(&layout, &rows).await?.iter().map(|it| it.row).collect();
+    for (_, row) in rows.iter().enumerate().filter(|(index, _)| !gone.contains(index)) {
+        findings.add(&layout, row, Mismatch::Extra, &[]);
     }
     Ok(findings)
 }
 
-/// Sends all the rows of a keyless table to the target to be compared, with NULL for the values that don't fit.
+/// Sends all the rows of a keyless table, or of one in `append` mode, to the target to be compared, with NULL for the values that don't fit.
 async fn compare_keyless(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Findings> {
     let transformer = pipeline.committer.transformer();
     let mut unfit_rows = 0;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use datasync_connect::Connection;
 
-use datasync_schema::{Leaf, Row};
+use datasync_schema::{Leaf, Row, list};
 
 use datasync_source::chunk::{Output, Reading, Selection};
 use datasync_source::{Error, Spool, partitions};
@@ -48,10 +48,10 @@ pub async fn absent(
         {
             return Ok(None);
         }
-        absent = reading.absent(absent, query.scope.filter.as_deref(), &spelled).await?;
+        absent = reading.absent(absent, query.scope.filter.as_deref(), &spelled, query.condition).await?;
     }
     reading.end().await?;
-    let body = Body::Absent { keys: absent, lost: Vec::new() };
+    let body = Body::Absent { keys: absent, lost: Vec::new(), scanned: keys.to_vec() };
     Ok(Some(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot: reading.snapshot }))
 }
 
@@ -67,7 +67,9 @@ pub async fn rows(
     };
     let scope = query.scope;
     let after = query.cursor.after.as_deref();
-    let is_keyless = query.shape.key.is_empty();
+    let is_keyless = query.layout.key.is_empty();
+    let conditions = scope.filter.as_deref().into_iter().chain(query.condition);
+    let filter = list(conditions.map(|condition| format!("({condition})")), " AND ");
     let columns: Vec<&str> = query.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
     let groups = groups(query, query.cursor.partitions.as_ref());
     let mut count = 0;
@@ -83,7 +85,7 @@ pub async fn rows(
             through = reading.bound(after, query.rows).await?;
         }
         let selection = Selection {
-            filter: scope.filter.as_deref(),
+            filter: Some(filter.as_str()).filter(|filter| !filter.is_empty()),
             after,
             through: through.as_deref(),
             keys: scope.keys.as_deref(),

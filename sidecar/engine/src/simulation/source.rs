@@ -226,7 +226,7 @@ impl TableSource for World {
             Wanted::Rows(spool) => spool,
             Wanted::Absent(keys) => {
                 let absent = keys.iter().filter(|key| !source.rows.contains_key(&id_of(&key.texts()))).cloned();
-                let body = Body::Absent { keys: absent.collect(), lost: Vec::new() };
+                let body = Body::Absent { keys: absent.collect(), lost: Vec::new(), scanned: keys.to_vec() };
                 return Ok(Attempt::Read(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot }));
             }
         };

@@ -177,9 +177,13 @@ impl Sink for FakeSink {
         Ok(datasync_schema::Target { tables: [(table.name.clone(), table.into())].into(), ..Default::default() })
     }
 
-    async fn has_rows(&mut self, _: &Name) -> Result<bool, Error> {
+    async fn has_rows(&mut self, _: &datasync_schema::TargetTable, _: Option<&str>) -> Result<bool, Error> {
         self.world.call().await;
         Ok(!self.world.state().target.committed.rows.is_empty())
+    }
+
+    async fn compare_keyless(&mut self, _: Load<'_>, _: usize) -> Result<datasync_sink::Tally, Error> {
+        unreachable!("the simulation's table has a key")
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {

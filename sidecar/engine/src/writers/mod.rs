@@ -3,7 +3,8 @@
 //! **One writer.** The target has one record of which sync holds each table, and it is only ever replaced as a whole and
 //! by its version. A sync records a table before it stores the plan that writes it, so of two that race, one finds the
 //! other there. To the planner, a table that another holds has a [`Rival`]. A sync that takes a table from another then
-//! interrupts that one's session, and the next session reads the record before it writes.
+//! interrupts that one's session, and the next session reads the record before it writes. Syncs that each have a
+//! `source_id` of their own write different rows, and are no rivals.
 //!
 //! **No ring.** A hold lists the syncs through which the table's rows have come. If one of those has its slot in the
 //! target's database and reads the very table that we would write, rows would go round for ever. Such a table isn't
@@ -27,6 +28,7 @@ use crate::tables::Tables;
 pub struct Writers {
     catalog: Arc<dyn WriterCatalog>,
     sync: Identity,
+    source_id: Option<String>,
     standing: Standing,
     /// The target's record as it was last read or stored, and what it says. `None` if that may be out of date.
     stored: Option<WriterRecord>,
@@ -36,16 +38,18 @@ pub struct Writers {
 }
 
 impl Writers {
-    pub fn new(catalog: Arc<dyn WriterCatalog>, sync: Identity) -> Self {
+    pub fn new(catalog: Arc<dyn WriterCatalog>, sync: Identity, source_id: Option<String>) -> Self {
         Self {
             catalog,
             sync,
+            source_id,
             standing: Standing::default(),
             stored: None,
             record: Record::default(),
             upstream: Record::default(),
         }
     }
+
     /// Brings what is known up to date.
     pub async fn read(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.read_source().await?;
@@ -76,9 +80,15 @@ impl Writers {
         *slot == self.sync.slot_name || self.standing.former_slots.contains(slot)
     }
 
-    /// Whether an entry is that of another sync, which may still exist. One of our own database is known not to.
+    /// Whether an entry is that of another sync, which may still exist. One of our own database is known not to, but
+    /// shards that were cloned from one server look like one database.
     fn is_others(&self, slot: &String, writer: &Writer) -> bool {
-        !self.is_ours(slot) && (writer.database != self.standing.database || self.standing.other_slots.contains(slot))
+        let may_exist = writer.database != self.standing.database || self.standing.other_slots.contains(slot);
+        !self.is_ours(slot) && (may_exist || self.has_other_rows(writer))
+    }
+
+    fn has_other_rows(&self, writer: &Writer) -> bool {
+        self.source_id.as_ref().zip(writer.source_id.as_ref()).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     fn own_hold(&self, name: &str) -> Option<&Hold> {
@@ -88,7 +98,9 @@ impl Writers {
 
     fn other_holder(&self, names: &[String]) -> Option<&Writer> {
         let others = self.record.syncs.iter().filter(|(slot, writer)| self.is_others(slot, writer));
-        others.map(|(_, writer)| writer).find(|writer| writer.holds_on(names).next().is_some())
+        others
+            .map(|(_, writer)| writer)
+            .find(|writer| !self.has_other_rows(writer) && writer.holds_on(names).next().is_some())
     }
 
     fn may_share(&self, name: &Name, tables: &Tables) -> bool {
@@ -203,7 +215,8 @@ impl Writers {
         let mut next = Record::default();
         for (slot, writer) in self.record.syncs.iter().filter(|(slot, writer)| self.is_others(slot, writer)) {
             let mut writer = writer.clone();
-            for name in taken {
+            let is_rival = !self.has_other_rows(&writer);
+            for name in taken.iter().filter(|_| is_rival) {
                 let names = tables.table(name).as_deref().map_or_else(|| vec![name.key()], names_of);
                 let held: Vec<String> = writer.holds_on(&names).map(|(name, _)| name.clone()).collect();
                 writer.tables.retain(|name, _| !held.contains(name));
@@ -214,7 +227,12 @@ impl Writers {
             let name = format!("sync \"{}\" of database \"{}\"", self.sync.name, self.standing.database_name);
             next.syncs.insert(
                 self.sync.slot_name.clone(),
-                Writer { name, database: self.standing.database.clone(), tables: holds },
+                Writer {
+                    name,
+                    database: self.standing.database.clone(),
+                    source_id: self.source_id.clone(),
+                    tables: holds,
+                },
             );
         }
         if next != self.record {

@@ -22,6 +22,9 @@ pub struct Writer {
     pub name: String,
     /// See [`Standing::database`](crate::catalog::Standing).
     pub database: String,
+    /// Syncs with different ones may hold the same table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_id: Option<String>,
     /// By [`Name::key`](datasync_schema::Name::key).
     pub tables: BTreeMap<String, Hold>,
 }

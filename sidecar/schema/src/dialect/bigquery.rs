@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::mem::discriminant;
 
-use super::{Bounds, Capabilities, Dialect, starts_like};
+use super::{Bounds, Capabilities, Dialect, native_of, starts_like};
 use crate::address::Dataset;
 use crate::alter::Alter;
 use crate::name::list;
 use crate::native::Native;
+use crate::own::Quoting;
 use crate::target::TargetTable;
 use crate::types::{Type, oid};
 
@@ -34,6 +35,36 @@ const RESERVED: [&str; 9] = [
 /// `name` as a quoted identifier.
 pub fn quote(name: &str) -> String {
     format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`").replace('\n', "\\n").replace('\r', "\\r"))
+}
+
+/// `text` as an SQL string, in which all but the plainest characters are escaped.
+pub fn literal(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " +,-./:=_".contains(c);
+    let escaped = text.chars().map(|c| if is_plain(c) { c.into() } else { format!("\\U{:08x}", u32::from(c)) });
+    format!("'{}'", escaped.collect::<String>())
+}
+
+pub const QUOTING: Quoting = Quoting { name: quote, text: literal };
+
+/// The types that a new column can have, but for arrays.
+const TYPES: [(&str, Native); 12] = [
+    ("BOOL", Native::Bool),
+    ("INT64", Native::Int64),
+    ("FLOAT64", Native::Float64),
+    ("NUMERIC", NUMERIC),
+    ("BIGNUMERIC", BIGNUMERIC),
+    ("STRING", Native::String(None)),
+    ("BYTES", Native::Bytes(None)),
+    ("DATE", Native::Date),
+    ("TIME", Native::Time),
+    ("DATETIME", Native::Datetime),
+    ("TIMESTAMP", Native::Timestamp),
+    ("JSON", Native::Json),
+];
+
+fn named(native: Native) -> Type {
+    let sql = TYPES.iter().find(|(_, listed)| *listed == native).map_or("STRING", |(sql, _)| *sql);
+    native.named(sql)
 }
 
 fn distinct(texts: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
@@ -82,7 +113,7 @@ impl Dialect for BigQuery {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { can_rename: true, ..Capabilities::of_google(300) }
+        Capabilities { can_rename: true, can_partition: true, ..Capabilities::of_google(300) }
     }
 
     fn bounds(&self) -> Bounds {
@@ -99,20 +130,23 @@ impl Dialect for BigQuery {
             oid::TIMESTAMP => Native::Datetime,
             _ => Native::String(None),
         });
-        let sql = match native {
-            Native::Bool => "BOOL",
-            Native::Int64 => "INT64",
-            Native::Float64 => "FLOAT64",
-            NUMERIC => "NUMERIC",
-            BIGNUMERIC => "BIGNUMERIC",
-            Native::Bytes(_) => "BYTES",
-            Native::Date => "DATE",
-            Native::Time => "TIME",
-            Native::Datetime => "DATETIME",
-            Native::Timestamp => "TIMESTAMP",
-            _ => "STRING",
+        (named(native), Vec::new())
+    }
+
+    fn native_type(&self, source: &Type) -> Option<Type> {
+        native_of(source, BIGNUMERIC).map(named)
+    }
+
+    fn named_type(&self, name: &str) -> Option<Type> {
+        let scalar = |name: &str| Some(TYPES.into_iter().find(|(sql, _)| *sql == name.trim())?.1);
+        let name = name.trim().to_ascii_uppercase();
+        let Some(element) = name.strip_prefix("ARRAY<").and_then(|rest| rest.strip_suffix('>')) else {
+            return scalar(&name).map(named);
         };
-        (native.named(sql), Vec::new())
+        Some(
+            Native::Array { element: scalar(element)?.into(), nulls: false }
+                .named(format!("ARRAY<{}>", element.trim())),
+        )
     }
 
     fn can_rename_column(&self, table: &TargetTable, column: &str) -> bool {
@@ -157,7 +191,17 @@ impl Dialect for BigQuery {
                     .then(|| format!("PRIMARY KEY ({}) NOT ENFORCED", list(key.iter().map(|name| quote(name)), ", ")));
                 let cluster = list(key.iter().filter(clusters).take(4).map(|name| quote(name)), ", ");
                 let cluster = if cluster.is_empty() { cluster } else { format!(" CLUSTER BY {cluster}") };
-                format!("CREATE TABLE IF NOT EXISTS {table} ({}){cluster}", list(columns.chain(primary), ", "))
+                // By months, as a job may write no more than 4,000 partitions, which by days is eleven years.
+                let partition = made
+                    .partition_by
+                    .as_ref()
+                    .and_then(|name| made.column(name))
+                    .map(|column| format!(" PARTITION BY {}_TRUNC({}, MONTH)", column.ty.sql, quote(&column.name)));
+                let partition = partition.unwrap_or_default();
+                format!(
+                    "CREATE TABLE IF NOT EXISTS {table} ({}){partition}{cluster}",
+                    list(columns.chain(primary), ", ")
+                )
             }
             Alter::AddColumn { .. } | Alter::DropColumn { .. } => return self.script(std::slice::from_ref(alter)),
             Alter::Widen { column, ty, .. } | Alter::Retype { column, ty, .. } => {

@@ -13,7 +13,7 @@ use crate::address::Address;
 use crate::alter::Alter;
 use crate::name::Name;
 use crate::target::TargetTable;
-use crate::types::Type;
+use crate::types::{Native, Type, oid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,6 +73,10 @@ pub struct Capabilities {
     pub has_unique_indexes: bool,
     /// Its tables can be the source of another sync.
     pub can_be_source: bool,
+    /// A new table can be partitioned by time.
+    pub can_partition: bool,
+    /// It has types of its own, to which values are converted.
+    pub has_own_types: bool,
     /// The most bytes in a column's name.
     pub column_name_bytes: usize,
 }
@@ -87,6 +91,8 @@ impl Capabilities {
             needs_key: true,
             has_unique_indexes: false,
             can_be_source: false,
+            can_partition: false,
+            has_own_types: true,
             column_name_bytes,
         }
     }
@@ -103,6 +109,16 @@ pub trait Dialect: Send + Sync {
     /// The type of a new column for values of `source`, and what must be made first.
     /// `existing` finds the target's type of a bare name.
     fn column_type(&self, source: &Type, existing: &dyn Fn(&str) -> Option<Type>) -> (Type, Vec<Alter>);
+
+    /// What `types => 'native'` makes of `source`, if that is another type than [usual](Self::column_type).
+    fn native_type(&self, _source: &Type) -> Option<Type> {
+        None
+    }
+
+    /// The sink's own type that a person means by `name`.
+    fn named_type(&self, _name: &str) -> Option<Type> {
+        None
+    }
 
     /// The type of a key's column that would otherwise be `usual`.
     fn key_type(&self, usual: Type) -> Type {
@@ -168,4 +184,10 @@ fn flattened(schema: &str, name: &str) -> String {
 /// Whether `name` starts with `prefix`, in any letter case.
 fn starts_like(name: &str, prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}
+
+/// What `types => 'native'` makes of `source`, at a sink with this `widest` decimal.
+fn native_of(source: &Type, widest: Native) -> Option<Native> {
+    let is_unbounded = source.base().oid == oid::NUMERIC && source.base().precision().is_none();
+    Native::Json.takes(source).then_some(Native::Json).or(is_unbounded.then_some(widest))
 }

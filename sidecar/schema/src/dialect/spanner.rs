@@ -1,9 +1,11 @@
 //! Spanner as a target, in either of its dialects.
 
-use super::{Bounds, Capabilities, Dialect};
+use super::{Bounds, Capabilities, Dialect, bigquery, native_of};
 use crate::alter::Alter;
+use crate::ids::OwnColumn;
 use crate::name::list;
 use crate::native::{LONGEST_BYTES, LONGEST_STRING, Native};
+use crate::own::Quoting;
 use crate::target::{TargetColumn, TargetTable};
 use crate::types::{Type, oid};
 
@@ -22,8 +24,18 @@ impl Spanner {
     /// `name` as a quoted identifier.
     pub fn quote(self, name: &str) -> String {
         match self {
-            Self::GoogleSql => super::bigquery::quote(name),
+            Self::GoogleSql => bigquery::quote(name),
             Self::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
+    }
+
+    pub fn quoting(self) -> Quoting {
+        match self {
+            Self::GoogleSql => bigquery::QUOTING,
+            Self::Postgres => Quoting {
+                name: |name| Self::Postgres.quote(name),
+                text: |text| format!("'{}'", text.replace('\'', "''")),
+            },
         }
     }
 
@@ -63,9 +75,20 @@ impl Spanner {
     }
 
     fn named(self, native: Native) -> Type {
-        let (google, postgres) = match native {
+        let (google, postgres) = match &native {
+            Native::Array { element, .. } => {
+                let element = self.named(Native::clone(element)).sql;
+                return native.named(if self == Self::GoogleSql {
+                    format!("ARRAY<{element}>")
+                } else {
+                    element + "[]"
+                });
+            }
             Native::Bool => ("BOOL", "boolean"),
             Native::Int64 => ("INT64", "bigint"),
+            Native::Float32 => ("FLOAT32", "real"),
+            Native::Json => ("JSON", "jsonb"),
+            Native::Uuid => ("UUID", "uuid"),
             Native::Float64 => ("FLOAT64", "double precision"),
             Native::Decimal { .. } => ("NUMERIC", "numeric"),
             Native::Bytes(_) => ("BYTES(MAX)", "bytea"),
@@ -122,6 +145,19 @@ impl Dialect for Spanner {
         (self.named(native), Vec::new())
     }
 
+    fn native_type(&self, source: &Type) -> Option<Type> {
+        native_of(source, self.numeric()).map(|native| self.named(native))
+    }
+
+    /// It takes the names of either dialect, as a database's isn't known until a sidecar has reached it.
+    fn named_type(&self, name: &str) -> Option<Type> {
+        let name = name.trim().to_ascii_lowercase();
+        let native = self.native(&name);
+        let scalar = if let Native::Array { element, .. } = &native { element } else { &native };
+        let has_length = name.replace("(max)", "").contains('(');
+        (!has_length && !matches!(scalar, Native::Other | Native::Array { .. })).then(|| self.named(native.clone()))
+    }
+
     fn key_type(&self, usual: Type) -> Type {
         match (self, usual.native()) {
             (Self::Postgres, Some(Native::Decimal { .. })) => self.named(Native::String(Some(LONGEST_STRING))),
@@ -132,7 +168,11 @@ impl Dialect for Spanner {
     fn why_not_key(&self, table: &TargetTable, key: &[&str]) -> Option<String> {
         let primary = table.unique.first().map_or(&[][..], Vec::as_slice);
         let is_ours = |theirs: &String| key.iter().any(|ours| ours.eq_ignore_ascii_case(theirs));
-        (primary.len() != key.len() || !primary.iter().all(is_ours))
+        // A sync finds its own rows as a range of keys.
+        let source = OwnColumn::Source.name();
+        let is_led =
+            key.first() != Some(&source) || primary.first().is_some_and(|first| first.eq_ignore_ascii_case(source));
+        (primary.len() != key.len() || !primary.iter().all(is_ours) || !is_led)
             .then(|| format!("its primary key is ({}), not ({})", primary.join(", "), key.join(", ")))
     }
 

@@ -69,8 +69,11 @@ pub fn target_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
 }
 
 /// The statements that drop the retained tables and columns. A table with an open change is left out, as that may give
-/// one of their names to something that is written.
+/// one of their names to something that is written. Under a `source_id` there are none, as other syncs have rows there.
 pub fn cleanup_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
+    if settings.source_id.is_some() {
+        return Vec::new();
+    }
     let view = StoredTarget::new(catalog, settings.id);
     let dialect = settings.dialect();
     let changes = catalog.open_changes(settings.id, None);

@@ -41,7 +41,7 @@ pub fn mappings(catalog: &dyn Stored, settings: &Settings) -> Vec<Mapping> {
         let column = |column: &ColumnPlan| {
             let state = match column.state {
                 _ if plan.state == TableState::Retained && column.state == ColumnState::Synced => ColumnState::Retained,
-                ColumnState::Synced if column.source.generated => ColumnState::Derived,
+                ColumnState::Synced if column.source.generated || column.source.is_added() => ColumnState::Derived,
                 ColumnState::Lost => ColumnState::Missing,
                 ColumnState::Unstreamed => ColumnState::Excluded,
                 state => state,

@@ -1,29 +1,70 @@
-//! The text of an array of one dimension, as PostgreSQL prints it.
+//! The text of an array, as PostgreSQL prints it.
 
-/// Its elements, or why it is no such array.
-pub(super) fn split(text: &str) -> Result<Vec<Option<String>>, &'static str> {
-    let inner = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
-    let inner = inner.ok_or("the array's first subscript isn't 1")?;
-    if inner.starts_with('{') {
-        return Err("the array has more than one dimension");
+enum Token {
+    Open,
+    Close,
+    Element(Option<String>),
+}
+
+fn tokens(text: &str) -> Result<Vec<Token>, &'static str> {
+    if !text.starts_with('{') {
+        return Err("the array's first subscript isn't 1");
     }
-    let mut elements = Vec::new();
+    let mut tokens = Vec::new();
     let mut element = String::new();
-    let mut quoted = false;
-    let mut inside = false;
-    let mut characters = inner.chars().chain((!inner.is_empty()).then_some(','));
+    let mut is_quoted = false;
+    let mut is_inside = false;
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {
-            '"' => (quoted, inside) = (true, !inside),
+            '"' => {
+                is_quoted = true;
+                is_inside = !is_inside;
+            }
             '\\' => element.extend(characters.next()),
-            ',' if !inside => {
+            '{' if !is_inside => tokens.push(Token::Open),
+            ',' | '}' if !is_inside => {
                 let element = std::mem::take(&mut element);
-                elements.push((std::mem::take(&mut quoted) || element != "NULL").then_some(element));
+                if std::mem::take(&mut is_quoted) {
+                    tokens.push(Token::Element(Some(element)));
+                } else if !element.is_empty() {
+                    tokens.push(Token::Element((element != "NULL").then_some(element)));
+                }
+                tokens.extend((character == '}').then_some(Token::Close));
             }
             _ => element.push(character),
         }
     }
-    Ok(elements)
+    Ok(tokens)
+}
+
+/// The elements of an array of one dimension, or why it is no such array.
+pub(super) fn split(text: &str) -> Result<Vec<Option<String>>, &'static str> {
+    if text.starts_with("{{") {
+        return Err("the array has more than one dimension");
+    }
+    Ok(tokens(text)?
+        .into_iter()
+        .filter_map(|it| if let Token::Element(text) = it { Some(text) } else { None })
+        .collect())
+}
+
+/// An array of any dimensions as nested arrays of JSON, of which `element` gives each value.
+pub(super) fn to_json(text: &str, element: impl Fn(&str) -> String) -> Result<String, &'static str> {
+    let mut json = String::new();
+    let mut is_first = true;
+    for token in tokens(text)? {
+        if !is_first && !matches!(token, Token::Close) {
+            json.push(',');
+        }
+        is_first = matches!(token, Token::Open);
+        match token {
+            Token::Open => json.push('['),
+            Token::Close => json.push(']'),
+            Token::Element(text) => json += &text.map_or("null".into(), |text| element(&text)),
+        }
+    }
+    Ok(json)
 }
 
 pub(super) fn join(elements: impl Iterator<Item = Option<String>>) -> String {

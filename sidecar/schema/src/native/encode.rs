@@ -48,6 +48,11 @@ pub fn encode<'a>(target: &Native, source: &Type, text: Option<&'a str>) -> Resu
             let local = in_our_era(text)?;
             Value::Text((local.strip_suffix("+00").unwrap_or(local).replacen(' ', "T", 1) + zone).into())
         }
+        Native::Json if source.is_array() => {
+            let ours = source.parts().first().copied().ok_or_else(unreadable)?;
+            let json = array::to_json(text, |element| json_element(ours, element))?;
+            return encode(target, &Type::text(), Some(&json)).map(Value::into_owned);
+        }
         Native::Json if !keeps_its_numbers(text) => return Err("it has a number that JSON would round".into()),
         Native::Time | Native::Json | Native::Uuid => Value::Text(text.into()),
         Native::Array { element, nulls } => {
@@ -86,6 +91,26 @@ impl Value<'_> {
             Self::Text(text) => Value::Text(Cow::Owned(text.into_owned())),
             Self::Array(values) => Value::Array(values.into_iter().map(Value::into_owned).collect()),
         }
+    }
+}
+
+/// An element of an array as JSON: a number, a boolean or JSON as that, and all else as a string.
+fn json_element(ty: &Type, text: &str) -> String {
+    let string = |text: &str| serde_json::Value::from(text).to_string();
+    let is_finite = text.ends_with(|c: char| c.is_ascii_digit());
+    match ty.base().oid {
+        oid::BOOL => (text == "t").to_string(),
+        oid::INT2 | oid::INT4 | oid::INT8 | oid::OID | oid::NUMERIC if is_finite => trim_zeros(text).into(),
+        // Without an exponent, as `jsonb` has it.
+        oid::FLOAT4 | oid::FLOAT8 if is_finite => {
+            text.parse::<f64>().map_or_else(|_| string(text), |it| it.to_string())
+        }
+        oid::JSONB => text.into(),
+        oid::TIMESTAMP | oid::TIMESTAMPTZ if in_our_era(text).is_ok() => {
+            string(&text.replacen(' ', "T", 1).replace("+00", "+00:00"))
+        }
+        oid::BPCHAR => string(text.trim_end_matches(' ')),
+        _ => string(text),
     }
 }
 

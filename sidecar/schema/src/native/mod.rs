@@ -90,6 +90,7 @@ impl Native {
                 Form::Array(ours) => ours.base().oid != oid::BOX && element.takes(ours),
                 _ => false,
             },
+            (Self::Json, _) if source.is_array() => source.scalar().oid != oid::BOX,
             (Self::String(_), _)
             | (Self::Bool, oid::BOOL)
             | (Self::Int64 | Self::Decimal { .. }, oid::INT2 | oid::INT4 | oid::INT8 | oid::OID | oid::NUMERIC)

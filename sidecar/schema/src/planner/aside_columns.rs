@@ -81,7 +81,7 @@ impl Planner<'_> {
             _ if !self.can_rename(draft, name) => Holder::Fixed,
             None => Holder::Stranger,
             Some(holder) if holder.state == ColumnState::Retained => Holder::Retained,
-            Some(holder) if holder.source.is_derived() || draft.plan.mapped.contains_key(&holder.source.id) => {
+            Some(holder) if holder.source.is_added() || draft.plan.mapped.contains_key(&holder.source.id) => {
                 Holder::Fixed
             }
             Some(_) => Holder::Written,
@@ -183,7 +183,7 @@ impl Planner<'_> {
     fn has_type(&self, draft: &Draft, index: usize, change: &Change) -> bool {
         let theirs = self.target_column(draft, &draft.plan.columns[index].target);
         let Some((theirs, column)) = theirs.zip(change.column()) else { return true };
-        let planned = self.dialect.column_type(&column.ty, &|bare| self.view.ty(bare)).0;
+        let planned = self.column_type(draft, column).0;
         let are_enums = [&theirs.ty, &column.ty].iter().all(|ty| matches!(ty.scalar().form, Form::Enum(_)));
         are_enums || planned.sql == theirs.ty.sql
     }
@@ -199,6 +199,7 @@ impl Planner<'_> {
     ) -> Choices {
         let follows = self.settings.follows_names();
         let is_usual = follows || self.dialect.capabilities().can_rewrite;
+        let is_possible = is_possible && self.settings.source_id.is_none();
         let would_version = matches!(usual.actions[0], Action::NewColumn | Action::NewTable);
         if is_possible && (is_first || (is_usual && stale.is_some()) || (follows && would_version)) {
             return usual.with_default(Action::SetAside);
@@ -316,7 +317,7 @@ impl Planner<'_> {
             return aside_effect(&wanted, draft.change_id);
         }
         if let Some(renaming) = renaming {
-            let (ty, mut alters) = self.dialect.column_type(&column.ty, &|bare| self.view.ty(bare));
+            let (ty, mut alters) = self.column_type(draft, column);
             let addition = Alter::AddColumn { table: draft.plan.target.clone(), column: wanted.clone(), ty };
             alters.push(Alter::SetAside { renaming, successor: (!column.is_unstreamed()).then(|| Box::new(addition)) });
             self.require_alters(draft, alters);

@@ -197,7 +197,7 @@ impl Planner<'_> {
             .plan
             .columns
             .iter()
-            .filter(|column| column.state != ColumnState::Retained && !column.source.is_derived());
+            .filter(|column| column.state != ColumnState::Retained && !column.source.is_added());
         let shape =
             Shape { columns: present.map(|column| column.source.clone()).collect(), ..draft.plan.shape.clone() };
         let wanted = self.default_table(draft.sync_table, &shape.name);
@@ -206,9 +206,9 @@ impl Planner<'_> {
 
     /// Has the plan's target made together with the `renaming` that frees its name. Gives false if it can't be made yet.
     pub(super) fn create_in_place(&mut self, draft: &mut Draft, renaming: Box<Alter>) -> bool {
-        let is_keyless = draft.plan.shape.key.is_empty() && self.dialect.capabilities().needs_key;
+        let is_keyless = draft.plan.target_key().is_empty() && self.dialect.capabilities().needs_key;
         if draft.plan.shape.key.iter().any(|&column_id| draft.plan.bars(column_id)) {
-            draft.blockers.extend(self.table_blocker(draft.plan));
+            draft.blockers.extend(self.table_blocker(draft.sync_table, draft.plan));
             draft.awaits_ddl = true;
             return false;
         }

@@ -6,6 +6,7 @@ use crate::blocker::{Blocker, BlockerKind, Call};
 use crate::ids::ColumnId;
 use crate::name::{Name, ident, list, literal, versions};
 use crate::plan::{ColumnState, TablePlan, TableState};
+use crate::settings::Mode;
 use crate::sync_table::SyncTable;
 use crate::target::{Rival, TargetTable};
 
@@ -38,7 +39,13 @@ impl Planner<'_> {
     pub fn blockers(&self, sync_table: &SyncTable, plan: &TablePlan) -> Vec<Blocker> {
         let mut blockers = Vec::new();
         if plan.state == TableState::Missing {
-            blockers.extend(self.table_blocker(plan));
+            blockers.extend(self.table_blocker(sync_table, plan));
+        } else {
+            blockers.extend(self.mode_blocker(sync_table, plan));
+            blockers.extend(self.filter_blocker(sync_table, plan));
+        }
+        if !sync_table.columns.is_empty() {
+            blockers.extend(plan.columns.iter().filter_map(|column| self.type_blocker(sync_table, plan, column)));
         }
         if let Some(name) = new_table(sync_table, plan) {
             blockers
@@ -60,7 +67,7 @@ impl Planner<'_> {
     }
 
     /// Why a table that isn't carried yet can't be.
-    pub(super) fn table_blocker(&self, plan: &TablePlan) -> Option<Blocker> {
+    pub(super) fn table_blocker(&self, sync_table: &SyncTable, plan: &TablePlan) -> Option<Blocker> {
         let table = &plan.shape.name;
         let sink = self.dialect.name();
         let bounds = self.dialect.bounds();
@@ -75,6 +82,16 @@ impl Planner<'_> {
             if matches!(theirs?.rival, Some(Rival::Writer(_))) {
                 blocker.message += " (datasync.take_over makes this sync its writer)";
             }
+            return Some(blocker);
+        }
+        if let Some(reason) = theirs.as_ref().and_then(|theirs| self.why_not_structure(plan, theirs)) {
+            return Some(Blocker {
+                kind: BlockerKind::Structure,
+                ..self.table_name_blocker(plan, &plan.target, &reason)
+            });
+        }
+        let unpartitioned = || self.partition_column(sync_table, plan).err().filter(|_| theirs.is_none());
+        if let Some(blocker) = self.filter_blocker(sync_table, plan).or_else(unpartitioned) {
             return Some(blocker);
         }
         let rekey =
@@ -98,6 +115,8 @@ None => blocker.with_advice(
             Some(Blocker::new(BlockerKind::ExcludedKey, message).with_call(call))
         } else if key.is_empty() && self.dialect.capabilities().needs_key {
             Some(rekey(format!("{table} has no key, and {sink} needs columns that identify a row")))
+        } else if key.is_empty() && plan.mode() == Mode::SoftDelete {
+            Some(self.keyless_blocker(plan))
         } else if key.len() > bounds.key_columns {
             let message =
                 format!("{table} has a key of {} columns, and {sink} takes {}", key.len(), bounds.key_columns);
@@ -147,7 +166,8 @@ None => blocker.with_advice(
         Some(blocker)
     }
 
-    fn table_name_blocker(&self, plan: &TablePlan, name: &Name, reason: &str) -> Blocker {
+    /// A free name for a target table that is like `name`, as an SQL string.
+    pub(super) fn other_table(&self, name: &Name) -> String {
         let is_free = |other: &Name| {
             let is_taken = self.view.table(other).is_some_and(|theirs| theirs.rival.is_some() || theirs.has_rows);
             other != name
@@ -156,7 +176,11 @@ None => blocker.with_advice(
                 && self.dialect.table_rule(&other.name).is_none()
         };
         let other = suggestions(&name.name).map(|other| Name::new(name.schema.clone(), other)).find(is_free);
-        let other = literal(&other.unwrap_or_default().to_string());
+        literal(&other.unwrap_or_default().to_string())
+    }
+
+    fn table_name_blocker(&self, plan: &TablePlan, name: &Name, reason: &str) -> Blocker {
+        let other = self.other_table(name);
         let message = format!("{} can't go to target table {name}, as {reason}", plan.shape.name);
         Blocker::new(BlockerKind::TableName, message).with_call(self.call(
             "alter_table",
@@ -173,6 +197,14 @@ None => blocker.with_advice(
             _ => suggestions(name).find(is_free),
         };
         let column = format!("{}.{}", plan.shape.name, ident(&source.name));
+        // The sync's own columns keep their names, so it is the other that must move.
+        if let Some(rival) = plan.holder(index, name).filter(|_| source.id.own().is_some()) {
+            let rest = format!(", {}, {}", literal(&rival.source.name), literal(&other.unwrap_or_default()));
+            let message = format!("{} can't have the sync's own column {name}, as {reason}", plan.target);
+            return Blocker::new(BlockerKind::ColumnName, message)
+                .with_call(self.call("map_column", plan, &rest))
+                .about_column(name);
+        }
         let rest = format!(", {}, {}", literal(&source.name), literal(&other.unwrap_or_default()));
         let message = format!("{column} can't go to target column {}, as {reason}", ident(name));
         Blocker::new(BlockerKind::ColumnName, message)

@@ -6,6 +6,7 @@ use crate::alter::Alter;
 use crate::finding::{Finding, Severity};
 use crate::name::{ident, list, literal, some_of};
 use crate::plan::{ColumnPlan, ColumnState, Surplus, TablePlan, TableState};
+use crate::settings::Mode;
 use crate::sync_table::SyncTable;
 use crate::target::{Rival, TargetColumn, TargetTable};
 
@@ -32,10 +33,10 @@ impl Planner<'_> {
                 && column.state != ColumnState::Derived
                 && column.state.is_accepted()
         };
-        plan.columns.iter().filter(|_| plan.shape.key.is_empty()).filter(drifts).map(|column| {
-            let problem = "the stream lacks its stored value, and with no key the row can't be read again, so it is \
-                           computed and may differ";
-            let fix = "Give the table a primary key. Until then verify finds such rows, and backfill mends them.";
+        plan.columns.iter().filter(|_| plan.shape.key.is_empty() || plan.mode() == Mode::Append).filter(drifts).map(|column| {
+            let problem = "the stream lacks its stored value, and a row with no key or a version can't be read again, so it \
+                           is computed and may differ";
+            let fix = "Give the table a primary key, if it has none. verify finds such rows, and backfill mends them.";
             let object = format!("{}.{}", plan.shape.name, ident(&column.source.name));
             Finding::new(Severity::Warning, object, problem.into(), fix.into())
         })
@@ -81,7 +82,7 @@ impl Planner<'_> {
                 blocker.fix.to_string(),
             ));
         }
-        if plan.shape.key.is_empty() && !self.dialect.capabilities().needs_key {
+        if plan.shape.key.is_empty() && !self.dialect.capabilities().needs_key && plan.mode() == Mode::Mirror {
             let problem = "it has no key, so it gets REPLICA IDENTITY FULL, and is copied in one snapshot".into();
             found.push(Finding::new(
                 Severity::Warning,
@@ -101,14 +102,22 @@ impl Planner<'_> {
         }
         if let Some(theirs) = self.view.table(target).filter(|_| plan.state == TableState::Carried) {
             found.extend(
-                plan.columns.iter().filter_map(|column| self.check_column(plan, column, theirs.column(&column.target))),
+                plan.columns
+                    .iter()
+                    .filter_map(|column| self.check_column(sync_table, plan, column, theirs.column(&column.target))),
             );
             self.check_target(plan, &theirs, &mut found);
         }
         found
     }
 
-    fn check_column(&self, plan: &TablePlan, column: &ColumnPlan, theirs: Option<&TargetColumn>) -> Option<Finding> {
+    fn check_column(
+        &self,
+        sync_table: &SyncTable,
+        plan: &TablePlan,
+        column: &ColumnPlan,
+        theirs: Option<&TargetColumn>,
+    ) -> Option<Finding> {
         let ours = &column.source.ty;
         let object = format!("{}.{}", plan.shape.name, ident(&column.source.name));
         if column.state == ColumnState::Unstreamed {
@@ -123,10 +132,14 @@ impl Planner<'_> {
         let theirs = theirs.filter(|theirs| column.state.is_accepted() && !theirs.generated)?;
         let (severity, fix) = match self.alters_to_hold(&plan.target, theirs, ours) {
             None => (Severity::Error, self.another_column(plan, column)),
-            Some(_) if theirs.ty.native().is_some_and(|native| !native.holds_all(ours)) => (
-                Severity::Warning,
-                "Change its type at the target, or let on_bad_value decide for each value that doesn't fit.".into(),
-            ),
+            Some(_)
+                if !self.holds_enough(sync_table, plan, &theirs.ty, &column.source) && theirs.ty.native().is_some() =>
+            {
+                (
+                    Severity::Warning,
+                    "Change its type at the target, or let on_bad_value decide for each value that doesn't fit.".into(),
+                )
+            }
             Some(_) => return None,
         };
         Some(Finding::new(severity, object, cannot_hold(&theirs.name, &theirs.ty, ours), fix))
@@ -150,7 +163,11 @@ impl Planner<'_> {
                 self.at_target(&Self::alters_to_allow_null(target, column)),
             ));
         }
-        if self.dialect.capabilities().has_unique_indexes && !key.is_empty() && !theirs.enforces(&key) {
+        if self.dialect.capabilities().has_unique_indexes
+            && !key.is_empty()
+            && !theirs.enforces(&key)
+            && plan.mode() != Mode::Append
+        {
             let fix = format!(
                 "Run this at the target: CREATE UNIQUE INDEX ON {target} ({});",
                 list(key.iter().map(|it| ident(it)), ", ")
@@ -161,6 +178,14 @@ impl Planner<'_> {
                 format!("{target} has no unique index on the key, so writing is slow"),
                 fix,
             ));
+        }
+        let is_key = |index: &&Vec<String>| key.iter().all(|ours| index.iter().any(|it| target.same_column(it, ours)));
+        for index in theirs.unique.iter().filter(|index| plan.mode() == Mode::SoftDelete && !is_key(index)) {
+            let columns = list(index.iter().map(|it| ident(it)), ", ");
+            let problem =
+                format!("{target} is unique in ({columns}), so a row that is marked as deleted can refuse a new one");
+            let fix = "Drop that index, or give it the condition: WHERE NOT datasync_deleted".into();
+            found.push(Finding::new(Severity::Warning, table, problem, fix));
         }
         if plan.surplus == Some(Surplus::Found) {
             let fix = format!("To delete those once it is copied: {}", self.call("resync", plan, ", confirm => true"));

@@ -32,7 +32,7 @@ impl Planner<'_> {
     /// The type of the column at the target, or the one that it will get if it is missing.
     fn target_type(&self, draft: &Draft, index: usize) -> Type {
         let column = &draft.plan.columns[index];
-        let planned = || self.dialect.column_type(&column.source.ty, &|bare| self.view.ty(bare)).0;
+        let planned = || self.column_type(draft, &column.source).0;
         self.target_column(draft, &column.target).map_or_else(planned, |theirs| theirs.ty)
     }
 
@@ -59,17 +59,23 @@ impl Planner<'_> {
             || theirs.generated
             || self.dialect.holds_all(&theirs.ty, ty)
             || is_same_kind(&theirs.ty, &self.dialect.column_type(ty, &|_| None).0)
+            || self.dialect.native_type(ty).is_some_and(|native| native.native() == theirs.ty.native())
     }
 
     fn can_adopt(&self, draft: &Draft, index: usize, column: &Column) -> bool {
         let theirs = self.target_column(draft, &draft.adoptable(column));
-        draft.may_adopt(index, column) && theirs.is_none_or(|theirs| self.can_be_made_to_hold(&theirs, &column.ty))
+        // Other sources' rows are in it too.
+        let can_take = |theirs: &TargetColumn| self.alters_to_hold(&draft.plan.target, theirs, &column.ty).is_some();
+        let is_spared = self.settings.source_id.is_none() || theirs.as_ref().is_none_or(can_take);
+        is_spared
+            && draft.may_adopt(index, column)
+            && theirs.is_none_or(|theirs| self.can_be_made_to_hold(&theirs, &column.ty))
     }
 
     /// Says that a column is too narrow, and how a person can widen it where the sink lets them.
-    fn outgrown(&self, draft: &Draft, name: &str, theirs: &Type, ours: &Type) -> String {
-        let problem = cannot_hold(name, theirs, ours);
-        let ty = self.dialect.column_type(ours, &|_| None).0;
+    fn outgrown(&self, draft: &Draft, name: &str, theirs: &Type, ours: &Column) -> String {
+        let problem = cannot_hold(name, theirs, &ours.ty);
+        let ty = self.column_type(draft, ours).0;
         if !is_same_kind(theirs, &ty) {
             return problem;
         }
@@ -78,7 +84,11 @@ impl Planner<'_> {
     }
 
     pub(super) fn column_choices(&self, draft: &Draft, change: &Change) -> Choices {
-        self.mind_column_names(draft, change, self.usual_column_choices(draft, change))
+        self.mind_column_names(
+            draft,
+            change,
+            self.spare_other_sources(change, self.usual_column_choices(draft, change)),
+        )
     }
 
     fn usual_column_choices(&self, draft: &Draft, change: &Change) -> Choices {
@@ -89,7 +99,7 @@ impl Planner<'_> {
         let is_unmade = self.view.base.is_described()
             && planned.state == ColumnState::Missing
             && self.view.table(&draft.plan.target).is_none_or(|table| table.column(&planned.target).is_none());
-        let holds = |column: &Column| is_unmade || self.dialect.holds_all(&theirs, &column.ty);
+        let holds = |column: &Column| is_unmade || self.holds_enough(draft.sync_table, draft.plan, &theirs, column);
         let conflict = |reason, column: &Column| {
             Choices::of([(Action::NewColumn, true), (Action::Adopt, self.can_adopt(draft, index, column))])
                 .with_conflict(reason)
@@ -126,11 +136,11 @@ impl Planner<'_> {
             Change::WidenType { column, .. } | Change::AddEnumValue { column }
                 if !holds(column) && !theirs.widens_to(&column.ty) && !draft.plan.shape.key.contains(&column.id) =>
             {
-                conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty), column)
+                conflict(self.outgrown(draft, &planned.target, &theirs, column), column)
             }
             // A key can't move to a new column. It may go on with the values that fit.
             Change::WidenType { column, .. } if !holds(column) && theirs.native().is_some() => {
-                Choices::only(Action::Widen).with_conflict(self.outgrown(draft, &planned.target, &theirs, &column.ty))
+                Choices::only(Action::Widen).with_conflict(self.outgrown(draft, &planned.target, &theirs, column))
             }
             Change::WidenType { .. } => Choices::only(Action::Widen),
             // Any other change to a column of the key is one of the key.
@@ -220,7 +230,7 @@ impl Planner<'_> {
                 effect
             }
             (Action::Retype, _) => {
-                let (ty, alters) = self.dialect.column_type(&column.ty, &|bare| self.view.ty(bare));
+                let (ty, alters) = self.column_type(draft, column);
                 let effect = format!("empties target column {old} and makes it {}", ty.sql);
                 if let Some(theirs) = actual {
                     let first = Self::drop_identity(&table, &theirs);

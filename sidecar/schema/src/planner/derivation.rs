@@ -47,7 +47,7 @@ impl TablePlan {
 }
 
 impl Planner<'_> {
-    fn bind(&self, plan: &TablePlan, expression: &Expression, relid: u32) -> Result<Expression, String> {
+    pub(super) fn bind(&self, plan: &TablePlan, expression: &Expression, relid: u32) -> Result<Expression, String> {
         let bound = plan.bind(expression, relid)?;
         let mut inputs = bound.inputs.iter().filter_map(|input| plan.column(input.id));
         match inputs.find(|column| self.settings.denial(&plan.shape.name, &column.source.name).is_some()) {
@@ -88,7 +88,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn take_derivations(&mut self, draft: &mut Draft) {
-        for rule in draft.sync_table.derived.iter().filter(|rule| !draft.plan.follows(rule)).collect::<Vec<_>>() {
+        for rule in draft.sync_table.derivations().filter(|rule| !draft.plan.follows(rule)).collect::<Vec<_>>() {
             let Ok(column) = self.derive(draft.plan, rule) else { continue };
             let table = draft.plan.target.clone();
             draft
@@ -119,7 +119,7 @@ impl Planner<'_> {
             let is_unbound = rule.expression.bound(|input| Some(&plan.column(input.id)?.source)).is_err();
             is_unbound && plan.index_of_derived(&rule.name).is_some()
         };
-        let new = sync_table.derived.iter().filter(|rule| !plan.follows(rule) && !waits(rule));
+        let new = sync_table.derivations().filter(|rule| !plan.follows(rule) && !waits(rule));
         new.filter_map(|rule| Some((rule, self.derive(plan, rule).err()?))).collect()
     }
 
@@ -134,18 +134,9 @@ impl Planner<'_> {
 
     /// Why `change` can't pass until a person has seen to the derived columns that it would break.
     pub(super) fn dependents(&self, draft: &Draft, change: &Change) -> Option<Blocker> {
-        let breaks = |expression: &Expression| match (change, change.new_lineage()) {
-            (_, Some(shape)) => rebound(draft.plan, expression, shape).is_none(),
-            (Change::DropColumn { column }, _) => expression.reads(column.id),
-            (Change::RenameColumn { from, column }, _) => from.id != column.id && expression.reads(from.id),
-            (Change::WidenType { column, .. } | Change::ChangeType { column, .. }, _) => {
-                expression.inputs.iter().any(|input| input.id == column.id && !input.fits(column))
-            }
-            _ => false,
-        };
         let is_unmended =
             |name: &String| draft.sync_table.derived.iter().any(|rule| rule.name == *name && draft.plan.follows(rule));
-        let broken = draft.plan.derivations().filter(|(.., expression)| breaks(expression));
+        let broken = draft.plan.derivations().filter(|(.., expression)| breaks(draft.plan, change, expression));
         let names: Vec<_> = broken.map(|(_, column, _)| &column.source.name).filter(|name| is_unmended(name)).collect();
         let table = change.new_lineage().unwrap_or(&draft.plan.shape).name.to_string();
         let sync = literal(&self.settings.name);
@@ -174,8 +165,21 @@ impl Planner<'_> {
     }
 }
 
+/// Whether `change` takes an input of `expression` away, or gives it another type.
+pub(super) fn breaks(plan: &TablePlan, change: &Change, expression: &Expression) -> bool {
+    match (change, change.new_lineage()) {
+        (_, Some(shape)) => rebound(plan, expression, shape).is_none(),
+        (Change::DropColumn { column }, _) => expression.reads(column.id),
+        (Change::RenameColumn { from, column }, _) => from.id != column.id && expression.reads(from.id),
+        (Change::WidenType { column, .. } | Change::ChangeType { column, .. }, _) => {
+            expression.inputs.iter().any(|input| input.id == column.id && !input.fits(column))
+        }
+        _ => false,
+    }
+}
+
 /// `expression` over the columns of `shape` that succeed its inputs, if they all have their types.
-fn rebound(plan: &TablePlan, expression: &Expression, shape: &Shape) -> Option<Expression> {
+pub(super) fn rebound(plan: &TablePlan, expression: &Expression, shape: &Shape) -> Option<Expression> {
     let successor = |column_id| match shape.oid == plan.shape.oid {
         true => shape.column(column_id),
         false => shape.column_named(&plan.column(column_id)?.source.name),

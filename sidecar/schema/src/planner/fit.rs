@@ -4,10 +4,11 @@ use super::columns::cannot_hold;
 use super::{Draft, MayAlter, Planner};
 use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
+use crate::ids::ColumnId;
 use crate::name::{Name, ident, literal};
 use crate::plan::{ColumnPlan, ColumnState, JobKind, Scope, Surplus, TablePlan, TableState};
 use crate::records::{Action, Decision};
-use crate::settings::Policy;
+use crate::settings::{Mode, Policy};
 use crate::shape::Shape;
 use crate::sync_table::SyncTable;
 use crate::target::{TargetColumn, TargetTable};
@@ -29,7 +30,7 @@ impl Planner<'_> {
             draft.plan.state = TableState::Missing;
             draft.plan.surplus = sync_table.retains.then_some(Surplus::Retained);
             planner.take_selection(draft);
-            planner.take_derivations(draft);
+            planner.take_additions(draft);
             planner.start_carrying(draft, false);
             planner.check_fit(draft, draft.leaves_missing)
         });
@@ -194,7 +195,7 @@ impl Planner<'_> {
                 match room {
                     Some(alters) => self.require_alters(draft, alters),
                     None => {
-                        let (ty, mut alters) = self.dialect.column_type(&source.ty, &|bare| self.view.ty(bare));
+                        let (ty, mut alters) = self.column_type(draft, &source);
                         alters.push(Alter::Retype { table: table.clone(), column: target, ty });
                         // The table's later changes are judged as they will be once a person has run these.
                         if draft.decision.action == Some(Action::Adopt) {
@@ -204,13 +205,15 @@ impl Planner<'_> {
                         draft.awaits_ddl = true;
                     }
                 }
-                if !source.refuses_null() && !draft.plan.shape.key.contains(&source.id) {
+                // A truncation's version has no values.
+                let is_versioned = draft.plan.mode() == Mode::Append && source.id.own().is_none();
+                if is_versioned || (!source.refuses_null() && !draft.plan.shape.key.contains(&source.id)) {
                     self.require_alters(draft, Self::alters_to_allow_null(&table, &theirs));
                 }
                 ColumnState::Synced
             }
             None => {
-                let (ty, mut alters) = self.dialect.column_type(&source.ty, &|bare| self.view.ty(bare));
+                let (ty, mut alters) = self.column_type(draft, &source);
                 alters.push(Alter::AddColumn { table, column: target, ty });
                 if self.create_if_allowed(draft, alters) { ColumnState::Synced } else { ColumnState::Missing }
             }
@@ -257,9 +260,10 @@ impl Planner<'_> {
 
     /// Starts to carry a missing table, if the target has it or may get it. To `adopt` it is to replace its rows.
     pub(super) fn start_carrying(&mut self, draft: &mut Draft, adopt: bool) {
-        let mut key = draft.plan.shape.key.iter().filter_map(|&column_id| draft.plan.index_of(column_id));
-        let blocker =
-            self.table_blocker(draft.plan).or_else(|| key.find_map(|index| self.column_blocker(draft.plan, index)));
+        let blocker = self.table_blocker(draft.sync_table, draft.plan).or_else(|| {
+            let mut needed = draft.plan.needed_columns().filter_map(|column_id| draft.plan.index_of(column_id));
+            needed.find_map(|index| self.column_blocker(draft.plan, index))
+        });
         draft.plan.displaced = self.why_not_table_name(draft.plan, &draft.plan.target).is_some();
         if let Some(blocker) = blocker {
             draft.leave_out(blocker);
@@ -277,7 +281,8 @@ impl Planner<'_> {
             !self.dialect.capabilities().has_unique_indexes || theirs.column(name).is_some_and(|c| c.not_null)
         };
         let keyed = has_key && theirs.enforces(&key) && key.iter().all(is_filled);
-        let empties = adopt && !key.is_empty() && !keyed;
+        let appends = draft.plan.mode() == Mode::Append;
+        let empties = adopt && !key.is_empty() && !keyed && !appends && self.settings.source_id.is_none();
         if empties {
             // Its rows can't be found by the new key.
             self.add_alter(draft, Alter::Empty { table: theirs.name.clone(), partitioned: theirs.partitioned });
@@ -300,11 +305,12 @@ impl Planner<'_> {
         // A table that comes back has missed the source's deletes.
         let is_back = theirs.oid.is_some() && theirs.oid == draft.plan.written;
         let is_ours = adopt || is_back;
-        draft.plan.surplus = (has_rows && !is_ours).then(|| draft.plan.surplus.unwrap_or(Surplus::Found));
+        draft.plan.surplus = (has_rows && !is_ours && !appends).then(|| draft.plan.surplus.unwrap_or(Surplus::Found));
         draft.plan.written = theirs.oid;
         // A keyless table's copy owns the whole target if it starts out empty, so a repeat can replace what it wrote.
         let prune = if key.is_empty() { is_ours || !has_rows } else { is_ours && !empties };
-        self.queue(draft, JobKind::Copy, Scope { prune, ..Scope::default() });
+        let scope = Scope { prune: prune || appends, starts_history: appends && !has_rows, ..Scope::default() };
+        self.queue(draft, JobKind::Copy, scope);
     }
 
     fn create_table(&mut self, draft: &mut Draft) -> Option<std::sync::Arc<TargetTable>> {
@@ -324,7 +330,7 @@ impl Planner<'_> {
             {
                 continue;
             }
-            let (ty, first) = self.dialect.column_type(&column.source.ty, &|bare| self.view.ty(bare));
+            let (ty, first) = self.column_type(draft, &column.source);
             alters.extend(first);
             let is_key = key.contains(&column.target.as_str());
             let ty = if is_key { self.dialect.key_type(ty) } else { ty };
@@ -332,18 +338,27 @@ impl Planner<'_> {
         }
         let unique = (!key.is_empty()).then(|| key.iter().map(|&name| name.to_owned()).collect()).into_iter().collect();
         let name = draft.plan.target.clone();
-        alters.push(Alter::CreateTable(TargetTable { name, columns, unique, ..TargetTable::default() }));
+        let partition_by = self.partition_column(draft.sync_table, draft.plan).ok().flatten().map(str::to_owned);
+        alters.push(Alter::CreateTable(TargetTable { name, columns, unique, partition_by, ..TargetTable::default() }));
         alters
     }
 }
 
+impl TablePlan {
+    /// The columns without which no row can be written: the key's, and those of the sync's own that are no stamps.
+    fn needed_columns(&self) -> impl Iterator<Item = ColumnId> {
+        let present = self.columns.iter().filter(|column| column.state != ColumnState::Retained);
+        let own = present.map(|column| column.source.id).filter(|id| id.own().is_some_and(|own| !own.is_stamp()));
+        self.shape.key.iter().copied().chain(own)
+    }
+}
+
 impl Draft<'_> {
+    /// Whether every [needed](TablePlan::needed_columns) column is written.
     fn has_key(&self) -> bool {
         self.plan
-            .shape
-            .key
-            .iter()
-            .all(|&key| self.plan.column(key).is_some_and(|column| column.state == ColumnState::Synced))
+            .needed_columns()
+            .all(|id| self.plan.column(id).is_some_and(|column| column.state == ColumnState::Synced))
     }
 
     pub(super) fn leave_missing(&mut self) {

@@ -55,6 +55,7 @@ impl Planner<'_> {
         draft.plan.mapped_table = draft.sync_table.target.clone();
         let derived = Self::inherited_derivations(draft.plan, shape);
         draft.plan.derived.retain(|column_id, _| derived.iter().any(|column| column.source.id == *column_id));
+        draft.plan.filter = Self::inherited_filter(draft.plan, shape);
         let before = std::mem::take(&mut draft.plan.columns);
         let unlisted = std::mem::take(&mut draft.plan.unlisted);
         let denied = std::mem::take(&mut draft.plan.denied);
@@ -117,7 +118,7 @@ impl Planner<'_> {
         draft.plan.target = name.clone();
         draft.plan.state = TableState::Missing;
         self.take_selection(draft);
-        self.take_derivations(draft);
+        self.take_additions(draft);
         let adopts = matches!(start, Start::Adopted);
         let may_start = match start {
             Start::InPlaceOf(renaming) => self.create_in_place(draft, renaming),

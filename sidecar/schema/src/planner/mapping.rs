@@ -50,7 +50,14 @@ impl Planner<'_> {
             }
         }
         self.take_selection(draft);
+        self.take_additions(draft);
+    }
+
+    /// Takes in the derived columns, the sync's own and the `where_clause`.
+    pub(super) fn take_additions(&mut self, draft: &mut Draft) {
         self.take_derivations(draft);
+        self.take_own_columns(draft);
+        self.take_filter(draft);
     }
 
     /// Starts to write a missing column of a table that has rows, if the target can take it now.
@@ -148,8 +155,6 @@ pub(super) fn new_table<'m>(sync_table: &'m SyncTable, plan: &TablePlan) -> Opti
 /// The same for its columns, by id.
 pub(super) fn new_columns<'m>(sync_table: &'m SyncTable, plan: &TablePlan) -> Vec<(ColumnId, &'m str)> {
     let rules = sync_table.columns.iter().filter(|rule| rule.column.relid == plan.shape.oid);
-    rules
-        .filter(|rule| plan.mapped.get(&rule.column.id) != Some(&rule.target))
-        .map(|rule| (rule.column.id, rule.target.as_str()))
-        .collect()
+    let names = rules.filter_map(|rule| Some((rule.column.id, rule.target.as_ref()?)));
+    names.filter(|(id, name)| plan.mapped.get(id) != Some(name)).map(|(id, name)| (id, name.as_str())).collect()
 }

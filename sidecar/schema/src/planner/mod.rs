@@ -13,13 +13,16 @@ mod blockers;
 mod check;
 mod columns;
 mod derivation;
+mod filter;
 mod fit;
 mod lineage;
 mod mapping;
+mod modes;
 mod readers;
 mod route;
 mod selection;
 mod tables;
+mod typing;
 mod unreached;
 mod view;
 mod warnings;
@@ -34,8 +37,7 @@ pub use self::warnings::{Warnings, warnings};
 use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
 use crate::dialect::Dialect;
-use crate::ids::ColumnId;
-use crate::ids::TableId;
+use crate::ids::{ColumnId, OwnColumn, TableId};
 use crate::name::Name;
 use crate::plan::{ColumnState, JobKind, NewJob, Scope, Seam, TablePlan, TableState};
 use crate::records::{Action, Decision};
@@ -337,7 +339,12 @@ impl<'a> Planner<'a> {
         if draft.plan.state != TableState::Carried || draft.plan.columns[index].state != ColumnState::Synced {
             return;
         }
-        let wanted = draft.decision.backfill.unwrap_or(comes_with || self.settings.auto_backfill);
+        // Nothing can tell when an older row was written, but a row must say that it isn't deleted.
+        let own = draft.plan.columns[index].source.id.own();
+        if own.is_some_and(OwnColumn::is_stamp) {
+            return;
+        }
+        let wanted = own.is_some() || draft.decision.backfill.unwrap_or(comes_with || self.settings.auto_backfill);
         let column = &mut draft.plan.columns[index];
         column.seam = Some(Seam { since: self.plan_number, handled: wanted || draft.decision.backfill.is_some() });
         if wanted {

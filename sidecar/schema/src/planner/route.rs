@@ -5,7 +5,7 @@ use crate::blocker::{Blocker, BlockerKind};
 use crate::change::{Change, Class};
 use crate::plan::{ColumnPlan, ColumnState, TablePlan, TableState};
 use crate::records::{Action, ChangeRow, Status};
-use crate::settings::{NewColumns, OnTruncate, Policy};
+use crate::settings::{Mode, NewColumns, OnTruncate, Policy};
 use crate::sync_table::SyncTable;
 
 /// The actions that a change allows, the default first.
@@ -91,8 +91,11 @@ impl Planner<'_> {
                 draft.becomes_key =
                     next.zip(row.body.column()).is_some_and(|(next, column)| next.key.contains(&column.id));
                 let is_dropped = row.decision.status == Status::Rejected && row.body.column().is_none();
-                let dependents = planner.dependents(draft, &row.body).filter(|_| !is_dropped);
+                let dependents =
+                    planner.dependents(draft, &row.body).or_else(|| planner.filter_dependent(draft, &row.body));
+                let dependents = dependents.filter(|_| !is_dropped);
                 planner.recompute(draft, &row.body);
+                planner.refilter(draft, &row.body);
                 let mut verdict = match planner.skip_if_uncarried(draft, row) {
                     Some(reason) => Verdict::ignored(reason),
                     None if planner.take_unreached(draft, row) => Verdict::ignored("the table isn't there yet"),
@@ -157,12 +160,21 @@ impl Planner<'_> {
 
     /// The action of a change that needs no decision.
     fn automatic_action(&self, draft: &Draft, change: &Change) -> Option<Action> {
+        let mode = draft.plan.mode();
+        let on_truncate = draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate);
+        let may_drop = mode == Mode::Mirror && self.settings.source_id.is_none();
         let (rule, mirror) = match change {
-            Change::Truncate { .. } => {
-                (draft.sync_table.on_truncate.unwrap_or(self.settings.on_truncate), Action::Mirror)
+            // It only adds a version.
+            Change::Truncate { leaves, .. }
+                if mode == Mode::Append && leaves.is_empty() && on_truncate == OnTruncate::Approve =>
+            {
+                return Some(Action::Mirror);
             }
+            Change::Truncate { .. } => (on_truncate, Action::Mirror),
             Change::DropTable { absorbed: true } => return Some(Action::Retain),
-            Change::DropTable { .. } => (*self.parents.get(&draft.plan.former_parent?)?, Action::Drop),
+            Change::DropTable { .. } => {
+                (*self.parents.get(&draft.plan.former_parent?)?, if may_drop { Action::Drop } else { Action::Retain })
+            }
             _ => return None,
         };
         match rule {
@@ -177,10 +189,11 @@ impl Planner<'_> {
         let change = &row.body;
         let status = row.decision.status;
         let first_alter = self.alters.len();
-        let Choices { actions: possible, conflict, no_default } = match change.column() {
+        let choices = match change.column() {
             Some(_) => self.column_choices(draft, change),
             None => self.table_choices(draft, change),
         };
+        let Choices { actions: possible, conflict, no_default } = choices;
         let automatic = self.automatic_action(draft, change);
         let asked = row.decision.action.filter(|_| status == Status::Approved).or(automatic);
         // What was to be set aside has gone, or never reached the target.

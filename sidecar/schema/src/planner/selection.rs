@@ -41,7 +41,7 @@ impl Planner<'_> {
         }
         let present = draft.plan.columns.iter().filter(|column| column.state != ColumnState::Retained);
         let present: Vec<Column> = present.map(|column| column.source.clone()).collect();
-        for column in present.iter().filter(|column| !column.is_derived()) {
+        for column in present.iter().filter(|column| !column.is_added()) {
             let column_id = column.id;
             let relid = draft.plan.shape.oid;
             let Some(index) = draft.plan.index_of(column_id) else { continue };

@@ -11,6 +11,7 @@ use crate::facts::Detached;
 use crate::name::{Name, list, mentions, versions};
 use crate::plan::{ColumnState, JobKind, Scope, Seam, Surplus, TableState};
 use crate::records::Action;
+use crate::settings::Mode;
 use crate::shape::{Column, Leaf, Shape};
 use crate::target::TargetTable;
 
@@ -56,6 +57,7 @@ impl Planner<'_> {
         let is_free = |name: &Name| {
             let key: Vec<String> = shape.key_columns().map(|column| self.next_name(draft, shape, column)).collect();
             let key: Vec<&str> = key.iter().map(String::as_str).collect();
+            let key = draft.plan.key_around(key);
             // A sink may trust a primary key that it doesn't enforce, so the new rows mustn't be able to break it.
             let keeps =
                 |primary: &Vec<String>| key.iter().all(|ours| primary.iter().any(|it| name.same_column(it, ours)));
@@ -70,6 +72,7 @@ impl Planner<'_> {
                 };
                 theirs.why_not_writable().is_none()
                     && self.dialect.why_not_key(&theirs, &key).is_none()
+                    && (self.settings.source_id.is_none() || key.is_empty() || theirs.enforces(&key))
                     && shape.columns.iter().filter(is_carried).all(can_hold)
                     && (self.dialect.capabilities().has_unique_indexes || theirs.unique.iter().all(keeps))
             };
@@ -94,7 +97,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn table_choices(&self, draft: &Draft, change: &Change) -> Choices {
-        self.mind_table_names(draft, change, self.usual_table_choices(draft, change))
+        self.mind_table_names(draft, change, self.spare_other_sources(change, self.usual_table_choices(draft, change)))
     }
 
     fn usual_table_choices(&self, draft: &Draft, change: &Change) -> Choices {
@@ -188,7 +191,11 @@ impl Planner<'_> {
                 if carried {
                     self.mirror(draft, leaves);
                 }
-                format!("deletes those rows from target table {table}")
+                match draft.plan.mode() {
+                    Mode::Mirror => format!("deletes those rows from target table {table}"),
+                    Mode::SoftDelete => format!("marks those rows as deleted in target table {table}"),
+                    Mode::Append => format!("records in target table {table} that those rows are gone"),
+                }
             }
             (Change::Truncate { .. }, _) => {
                 if carried || draft.plan.written.take().is_some() {
@@ -213,7 +220,11 @@ impl Planner<'_> {
     fn mirror(&mut self, draft: &mut Draft, leaves: &[Leaf]) {
         let leaves = emptied(draft, leaves);
         if leaves.is_empty() {
-            self.cleared.push(draft.plan.id);
+            if draft.plan.mode() == Mode::SoftDelete {
+                self.queue(draft, JobKind::Resync, Scope { prune: true, prune_only: true, ..Scope::default() });
+            } else {
+                self.cleared.push(draft.plan.id);
+            }
             draft.plan.surplus = None;
             draft.plan.gap = None;
             return;
@@ -267,6 +278,7 @@ impl Planner<'_> {
         let has_key = |name: &Name| {
             let key: Vec<String> = shape.key_columns().map(|column| self.next_name(draft, shape, column)).collect();
             let key: Vec<&str> = key.iter().map(String::as_str).collect();
+            let key = draft.plan.key_around(key);
             // A table left by an earlier try may have another key, which the new rows could break.
             self.view
                 .table(name)

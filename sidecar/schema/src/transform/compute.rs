@@ -2,41 +2,14 @@
 //!
 //! A generated column's stored value is the truth, and is used wherever it is at hand: in all that a job reads, and in
 //! the stream from PostgreSQL 18 on. Elsewhere it is computed, and if that can give another value, the row is read again.
-//!
-//! The source evaluates the expressions, for many rows at a time, so they mean just what PostgreSQL takes them to.
 
 use std::collections::VecDeque;
 
+use super::question::{Answered, Question};
 use crate::expression::{Answer, RAISED, UNSTREAMED};
 use crate::layout::{Derived, Layout};
 use crate::op::{Op, SourceOp};
 use crate::row::{Cell, Row};
-
-/// The most rows, and about the most bytes of inputs, in one question.
-const ROWS: usize = 5_000;
-const BYTES: usize = 2 << 20;
-
-/// One call of `datasync._derive`: a column's expression, and the inputs of some rows.
-pub struct Question<'a> {
-    pub derived: &'a Derived,
-    /// A JSON array with an array of texts for each row.
-    pub arguments: String,
-    /// The index of `derived` among the layout's computed columns.
-    index: usize,
-}
-
-/// The source's answers to one [`Question`].
-pub struct Answered {
-    index: usize,
-    answers: Vec<Answer>,
-}
-
-impl Question<'_> {
-    /// Pairs the question with what `datasync._derive` gave: one answer for each row.
-    pub fn answered(self, answers: Vec<Answer>) -> Answered {
-        Answered { index: self.index, answers }
-    }
-}
 
 /// What it takes to get a row's value of one computed column.
 enum Need<'r> {
@@ -80,29 +53,15 @@ pub fn output_layout(input: &Layout) -> Layout {
 /// [`Computer::apply`] takes their answers.
 pub fn questions<'a>(layout: &'a Layout, ops: &[SourceOp]) -> Vec<Question<'a>> {
     let mut questions = Vec::new();
-    for (index, derived) in layout.derived.iter().enumerate() {
+    for derived in &layout.derived {
         // A keyless row is found by its computed cells too, and any other by its key alone.
         let rows =
             ops.iter().flat_map(|SourceOp { op, .. }| [op.old_row().filter(|_| layout.key.is_empty()), op.new_row()]);
-        let mut inputs = rows.flatten().filter_map(|row| match need(derived, row) {
+        let inputs = rows.flatten().filter_map(|row| match need(derived, row) {
             Need::Evaluation(inputs) => Some(inputs),
             Need::Nothing(_) | Need::Impossible => None,
         });
-        loop {
-            let mut arguments = Vec::new();
-            let mut size = 0;
-            while arguments.len() < ROWS
-                && size < BYTES
-                && let Some(row) = inputs.next()
-            {
-                size += row.size();
-                arguments.push(row.to_json());
-            }
-            if arguments.is_empty() {
-                break;
-            }
-            questions.push(Question { derived, arguments: serde_json::Value::from(arguments).to_string(), index });
-        }
+        questions.extend(Question::about(&derived.expression, Some(derived.column.id), inputs));
     }
     questions
 }
@@ -115,7 +74,7 @@ pub fn stale_keys(layout: &Layout, ops: &[SourceOp]) -> Vec<Row> {
         let is_partial = !inputs.is_whole() && inputs.cells().any(|cell| cell != Cell::Keep);
         stored_value(derived, row).is_none() && (derived.is_provisional || is_partial)
     };
-    let rows = ops.iter().filter_map(|source| source.op.new_row());
+    let rows = ops.iter().filter(|_| !layout.appends()).filter_map(|source| source.op.new_row());
     rows.filter(|row| layout.derived.iter().any(|derived| is_stale(derived, row)))
         .map(|row| layout.key_of(row))
         .collect()
@@ -150,7 +109,8 @@ impl<'a> Computer<'a> {
     pub fn new(layout: &'a Layout, answered: Vec<Answered>) -> Self {
         let mut answers: Vec<_> = layout.derived.iter().map(|_| VecDeque::new()).collect();
         for part in answered {
-            answers[part.index].extend(part.answers);
+            let index = layout.derived.iter().position(|derived| Some(derived.column.id) == part.column);
+            answers[index.expect("it answers a question about this layout")].extend(part.answers);
         }
         Self { layout, written: written_indexes(layout), answers }
     }
@@ -158,7 +118,7 @@ impl<'a> Computer<'a> {
     pub fn apply(&mut self, op: Op) -> Op {
         let is_keyless = self.layout.key.is_empty();
         match op {
-            _ if self.layout.derived.is_empty() => op,
+            _ if self.layout.derived.is_empty() && self.written.len() == self.layout.columns.len() => op,
             Op::Insert(new) => Op::Insert(self.complete(&new, true)),
             Op::Update { old, new } => {
                 let old = old.map(|old| self.complete(&old, is_keyless));

@@ -36,11 +36,19 @@ pub struct Screen {
     bounds: Bounds,
     /// The problems that every row has.
     mismatches: Vec<Problem>,
+    /// No row can have a problem.
+    is_idle: bool,
 }
 
 impl Screen {
-    pub fn new(layout: Arc<Layout>, dialect: &dyn Dialect) -> Self {
-        Self { keys: layout.narrowed(&layout.key), layout, bounds: dialect.bounds(), mismatches: Vec::new() }
+    /// If it `may_raise`, a cell can hold the reason why it has no value.
+    pub fn new(layout: Arc<Layout>, dialect: &dyn Dialect, may_raise: bool) -> Self {
+        let is_idle = !may_raise && !may_have_problems(&layout);
+        Self { keys: layout.narrowed(&layout.key), layout, bounds: dialect.bounds(), mismatches: Vec::new(), is_idle }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_idle
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -53,6 +61,7 @@ impl Screen {
             if dialect.holds(target, &column.source_type).is_none() {
                 let reason = format!("the column is {}, which doesn't take {}", target.sql, column.source_type.sql);
                 self.mismatches.push(Problem { index, reason });
+                self.is_idle = false;
             }
         }
     }
@@ -65,6 +74,9 @@ impl Screen {
     }
 
     pub fn apply(&self, op: Op) -> Transformed {
+        if self.is_idle {
+            return Transformed::Fits(op);
+        }
         let problems = op.new_row().map(|new| self.problems(new)).unwrap_or_default();
         if problems.is_empty() && op.old_row().is_none_or(|old| self.old_problems(old).is_empty()) {
             return Transformed::Fits(op);

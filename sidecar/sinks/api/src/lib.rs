@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datasync_schema::copy::{self, Format};
-use datasync_schema::{Alter, Dialect, Lsn, Name, Row, SinkKind, Target};
+use datasync_schema::{Alter, Dialect, Lsn, Name, Row, SinkKind, Target, TargetTable};
 pub use datasync_schema::{Layout, LayoutColumn, Op};
 
 pub use compare::{Difference, KeyRange, Tally};
@@ -58,7 +58,7 @@ pub struct Load<'a> {
     pub layout: &'a Layout,
     pub format: Format,
     pub blocks: &'a dyn Blocks,
-    /// The columns to write into the rows that the target has.
+    /// The columns to write into the rows that the target has, if any of them differs that is no stamp.
     pub updates: &'a [usize],
     /// Whether to insert the rows that it lacks.
     pub inserts: bool,
@@ -74,6 +74,13 @@ pub enum Prune<'a> {
     All,
     /// Those that meet a condition, in PostgreSQL's SQL, on the source's names for the columns.
     Matching(&'a str),
+}
+
+impl Load<'_> {
+    /// Those of the [`updates`](Self::updates) that decide whether a row differs.
+    pub fn compared(&self) -> Vec<usize> {
+        self.updates.iter().copied().filter(|&index| !self.layout.columns[index].is_stamp()).collect()
+    }
 }
 
 /// The rows of each block, for blocks in the text format.
@@ -108,7 +115,8 @@ pub struct Access<'a> {
 
 /// A target. [`write`](Self::write) and [`load`](Self::load) add to one transaction, which `commit` ends; the other
 /// methods are called between transactions. No row that it is given has a value that the target
-/// can't hold: the [`Transform`](datasync_schema::Transform) has seen to that.
+/// can't hold: the [`Transform`](datasync_schema::Transform) has seen to that. It reads and clears only the rows that are in
+/// a layout's [scope](datasync_schema::RowScope).
 ///
 /// `write` and `commit_async` may return before the target is done, provided that if it then fails, every later call does.
 #[async_trait]
@@ -148,7 +156,8 @@ pub trait Sink: Send {
     /// The tables of the same [families](Name::family) as `names`, taken to be empty, and the target's own types.
     async fn describe(&mut self, names: &[&Name]) -> Result<Target, Error>;
 
-    async fn has_rows(&mut self, table: &Name) -> Result<bool, Error>;
+    /// With a `source_id`, only the rows that have it count.
+    async fn has_rows(&mut self, table: &TargetTable, source_id: Option<&str>) -> Result<bool, Error>;
 
     /// Carries out a plan's alterations. It may be called again for the same plan, and then repeats nothing.
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error>;
@@ -186,10 +195,9 @@ pub trait Sink: Send {
         Ok(false)
     }
 
-    /// Holds all the rows of a keyless table against the target, and lists the `most` first that differ.
-    async fn compare_keyless(&mut self, _load: Load<'_>, _most: usize) -> Result<Tally, Error> {
-        Err(Error::new(ErrorKind::Refused, "this sink has no keyless tables"))
-    }
+    /// Holds all the rows of a table against the target's [present](datasync_schema::RowScope::present) ones, with
+    /// no key, and lists some of those that differ, up to `most`.
+    async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error>;
 
     /// Ends the transaction, and returns only once it and the checkpoint are stored for good.
     async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error>;

@@ -1,7 +1,7 @@
 //! Questions about which keys a table has.
 
-use datasync_schema::dialect::bigquery::quote;
-use datasync_schema::{Row, list};
+use datasync_schema::dialect::bigquery::{QUOTING, quote};
+use datasync_schema::{Name, Row, RowScope, list};
 use datasync_sink::{Error, ErrorKind, Layout};
 
 use crate::api::Api;
@@ -66,6 +66,15 @@ impl Api {
         Ok(misses)
     }
 
+    pub async fn has_rows(&self, name: &Name, scope: &RowScope) -> Result<bool, Error> {
+        let Some(table) = self.table(&name.name).await?.filter(|table| table.has_rows) else { return Ok(false) };
+        let Some(own) = scope.own(QUOTING) else { return Ok(true) };
+        let conditions = list([own].into_iter().chain(table.every_row()), " AND ");
+        let sql = format!("SELECT 1 FROM {} AS t WHERE {conditions} LIMIT 1", self.dialect.table(table.name()));
+        let records = self.query(&sql, &[]).await;
+        Ok(!records.map_err(self.could_not(format_args!("read target table {}", table.name())))?.is_empty())
+    }
+
     pub async fn scan(&self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
         let layout = layout.narrowed(&layout.key);
         let table = self.unchanged(&[&layout]).await?.remove(0);
@@ -73,7 +82,7 @@ impl Api {
         let order: Vec<_> = layout.indexes().flat_map(|index| terms(layout.native(index), &column(index))).collect();
         // A row with no key is none of ours.
         let mut conditions: Vec<_> = layout.indexes().map(|index| format!("{} IS NOT NULL", column(index))).collect();
-        conditions.extend(table.every_row());
+        conditions.extend(table.every_row().into_iter().chain(layout.scope.live(QUOTING)));
         if let Some(after) = after {
             let mut bounds = Vec::new();
             for (index, cell) in Row::from_texts(after).cells().enumerate() {

@@ -2,7 +2,8 @@
 //!
 //! Changes are reduced to one staged row a key (`step`), and a transaction merges those into their tables (`merge`) as
 //! it advances the sync's checkpoint (`checkpoint`, `commit`). The Storage Write API's own change capture would be
-//! cheaper, but it replaces whole rows, and so would wipe unchanged TOAST values and retained columns.
+//! cheaper, but it replaces whole rows, and so would wipe unchanged TOAST values and retained columns. The versions of a
+//! table in `append` mode are only inserted.
 
 mod alter;
 mod api;
@@ -25,9 +26,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datasync_schema::address::Address;
-use datasync_schema::{Alter, Name, Row, SinkKind, Target};
+use datasync_schema::{Alter, Name, Row, RowScope, SinkKind, Target, TargetTable};
 use datasync_sink::{
-    Access, Capacity, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Weight,
+    Access, Capacity, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Tally, Weight,
     WriterRecord,
 };
 
@@ -103,8 +104,8 @@ impl Sink for BigQuery {
         self.api.describe(names).await
     }
 
-    async fn has_rows(&mut self, table: &Name) -> Result<bool, Error> {
-        Ok(self.api.table(&table.name).await?.is_some_and(|table| table.has_rows))
+    async fn has_rows(&mut self, table: &TargetTable, source_id: Option<&str>) -> Result<bool, Error> {
+        self.api.has_rows(&table.name, &RowScope::of_source(source_id)).await
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
@@ -129,6 +130,10 @@ impl Sink for BigQuery {
 
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         self.compare_rows(layout, rows).await
+    }
+
+    async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
+        self.tally_rows(&load, most).await
     }
 
     async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {

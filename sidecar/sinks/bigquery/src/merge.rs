@@ -4,14 +4,17 @@
 
 use std::collections::BTreeSet;
 
-use datasync_schema::dialect::bigquery::{BigQuery as Dialect, quote};
-use datasync_schema::{TargetColumn, list};
+use datasync_schema::dialect::bigquery::{BigQuery as Dialect, QUOTING, quote};
+use datasync_schema::{RowScope, TargetColumn, list};
 
 use crate::stage::{HEAD_SQL, cell_sql, source};
 use crate::step::op::{DELETE, INSERT, MOVE, UPDATE};
 use crate::step::{Action, Column, Step};
 use crate::table::Table;
 use crate::value::{cast, distinct, equal, literal};
+
+/// The head of a staged row that a [tally](Merge::tally) passes over.
+pub const NO_ROW: &str = "-";
 
 /// A column and what it is given, as SQL.
 type Assignment = (String, String);
@@ -45,7 +48,19 @@ impl<'a> Merge<'a> {
     pub fn statement(&self, staging: Option<&str>) -> String {
         let target = &self.target;
         let (rows, clauses) = match &self.step.action {
-            Action::Clear => return format!("DELETE FROM {target} AS t WHERE {};\n", self.bounds()),
+            Action::Clear => {
+                let conditions = list([self.bounds()].into_iter().chain(self.step.own.clone()), " AND ");
+                return format!("DELETE FROM {target} AS t WHERE {conditions};\n");
+            }
+            Action::Append => {
+                let (columns, values): (Vec<_>, Vec<_>) = self.new_row().into_iter().unzip();
+                let rows = self.typed(staging, false);
+                return format!(
+                    "INSERT INTO {target} ({}) SELECT {} FROM ({rows}) AS s;\n",
+                    columns.join(", "),
+                    values.join(", ")
+                );
+            }
             Action::Change(ops) if ops.contains(&MOVE) => (self.moved(staging), self.changing(ops)),
             Action::Change(ops) => (self.typed(staging, false), self.changing(ops)),
             Action::Load { inserts } => (self.typed(staging, false), self.loading(*inserts)),
@@ -82,6 +97,24 @@ impl<'a> Merge<'a> {
             self.probe(),
             self.old(),
             self.same_key("o", "v")
+        )
+    }
+
+    /// A query for how many of the staged rows the table's present ones lack, how many it has besides, and the head of each
+    /// of the `most` first that it lacks.
+    pub fn tally(&self, staging: Option<&str>, scope: &RowScope, most: usize) -> String {
+        let text = |value: &dyn Fn(usize, &Column) -> String| {
+            let fields = self.written().map(|(index, column)| format!("{} AS c{index}", value(index, column)));
+            format!("TO_JSON_STRING(STRUCT({}))", list(fields, ", "))
+        };
+        let (count, present) = scope.present(&self.target, self.table.every_row(), QUOTING);
+        format!(
+            "SELECT SUM(GREATEST(n, 0)) OVER (), SUM(GREATEST(-n, 0)) OVER (), IF(n > 0, head, NULL) FROM (\
+             SELECT SUM(n) AS n, MAX(head) AS head FROM (SELECT {} AS text, 1 AS n, s.head FROM ({}) AS s WHERE s.head <> '{NO_ROW}' \
+             UNION ALL SELECT {}, -({count}), CAST(NULL AS STRING) FROM {present}) GROUP BY text) WHERE n <> 0 ORDER BY n DESC LIMIT {most}",
+            text(&|index, _| format!("s.v{index}")),
+            self.typed(staging, false),
+            text(&|_, column| format!("t.{}", quote(&column.name))),
         )
     }
 
@@ -211,10 +244,13 @@ impl<'a> Merge<'a> {
         for (index, column) in self.written().filter(|(_, column)| column.updated) {
             let name = quote(&column.name);
             let value = format!("s.v{index}");
-            differences.push(distinct(&column.native, &format!("t.{name}"), &value));
+            differences.extend((!column.is_stamp).then(|| distinct(&column.native, &format!("t.{name}"), &value)));
             values.push((name, value));
         }
         let differs = format!("({})", differences.join(" OR "));
-        vec![update(&differs, &values), insert("true", &self.new_row()).filter(|_| inserts)]
+        vec![
+            update(&differs, &values).filter(|_| !differences.is_empty()),
+            insert("true", &self.new_row()).filter(|_| inserts),
+        ]
     }
 }

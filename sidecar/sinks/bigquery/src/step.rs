@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use datasync_schema::dialect::bigquery::QUOTING;
 use datasync_schema::native::Native;
 use datasync_schema::{Cell, Row};
 use datasync_sink::{Effect, Error, ErrorKind, Layout, Load, rows_of};
@@ -37,6 +38,9 @@ pub struct Step {
     pub columns: Vec<Column>,
     pub key_width: usize,
     pub retained: Vec<String>,
+    /// For a clear, the condition that the row `t` is this sync's, unless all are.
+    #[serde(default)]
+    pub own: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +51,8 @@ pub enum Action {
     Load {
         inserts: bool,
     },
+    /// Inserts rows whose keys the table can't have.
+    Append,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,6 +61,9 @@ pub struct Column {
     pub native: Native,
     /// Whether a row that the target has gets it.
     pub updated: bool,
+    /// It tells when its row was written, and so makes no row differ.
+    #[serde(default)]
+    pub is_stamp: bool,
     /// Whether some row keeps it.
     pub kept: bool,
     /// For a column of the key, its least and its greatest value in the step.
@@ -82,12 +91,18 @@ impl<'a> Builder<'a> {
         let column = |&index: &usize| {
             let name = layout.target(index).name.clone();
             let native = layout.native(index).clone();
-            Column { name, native, updated: !layout.key.contains(&index), kept: false, range: None }
+            let is_stamp = layout.columns[index].is_stamp();
+            Column { name, native, is_stamp, updated: !layout.key.contains(&index), kept: false, range: None }
         };
         let table = layout.table.name.name.clone();
         let retained = layout.retained.clone();
         let columns = indexes.iter().map(column).collect();
-        Self { layout, indexes, step: Step { number, table, action, columns, key_width: layout.key.len(), retained } }
+        let own = layout.scope.own(QUOTING);
+        Self {
+            layout,
+            indexes,
+            step: Step { number, table, action, columns, key_width: layout.key.len(), retained, own },
+        }
     }
 
     fn encode<'c>(&self, index: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
@@ -168,26 +183,30 @@ pub fn of_effects(number: i64, layout: &Layout, effects: &[Effect], stage: &mut 
             ops.insert(op::DELETE);
         }
     }
-    Ok(Step { action: Action::Change(ops), ..builder.step })
+    Ok(Step { action: if layout.appends() { Action::Append } else { Action::Change(ops) }, ..builder.step })
 }
 
 /// `None` if the load can change nothing.
 pub async fn of_load(load: &Load<'_>, stage: &mut Stage) -> Result<Option<Step>, Error> {
-    if load.updates.is_empty() && !load.inserts {
+    if load.compared().is_empty() && !load.inserts {
         return Ok(None);
     }
-    let mut builder = Builder::new(0, load.layout, Action::Load { inserts: load.inserts });
+    let appends = load.layout.appends();
+    let mut builder =
+        Builder::new(0, load.layout, if appends { Action::Append } else { Action::Load { inserts: load.inserts } });
     for (column, index) in builder.step.columns.iter_mut().zip(&builder.indexes) {
         column.updated = load.updates.contains(index);
     }
     let mut taken = HashSet::default();
+    let mut has_rows = false;
     for rows in rows_of(load.blocks, load.layout) {
         for row in rows? {
-            if taken.insert(identity(&builder.key(&load.layout.key_of(&row))?)) {
+            if appends || taken.insert(identity(&builder.key(&load.layout.key_of(&row))?)) {
+                has_rows = true;
                 stage.push(0, &builder.row(op::INSERT, &row)?)?;
             }
         }
         tokio::task::yield_now().await;
     }
-    Ok((!taken.is_empty()).then_some(builder.step))
+    Ok(has_rows.then_some(builder.step))
 }

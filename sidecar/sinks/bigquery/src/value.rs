@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+pub use datasync_schema::dialect::bigquery::literal;
 use datasync_schema::list;
 use datasync_schema::native::{Native, Value};
 
@@ -53,13 +54,6 @@ pub fn cast(native: &Native, text: &str) -> String {
         ),
         _ => format!("CAST({text} AS {})", type_name(native)),
     }
-}
-
-/// `text` as an SQL string, in which all but the plainest characters are escaped.
-pub fn literal(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || " +,-./:=_".contains(c);
-    let escaped = text.chars().map(|c| if is_plain(c) { c.into() } else { format!("\\U{:08x}", u32::from(c)) });
-    format!("'{}'", escaped.collect::<String>())
 }
 
 /// Expressions that are all equal just if two keys are, and that order keys. NaN is not equal to itself.

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use datasync_schema::dialect::postgres::QUOTING;
 use datasync_schema::{Cell, Row, ident, list};
 use datasync_sink::{Difference, Error, KeyRange, Layout, Load, Tally};
 use futures_util::TryStreamExt;
@@ -46,11 +47,12 @@ pub async fn copy_range(
     let table = Table::new(layout);
     let keyset = table.keyset();
     let bounds = [range.after.map(|key| keyset.after(key)), range.through.map(|key| keyset.through(key))];
+    let bounds = bounds.iter().flatten().map(|bound| format!("({bound})"));
     let copy = format!(
         "COPY (SELECT {} FROM {} t WHERE {} LIMIT {}) TO STDOUT",
         list(layout.indexes().map(|index| format!("t.{}", ident(&layout.target(index).name))), ", "),
         table.only,
-        list(bounds.iter().flatten().map(|bound| format!("({bound})")).chain(["true".into()]), " AND "),
+        list(bounds.chain(layout.scope.live(QUOTING)).chain(["true".into()]), " AND "),
         range.limit
     );
     let doing = reading(&layout.table.name);
@@ -74,16 +76,16 @@ pub async fn tally_rows(target: &Target, load: &Load<'_>, most: usize) -> Result
         };
         format!("ARRAY[{}]::text[] COLLATE \"C\"", list(load.layout.indexes().map(text), ", "))
     };
+    let (count, present) = load.layout.scope.present(&table.only, None, QUOTING);
     let query = format!(
         "SELECT cells, count, sum(greatest(count, 0)) OVER ()::int8, sum(greatest(-count, 0)) OVER ()::int8 FROM ( \
                  SELECT min(cells) AS cells, sum(count) AS count FROM ( \
-                     SELECT {}, {}, 1 FROM pg_temp.staged s UNION ALL SELECT {}, {}, -1 FROM {} t) r (text, cells, count) \
+                     SELECT {}, {}, 1 FROM pg_temp.staged s UNION ALL SELECT {}, {}, -({count}) FROM {present}) r (text, cells, count) \
                  GROUP BY text HAVING sum(count) <> 0) unequal LIMIT {most}",
         table.row_text(&all, |index| format!("s.c{index}")),
         texts(&|index| format!("s.c{index}")),
         table.own_text(&all),
         texts(&|index| format!("t.{}", ident(&load.layout.target(index).name))),
-        table.only,
     );
     let doing = reading(&load.layout.table.name);
     let found = async {

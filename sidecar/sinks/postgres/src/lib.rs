@@ -27,7 +27,8 @@ mod writers;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datasync_schema::{Alter, Name, Row, SinkKind, Target};
+use datasync_schema::dialect::postgres::QUOTING;
+use datasync_schema::{Alter, Name, Row, RowScope, SinkKind, Target, TargetTable};
 use datasync_sink::{
     Access, Changes, Checkpoint, Difference, Error, KeyRange, Layout, Limits, Load, Op, Sink, Tally, WriterRecord,
 };
@@ -121,8 +122,9 @@ impl Sink for PostgresSink {
         schema::describe_families(&self.backend().await?.target, names).await
     }
 
-    async fn has_rows(&mut self, table: &Name) -> Result<bool, Error> {
-        schema::has_rows(&self.backend().await?.target, table).await
+    async fn has_rows(&mut self, table: &TargetTable, source_id: Option<&str>) -> Result<bool, Error> {
+        let own = RowScope::of_source(source_id).own(QUOTING);
+        schema::has_rows(&self.backend().await?.target, &table.name, own.as_deref()).await
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {

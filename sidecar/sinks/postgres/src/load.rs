@@ -62,7 +62,9 @@ impl Backend {
         self.target.batch_execute(&format!("{begin}; {guard}")).await.context(doing)?;
 
         let keyless = load.layout.key.is_empty();
-        let is_empty = keyless && load.inserts && !schema::has_rows(&self.target, &load.layout.table.name).await?;
+        let is_empty = keyless
+            && load.inserts
+            && !schema::has_rows(&self.target, &load.layout.table.name, Some(&table.own())).await?;
         if let Some(copy) =
             table.copy(load.format).filter(|_| is_empty || (load.fresh && !keyless && table.refuses_duplicates()))
         {
@@ -134,11 +136,16 @@ fn counted(statement: &str) -> String {
     format!("WITH done AS ({statement} RETURNING 1) SELECT count(*) FROM done")
 }
 
+fn without_stamps(layout: &Layout, indexes: impl Iterator<Item = usize>) -> Vec<usize> {
+    indexes.filter(|&index| !layout.columns[index].is_stamp()).collect()
+}
+
 /// Updates the paired rows that differ, and leaves the others untouched.
 fn update(table: &Table, indexes: &[usize], mut pairing: Pairing) -> Option<String> {
-    let staged = table.row_text(indexes, |index| format!("u.c{index}"));
-    pairing.on += &format!(" AND {} <> {staged}", table.own_text(indexes));
-    (!indexes.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, indexes, false)))
+    let compared = without_stamps(table.layout, indexes.iter().copied());
+    let staged = table.row_text(&compared, |index| format!("u.c{index}"));
+    pairing.on += &format!(" AND {} <> {staged}", table.own_text(&compared));
+    (!compared.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, indexes, false)))
 }
 
 fn merge(table: &Table, load: &Load) -> Vec<String> {
@@ -153,7 +160,7 @@ fn merge(table: &Table, load: &Load) -> Vec<String> {
 fn reconcile(table: &Table, load: &Load) -> Vec<String> {
     let only = &table.only;
     let layout = load.layout;
-    let all = layout.indexes().collect::<Vec<_>>();
+    let all = without_stamps(layout, layout.indexes());
     let matched = table.matched();
     let staged = |indexes| table.row_text(indexes, |index| format!("s.c{index}"));
     let as_source = layout.indexes().map(|index| {
@@ -169,7 +176,7 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
          ours AS (SELECT ctid AS row, whole, text, row_number() OVER (PARTITION BY whole) AS nth \
                   FROM (SELECT ctid, {} AS whole, {} AS text FROM pg_temp.staged s) s), \
          theirs AS (SELECT *, row_number() OVER (PARTITION BY whole) AS nth FROM ( \
-                    SELECT t.tableoid AS part, t.ctid AS tid, {} AS whole, {} AS text, {prunable} AS prunable FROM {only} t) t), \
+                    SELECT t.tableoid AS part, t.ctid AS tid, {} AS whole, {} AS text, {prunable} AS prunable FROM {only} t WHERE {}) t), \
          unequal AS (SELECT row, part, tid, prunable, coalesce(ours.text, theirs.text) AS text \
                      FROM ours FULL JOIN theirs USING (whole, nth) WHERE row IS NULL OR tid IS NULL), \
          counted AS (SELECT *, row_number() OVER (PARTITION BY text, row IS NULL) AS nth FROM unequal) \
@@ -179,6 +186,7 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
         staged(&matched),
         table.own_text(&all),
         table.own_text(&matched),
+        table.own(),
     );
     let on = "t.tableoid = u.part AND t.ctid = u.tid";
     let rows = "SELECT 0 AS ordinal, s.*, p.part, p.tid FROM pg_temp.staged s JOIN pg_temp.paired p ON p.row = s.ctid";

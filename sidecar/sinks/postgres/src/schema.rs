@@ -83,18 +83,20 @@ pub async fn describe_families(target: &Target, names: &[&Name]) -> Result<datas
 }
 
 /// Whether a table has rows. One that the sink's role may not read is judged by its size.
-pub async fn has_rows(target: &Target, table: &Name) -> Result<bool, Error> {
+pub async fn has_rows(target: &Target, table: &Name, condition: Option<&str>) -> Result<bool, Error> {
     const SIZE: &str = "
             SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE (nspname, relname) = ($1, $2) AND (relkind = 'p' OR pg_relation_size(c.oid) > 0)";
-    let found = match target.simple_query(&format!("{USUAL_PATH}; SELECT FROM {table} LIMIT 1")).await {
-        Ok(answers) => Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1)))),
-        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !target.in_transaction() => {
-            let names = [(&table.schema as _, Type::NAME), (&table.name as _, Type::NAME)];
-            target.query_typed_opt(SIZE, &names).await.map(|row| row.is_some())
-        }
-        Err(error) => Err(error),
-    };
+    let condition = condition.unwrap_or("true");
+    let found =
+        match target.simple_query(&format!("{USUAL_PATH}; SELECT FROM {table} t WHERE {condition} LIMIT 1")).await {
+            Ok(answers) => Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1)))),
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && !target.in_transaction() => {
+                let names = [(&table.schema as _, Type::NAME), (&table.name as _, Type::NAME)];
+                target.query_typed_opt(SIZE, &names).await.map(|row| row.is_some())
+            }
+            Err(error) => Err(error),
+        };
     found.context(error::reading(table))
 }
 

@@ -76,7 +76,7 @@ impl Sets {
     /// If `careful`, they look for a row that already has a new key, instead of leaving that to a unique index.
     pub fn of(layout: &Layout, ops: &[Op], careful: bool) -> Self {
         let table = Table::new(layout);
-        let careful = !layout.key.is_empty() && (careful || !table.refuses_duplicates());
+        let careful = !layout.key.is_empty() && !layout.appends() && (careful || !table.refuses_duplicates());
         let inserted = ops.iter().map(|op| if let Op::Insert(row) = op { Some(row) } else { None });
         if let Some(rows) = inserted.collect::<Option<Vec<_>>>().filter(|_| !careful) {
             return Self { statements: Vec::new(), inserts: inserts(&table, &rows), may_miss: false };
@@ -101,7 +101,9 @@ impl Sets {
             updates.sort_unstable_by(|a, b| a.origin.cmp(&b.origin));
         }
         let statements = [
-            cleared.then(|| statement(&table, format!("DELETE FROM {}", table.only), &[], Input::default())),
+            cleared.then(|| {
+                statement(&table, format!("DELETE FROM {} t WHERE {}", table.only, table.own()), &[], Input::default())
+            }),
             (!deletes.is_empty()).then(|| delete(&table, &deletes)),
             (careful && !moves.is_empty()).then(|| vacate(&table, &moves)),
             (!moves.is_empty()).then(|| update(&table, &moves, true)),

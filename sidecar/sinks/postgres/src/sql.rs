@@ -4,7 +4,7 @@
 //! row before, `mask` for the cells to keep, and `ordinal` for its number. The target table is `t`.
 
 use datasync_schema::copy::Format;
-use datasync_schema::dialect::postgres::way_through;
+use datasync_schema::dialect::postgres::{QUOTING, way_through};
 use datasync_schema::{Identity, Keyset, ident, list};
 use datasync_sink::Layout;
 
@@ -73,10 +73,15 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// Whether the target itself refuses a second row with one key. A keyless table may have any rows.
+    /// The condition that the row `t` is this sync's.
+    pub fn own(&self) -> String {
+        self.layout.scope.own(QUOTING).unwrap_or_else(|| "true".into())
+    }
+
+    /// Whether the target itself refuses a second row with one key. A keyless table may have any rows, and no version comes twice.
     pub fn refuses_duplicates(&self) -> bool {
         let key: Vec<_> = self.layout.key.iter().map(|&index| self.layout.target(index).name.as_str()).collect();
-        key.is_empty() || self.layout.table.enforces(&key)
+        key.is_empty() || self.layout.appends() || self.layout.table.enforces(&key)
     }
 
     /// The key's columns in which the row that is found may have another spelling of the value.
@@ -212,15 +217,17 @@ impl<'a> Table<'a> {
         )
     }
 
+    /// The order of this sync's rows.
     pub fn keyset(&self) -> Keyset<'a> {
-        let columns = self.layout.key.iter().map(|&index| self.layout.target(index));
+        let columns = self.layout.source_key().iter().map(|&index| self.layout.target(index));
         Keyset(columns.map(|column| (column.name.as_str(), &column.ty)).collect())
     }
 
     pub fn scan(&self, after: Option<&[String]>, limit: usize) -> String {
         let keyset = self.keyset();
         let present = keyset.0.iter().map(|(name, _)| format!("t.{} IS DISTINCT FROM NULL", ident(name)));
-        let condition = list(present.chain(after.map(|key| keyset.after(key))), " AND ");
+        let condition =
+            list(present.chain(self.layout.scope.live(QUOTING)).chain(after.map(|key| keyset.after(key))), " AND ");
         format!(
             "SELECT {} FROM {} t WHERE {condition} ORDER BY {} LIMIT {limit}",
             keyset.texts(),

@@ -10,6 +10,7 @@ use datasync_sink::{Error, ErrorKind};
 use crate::SpannerSink;
 use crate::admin::DdlError;
 use crate::checkpoint::Mark;
+use crate::clear::OwnRows;
 use crate::error::sorted;
 
 const DOING: &str = "could not alter the target";
@@ -62,7 +63,7 @@ impl SpannerSink {
         let mut emptied: Vec<_> = emptied.collect();
         emptied.sort_by_key(|(_, table)| table.rank);
         for (index, table) in emptied.into_iter().rev() {
-            self.empty(&[table]).await.map_err(|error| match error.kind {
+            self.empty(&[OwnRows { table, source_id: None }]).await.map_err(|error| match error.kind {
                 ErrorKind::Refused | ErrorKind::RowRefused | ErrorKind::TooLarge => {
                     Error { kind: ErrorKind::AlterRefused(index), ..error }
                 }

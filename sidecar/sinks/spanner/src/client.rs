@@ -29,6 +29,8 @@ use crate::error::{Trouble, unanswered};
 pub const ENDPOINT: &str = "https://spanner.googleapis.com";
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many rows of a long answer are fetched at a time.
+const VISITED: usize = 100;
 
 pub struct Client(DatabaseClient);
 
@@ -111,6 +113,32 @@ impl Client {
         let snapshot = self.0.single_use().build();
         within(CALL_TIMEOUT, doing, Box::pin(async move { all_rows(snapshot.execute_query(statement).await?).await }))
             .await
+    }
+
+    /// Shows `visit` each row of a query, however many it has.
+    pub async fn visit(&self, doing: &str, sql: &str, mut visit: impl FnMut(Vec<Value>)) -> Result<(), Error> {
+        let statement = Statement::builder(sql).with_retry_policy(retries()).with_backoff_policy(pauses()).build();
+        let snapshot = self.0.single_use().build();
+        let mut rows =
+            within(CALL_TIMEOUT, doing, Box::pin(async move { Ok(snapshot.execute_query(statement).await?) })).await?;
+        loop {
+            let next_rows = async move {
+                let mut some = Vec::new();
+                while some.len() < VISITED
+                    && let Some(row) = next_row(&mut rows).await?
+                {
+                    some.push(row);
+                }
+                Ok((rows, some))
+            };
+            let (rest, some) = within(CALL_TIMEOUT, doing, Box::pin(next_rows)).await?;
+            let is_last = some.len() < VISITED;
+            some.into_iter().for_each(&mut visit);
+            if is_last {
+                return Ok(());
+            }
+            rows = rest;
+        }
     }
 
     pub async fn read(&self, doing: &str, read: ConfiguredReadRequestBuilder) -> Result<Vec<Vec<Value>>, Error> {

@@ -16,6 +16,7 @@ mod load;
 mod mapping;
 mod overlay;
 mod scan;
+mod tally;
 mod value;
 mod weight;
 mod write;
@@ -28,9 +29,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datasync_schema::address::Address;
 use datasync_schema::dialect::spanner::Spanner;
-use datasync_schema::{Alter, Name, Row, SinkKind, Target};
+use datasync_schema::{Alter, Name, Row, SinkKind, Target, TargetTable};
 use datasync_sink::{
-    Access, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Weight, WriterRecord,
+    Access, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Tally, Weight,
+    WriterRecord,
 };
 
 use crate::admin::Admin;
@@ -119,8 +121,8 @@ impl Sink for SpannerSink {
         Ok(Target { tables, ..Target::default() })
     }
 
-    async fn has_rows(&mut self, table: &Name) -> Result<bool, Error> {
-        Ok(self.count_up_to(&*self.table(table)?, 1).await? > 0)
+    async fn has_rows(&mut self, table: &TargetTable, source_id: Option<&str>) -> Result<bool, Error> {
+        Ok(self.count_up_to(&*self.table(&table.name)?, source_id, 1).await? > 0)
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
@@ -149,6 +151,10 @@ impl Sink for SpannerSink {
 
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         self.compare_rows(layout, rows).await
+    }
+
+    async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {
+        self.tally_rows(&load, most).await
     }
 
     async fn commit_durably(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {

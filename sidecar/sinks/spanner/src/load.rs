@@ -20,6 +20,8 @@ struct Job {
     mapping: Mapping,
     /// The table's columns to write into the rows that it has.
     updates: Vec<usize>,
+    /// Those to write besides, into a row in which one of the former differs.
+    stamps: Vec<usize>,
     inserts: bool,
     /// Whether the rows are expected to be new, and would be written just the same if they weren't.
     is_blind: bool,
@@ -31,7 +33,7 @@ struct Piece(Arc<Job>, Vec<Row>);
 impl Work for Piece {
     /// Writes only the rows that differ, and counts them.
     async fn prepare(&self, transaction: &ReadWriteTransaction) -> Result<(Vec<Mutation>, usize), Trouble> {
-        let Job { mapping, updates, inserts, is_blind } = &*self.0;
+        let Job { mapping, updates, stamps, inserts, is_blind } = &*self.0;
         let table = &mapping.table;
         let mut rows = Vec::with_capacity(self.1.len());
         let mut mutations = Vec::new();
@@ -54,6 +56,7 @@ impl Work for Piece {
                     changed[index] = cells[index].take().filter(|ours| !same(table.native(index), ours, theirs));
                 }
                 if changed.iter().any(Option::is_some) {
+                    stamps.iter().for_each(|&index| changed[index] = cells[index].take());
                     mutations.push(table.mutation(Mutation::new_update_builder, key, changed));
                 }
             }
@@ -69,9 +72,12 @@ impl SpannerSink {
     pub(crate) async fn load_rows(&mut self, load: &Load<'_>) -> Result<u64, Error> {
         let table = self.table(&load.layout.table.name)?;
         let mapping = Mapping::new(table.clone(), load.layout)?;
-        let updates: Vec<usize> = load.updates.iter().map(|&index| mapping.indexes[index]).collect();
-        let is_blind = load.fresh && load.inserts && table.values().all(|index| updates.contains(&index));
-        let job = Arc::new(Job { mapping, updates, inserts: load.inserts, is_blind });
+        let is_stamp = |index: &&usize| load.layout.columns[**index].is_stamp();
+        let stamps: Vec<usize> = load.updates.iter().filter(is_stamp).map(|&index| mapping.indexes[index]).collect();
+        let updates: Vec<usize> = load.compared().into_iter().map(|index| mapping.indexes[index]).collect();
+        let has_all = table.values().all(|index| updates.contains(&index) || stamps.contains(&index));
+        let is_blind = load.layout.appends() || (load.fresh && load.inserts && has_all);
+        let job = Arc::new(Job { mapping, updates, stamps, inserts: load.inserts, is_blind });
 
         let mut waiting = Vec::new();
         let mut weight = Weight::default();

@@ -9,6 +9,7 @@ use google_cloud_spanner::mutation::{Mutation, WriteBuilder};
 use google_cloud_spanner::value::Value;
 
 use crate::catalog::Table;
+use crate::clear::OwnRows;
 use crate::error::altered;
 use crate::value::{identify, to_wire};
 
@@ -64,6 +65,10 @@ impl Mapping {
 
     pub fn key_of(&self, row: &Row) -> Result<Vec<Value>, Error> {
         self.key(&self.layout.key_of(row))
+    }
+
+    pub fn own_rows(&self) -> OwnRows {
+        OwnRows { table: self.table.clone(), source_id: self.layout.scope.source.as_ref().map(|(_, id)| id.clone()) }
     }
 
     /// What a new row has before the source's values are set.

@@ -22,7 +22,8 @@ use crate::value::size;
 
 pub struct Overlay {
     pub table: Arc<Table>,
-    cleared: bool,
+    /// The rows that the commit first deletes, which are all that it may touch.
+    cleared: Option<KeySet>,
     indexes: HashMap<Vec<u8>, usize>,
     slots: Vec<Slot>,
 }
@@ -68,8 +69,7 @@ pub struct Mutations {
 }
 
 impl Overlay {
-    /// With `cleared`, the commit first deletes every row.
-    pub fn new(table: Arc<Table>, cleared: bool) -> Self {
+    pub fn new(table: Arc<Table>, cleared: Option<KeySet>) -> Self {
         Self { table, cleared, indexes: HashMap::default(), slots: Vec::new() }
     }
 
@@ -103,7 +103,7 @@ impl Overlay {
         for need in [Need::Presence, Need::Values] {
             let keys: Vec<_> =
                 self.slots.iter().filter(|slot| slot.need == need).map(|slot| slot.key.clone()).collect();
-            if keys.is_empty() || self.cleared {
+            if keys.is_empty() || self.cleared.is_some() {
                 continue;
             }
             let table = &self.table;
@@ -183,7 +183,7 @@ impl Overlay {
             }
         }
         Mutations {
-            clear: self.cleared.then(|| Mutation::delete(table.name(), KeySet::all())),
+            clear: self.cleared.map(|keys| Mutation::delete(table.name(), keys)),
             writes,
             deletes: (!deletes.is_empty()).then(|| Mutation::delete(table.name(), key_set(deletes))),
         }

@@ -2,7 +2,7 @@
 
 use datasync_schema::{Row, native};
 use datasync_sink::{Error, Layout};
-use google_cloud_spanner::key::{Key, KeyRange, KeySet};
+use google_cloud_spanner::key::{Key, KeyRange};
 use google_cloud_spanner::value::Value;
 
 use crate::SpannerSink;
@@ -19,32 +19,40 @@ impl SpannerSink {
     ) -> Result<Vec<Row>, Error> {
         let table = self.table(&layout.table.name)?;
         let layout = layout.narrowed(&layout.key);
-        let mapping = Mapping::new(table.clone(), &layout)?;
+        let whole = layout.clone().for_comparing().with_own();
+        let mapping = Mapping::new(table.clone(), &whole)?;
+        let own = mapping.own_rows();
+        let deleted = layout.scope.deleted.as_ref().and_then(|name| table.index_of(name));
+        let columns: Vec<usize> = table.key.iter().copied().chain(deleted).collect();
         let doing = format!("could not read the keys of {}", table.name());
-        let mut after = after.map(|key| mapping.key(&Row::from_texts(key))).transpose()?;
+        let after = after.map(|key| own.source_id.iter().chain(key).collect::<Vec<_>>());
+        let mut after = after.map(|key| mapping.key(&Row::from_texts(&key))).transpose()?;
         let mut keys = Vec::new();
         while keys.len() < limit {
-            // The empty key is a prefix of every key, so as a closed end it takes them all in.
+            // As a closed end, a prefix takes in all the keys that begin with it.
             let range =
-                after.map_or_else(KeySet::all, |key| KeyRange::open_closed(Key::new(key), Key::default()).into());
+                after.map_or_else(|| own.keys(), |key| KeyRange::open_closed(Key::new(key), own.prefix()).into());
             let wanted = limit - keys.len();
-            let read = reading(table.name(), table.names(&table.key), range).set_limit(wanted as i64);
+            let read = reading(table.name(), table.names(&columns), range).set_limit(wanted as i64);
             let mut rows = match self.client.read(&doing, read).await {
                 Ok(rows) => rows,
                 Err(error) => return Err(self.reconsider(error, &[table]).await),
             };
             // A key with a NULL in it is no source row's, and the engine has no way to name it.
-            for row in rows.iter().filter(|row| !row.iter().any(Value::is_null)) {
-                let mut values = vec![native::Value::Null; row.len()];
-                for (&index, value) in mapping.key_order.iter().zip(row) {
-                    values[index] = from_wire(layout.native(index), value);
+            for (key, mark) in rows.iter().map(|row| row.split_at(table.key.len())) {
+                if key.iter().any(Value::is_null) || mark.first().and_then(Value::as_bool) == Some(true) {
+                    continue;
+                }
+                let mut values = vec![native::Value::Null; whole.columns.len()];
+                for (index, value) in mapping.key_order.iter().map(|&at| whole.key[at]).zip(key) {
+                    values[index] = from_wire(whole.native(index), value);
                 }
                 keys.push(layout.decode(&values));
             }
             if rows.len() < wanted {
                 break;
             }
-            after = rows.pop();
+            after = rows.pop().map(|row| row[..table.key.len()].to_vec());
         }
         Ok(keys)
     }

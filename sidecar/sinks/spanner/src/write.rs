@@ -45,7 +45,8 @@ impl Work for Commit {
         let mut tables = Vec::new();
         let mut room = weight::CAPACITY.most.bytes;
         for steps in self.tables.iter() {
-            let mut overlay = Overlay::new(steps[0].mapping.table.clone(), steps[0].cleared && !self.emptied);
+            let own = steps[0].mapping.own_rows();
+            let mut overlay = Overlay::new(own.table.clone(), (steps[0].cleared && !self.emptied).then(|| own.keys()));
             let mut located = Vec::new();
             for step in steps {
                 let effects = step.effects.iter().map(|effect| overlay.locate(&step.mapping, effect));
@@ -103,7 +104,7 @@ impl SpannerSink {
     pub(crate) async fn commit_pending(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
         let mut steps = std::mem::take(&mut self.pending);
         steps.sort_by_cached_key(|step| (step.mapping.table.rank, step.mapping.table.shape.name.clone()));
-        let cleared: Vec<_> = steps.iter().filter(|step| step.cleared).map(|step| step.mapping.table.clone()).collect();
+        let cleared: Vec<_> = steps.iter().filter(|step| step.cleared).map(|step| step.mapping.own_rows()).collect();
         let room = weight::CAPACITY.most.cells.saturating_sub(steps.iter().map(|step| step.cells).sum());
 
         let (mut tables, mut grouped): (Vec<Arc<Table>>, Vec<Vec<Step>>) = Default::default();

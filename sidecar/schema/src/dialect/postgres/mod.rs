@@ -5,8 +5,11 @@ mod placing;
 
 use super::{Bounds, Capabilities, Dialect, flattened};
 use crate::alter::Alter;
-use crate::name::{MAX_NAME, Name};
+use crate::name::{MAX_NAME, Name, ident, literal};
+use crate::own::Quoting;
 use crate::types::{Form, Label, Type, oid};
+
+pub const QUOTING: Quoting = Quoting { name: |name| ident(name).into_owned(), text: literal };
 
 #[derive(Default)]
 pub struct Postgres {
@@ -117,6 +120,8 @@ impl Dialect for Postgres {
             needs_key: false,
             has_unique_indexes: true,
             can_be_source: true,
+            can_partition: false,
+            has_own_types: false,
             column_name_bytes: MAX_NAME,
         }
     }
