@@ -359,9 +359,6 @@ pub struct Scope {
     pub prune: bool,
     /// Does nothing but prune.
     pub prune_only: bool,
-    /// It is the first copy of a table in `append` mode, and any rows at the target are from an earlier try.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub starts_history: bool,
 }
 
 impl Scope {

@@ -163,3 +163,26 @@ fn dropping_the_extension_gives_way_to_a_reader_of_its_catalog() {
     });
     assert_eq!(rig.source.count("pg_replication_slots"), 0);
 }
+
+#[test]
+fn a_restored_source_keeps_its_filter_and_adds_later_versions() {
+    let rig = Setup::new(SHOP).tables("{pet}").settings("mode => 'append'").define();
+    rig.call("alter_table", "'pet', where_clause => $$mood = 'wild' AND twice > 0$$");
+    rig.launch();
+    rig.sync();
+    rig.source.run(
+        "SELECT pg_switch_wal(); UPDATE pet SET name = 'Tim'; SELECT pg_switch_wal(); UPDATE pet SET name = 'Tam';",
+    );
+    rig.sync();
+    rig.sidecar.kill();
+    let restored = Cluster::start().database("restored");
+    restored.run(&format!("CREATE ROLE sidecar; {}", dump(&rig.source)));
+    let copy = rig_of(restored, rig.target.clone());
+    copy.sidecar.start();
+    copy.call("recover", "confirm => true");
+    copy.sync();
+    copy.source.run("INSERT INTO pet (id, name, mood) VALUES (3, 'Zed', 'wild'), (4, 'Ann', 'calm')");
+    copy.sync();
+    let versions = copy.target.lines("SELECT datasync_op, name FROM pet ORDER BY datasync_position");
+    assert_eq!(versions, ["copy|Tom", "update|Tim", "update|Tam", "truncate|NULL", "copy|Tam", "insert|Zed"]);
+}

@@ -249,6 +249,47 @@ portable! {
 }
 
 #[test]
+fn tables_for_analysts() {
+    let rig = Setup::new(
+        "CREATE TABLE orders (id int PRIMARY KEY, region text); INSERT INTO orders VALUES (1, 'eu'), (2, 'us');
+         CREATE TABLE customers (id int PRIMARY KEY); INSERT INTO customers VALUES (1);
+         CREATE TABLE prices (id int PRIMARY KEY, amount int); INSERT INTO prices VALUES (1, 10), (2, 20);",
+    );
+    let rig = rig.target_script("").define();
+    rig.source.run(&example("analysts.md", "Only some rows"));
+    rig.source.run(&example("analysts.md", "Deleted rows"));
+    rig.source.run(&example("analysts.md", "Every version"));
+    rig.source.run(&example("analysts.md", "Timestamps"));
+    rig.source.run(&example("analysts.md", "Shards"));
+    rig.source.run(&example("analysts.md", "Types"));
+    rig.fit_target();
+    rig.target.run(&example("analysts.md", "The current rows"));
+    rig.target.run(&example("analysts.md", "Periods of validity"));
+    rig.launch();
+    rig.sync();
+    rig.source.run("DELETE FROM customers; UPDATE prices SET amount = 11 WHERE id = 1; DELETE FROM prices WHERE id = 2; INSERT INTO prices VALUES (3, 30);");
+    rig.sync();
+    assert_eq!(rig.target.lines("SELECT datasync_source, id FROM orders"), ["eu|1"]);
+    assert_eq!(
+        rig.target.value("SELECT datasync_deleted AND datasync_committed_at <= datasync_synced_at FROM customers"),
+        "t"
+    );
+    assert_eq!(rig.target.lines("TABLE prices_now ORDER BY 1"), ["1|11", "3|30"]);
+    rig.source.run("TRUNCATE prices; INSERT INTO prices VALUES (1, 12);");
+    rig.sync();
+    assert_eq!(rig.target.lines("TABLE prices_now"), ["1|12"]);
+    // Each end as the rank of its time: the copy, the update, the delete, the insert, the truncation, and the last insert.
+    let rank = |time: &str| {
+        format!(
+            "(SELECT nullif(count(DISTINCT datasync_committed_at), 0) FROM prices WHERE datasync_committed_at <= {time})"
+        )
+    };
+    let periods =
+        format!("SELECT id, amount, {}, {} FROM prices_history ORDER BY 1, 2", rank("valid_from"), rank("valid_to"));
+    assert_eq!(rig.target.lines(&periods), ["1|10|1|2", "1|11|2|5", "1|12|6|NULL", "2|20|1|3", "3|30|4|5"]);
+}
+
+#[test]
 fn from_integer_to_bigint() {
     let rig = evolving(SHOP, "orders");
     rig.source.run(&example("schema-changes.md", "From `integer` to `bigint`, online"));

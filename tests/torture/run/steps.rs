@@ -139,7 +139,7 @@ impl Run {
         match capture() {
             Capture::Library => {
                 let since = format!(
-                    "SELECT id, kind FROM datasync.changes WHERE id > {} AND statement IS NOT NULL",
+                    "SELECT id, kind FROM datasync.changes WHERE sync = 'dw' AND id > {} AND statement IS NOT NULL",
                     self.last_change
                 );
                 recorded = writer.session.rows(&since);

@@ -131,6 +131,9 @@ pub struct Cursor {
     /// The last key that was done in all partitions before the job took them in groups.
     #[serde(default)]
     pub floor: Option<Vec<String>>,
+    /// The first copy of a table in `append` mode has found no row at the target.
+    #[serde(default)]
+    pub found_empty: bool,
 }
 
 /// What some chunks have done for their job.

@@ -353,7 +353,7 @@ impl Copier {
 /// and only a key could tell which earlier version a row replaces.
 fn versions_scope(scope: Scope, plan: &TablePlan) -> Scope {
     if scope.prune || plan.shape.key.is_empty() || (scope.filter.is_none() && scope.leaf.is_none()) {
-        Scope { prune: true, starts_history: scope.starts_history, ..Scope::default() }
+        Scope { prune: true, ..Scope::default() }
     } else {
         Scope { columns: None, ..scope }
     }

@@ -7,7 +7,7 @@ use datasync_schema::copy::Format;
 use datasync_sink::{Load, Op, Prune};
 
 use super::sift;
-use crate::catalog::JobProgress;
+use crate::catalog::{Cursor, JobProgress};
 use crate::copier::{Body, Ready};
 use crate::crash;
 use crate::error::{Error, ErrorKind, Result};
@@ -55,12 +55,21 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
 }
 
 /// Makes way for all the rows of a table in `append` mode, and says whether the target has earlier versions.
-pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, .. }: &Ready) -> Result<bool> {
+///
+/// The stream writes nothing before a first copy. So if that has once found the target empty, any rows there are from
+/// its own earlier try, and no other rows are ever deleted.
+pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, chunk, .. }: &Ready) -> Result<bool> {
     let Pipeline { committer, copier, .. } = pipeline;
     committer.transformer().clear_quarantine(job.table_id).await?;
     let source_id = layout.scope.source.as_ref().map(|(_, id)| id.as_str());
     let has_rows = committer.sink().has_rows(&layout.table, source_id).await?;
-    if !has_rows || !job.scope.starts_history {
+    if !has_rows && copier.queue().will_replace(job.table_id) {
+        let cursor = Cursor { found_empty: true, ..chunk.cursor.clone() };
+        let progress =
+            JobProgress { job: job.id, cursor, rows_read: 0, rows_differing: 0, findings: None, is_done: false };
+        copier.advance(job, progress).await?;
+    }
+    if !has_rows || !chunk.cursor.found_empty {
         return Ok(has_rows);
     }
     // Under the table's own layout, this would be a version too.

@@ -309,8 +309,7 @@ impl Planner<'_> {
         draft.plan.written = theirs.oid;
         // A keyless table's copy owns the whole target if it starts out empty, so a repeat can replace what it wrote.
         let prune = if key.is_empty() { is_ours || !has_rows } else { is_ours && !empties };
-        let scope = Scope { prune: prune || appends, starts_history: appends && !has_rows, ..Scope::default() };
-        self.queue(draft, JobKind::Copy, scope);
+        self.queue(draft, JobKind::Copy, Scope { prune: prune || appends, ..Scope::default() });
     }
 
     fn create_table(&mut self, draft: &mut Draft) -> Option<std::sync::Arc<TargetTable>> {

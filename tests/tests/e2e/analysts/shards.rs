@@ -115,3 +115,17 @@ fn a_sync_with_the_same_id_or_none_is_kept_out() {
         assert!(east.source.error(&format!("SELECT datasync.alter_sync('dw', {settings})")).message.contains(word));
     }
 }
+
+#[test]
+fn equal_rows_of_a_keyless_table_are_told_apart_by_their_source() {
+    let [east, west] = shards("", Sink::Postgres);
+    for rig in [&east, &west] {
+        rig.source.run("CREATE TABLE hit (page text); INSERT INTO hit VALUES ('a'), ('a'), ('b');");
+        rig.sync();
+    }
+    west.source.run("DELETE FROM hit WHERE page = 'a'");
+    west.sync();
+    lose(&east, "DELETE FROM hit WHERE page = 'b'");
+    assert_eq!(rows(&east, "hit", "datasync_source, page"), ["east|a", "east|a", &format!("{WEST}|b")]);
+    assert_eq!([verify(&east, "hit"), verify(&west, "hit")], ["0|0|0", "0|0|0"]);
+}

@@ -140,3 +140,20 @@ fn a_target_table_of_current_rows_gets_no_versions() {
     rig.sync_the_rest();
     assert!(rig.status("detail").contains("its key (id) leaves out datasync_position"), "{}", rig.status("detail"));
 }
+
+#[test]
+fn a_table_that_is_adopted_or_moved_back_keeps_its_history() {
+    let rig = start(NOTE, APPEND, Sink::Postgres);
+    rig.source
+        .run("DELETE FROM note WHERE id > 1; ALTER TABLE note DROP CONSTRAINT note_pkey, ADD PRIMARY KEY (team, id)");
+    rig.park();
+    rig.approve("action => 'adopt', confirm => true");
+    for target in ["note", "other", "note"] {
+        rig.call("alter_table", &format!("'note', target => '{target}'"));
+        rig.sync();
+    }
+    assert_eq!(
+        versions(&rig, "note", "id")[3..],
+        ["delete|2", "delete|3", "truncate|NULL", "copy|1", "truncate|NULL", "copy|1"]
+    );
+}
