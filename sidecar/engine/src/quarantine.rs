@@ -3,8 +3,8 @@
 //! The quarantine is written before the rows commit. If they never do, they come again, and so does their ledger.
 
 use datasync_schema::{
-    Alter, Cell, Layout, LayoutColumn, OnBadValue, OwnColumn, Problem, Row, Settings, Transform, Transformed, ident,
-    literal, raised,
+    Alter, Cell, Layout, LayoutColumn, OnBadValue, OwnColumn, Problem, RAISES, Row, Settings, Transform, Transformed,
+    ident, literal, raised,
 };
 use datasync_sink::{Effect, net};
 use serde::{Deserialize, Serialize};
@@ -166,8 +166,7 @@ fn bad_value(
         )
     };
     // What an expression raises may quote its inputs.
-    let is_raised = row.cells().nth(*index).and_then(raised).is_some();
-    let shown = message("a row", if is_raised { "its expression raises" } else { reason });
+    let shown = message("a row", if reason.starts_with(RAISES) { RAISES } else { reason });
     let full = message(&format!("the row {}", layout.text_of(row, &identity(layout))), reason);
     Error::new(ErrorKind::BadValue, shown).quoting(&layout.table.name, full)
 }

@@ -59,6 +59,8 @@ impl Answer {
 
 /// Starts a cell that holds why its expression raised. No value's text has this byte.
 pub(crate) const RAISED: u8 = 0;
+/// How the reason begins for a cell whose expression has raised. The rest may quote the row.
+pub const RAISES: &str = "its expression raises";
 
 /// Stands for the stored value of a generated column that the stream doesn't have.
 pub const UNSTREAMED: Cell = Cell::Text(&[RAISED]);

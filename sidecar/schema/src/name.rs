@@ -7,6 +7,13 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+/// How a sink's SQL quotes names and text.
+#[derive(Clone, Copy)]
+pub struct Quoting {
+    pub name: fn(&str) -> String,
+    pub text: fn(&str) -> String,
+}
+
 /// The longest identifier that PostgreSQL keeps, in bytes.
 pub const MAX_NAME: usize = 63;
 

@@ -1,7 +1,7 @@
 //! The columns that a sync adds at the target, and which of the target's rows they make the source table's present ones.
 
 use crate::ids::{ColumnId, OwnColumn};
-use crate::name::list;
+use crate::name::{Quoting, list};
 use crate::settings::Mode;
 use crate::shape::Column;
 use crate::types::{Type, oid};
@@ -71,13 +71,6 @@ pub struct Versions {
     pub position: String,
     /// The columns in which the versions of one row agree. Empty for a keyless table.
     pub key: Vec<String>,
-}
-
-/// How a sink's SQL quotes names and text.
-#[derive(Clone, Copy)]
-pub struct Quoting {
-    pub name: fn(&str) -> String,
-    pub text: fn(&str) -> String,
 }
 
 impl RowScope {

@@ -6,9 +6,8 @@ use std::mem::discriminant;
 use super::{Bounds, Capabilities, Dialect, native_of, starts_like};
 use crate::address::Dataset;
 use crate::alter::Alter;
-use crate::name::list;
+use crate::name::{Quoting, list};
 use crate::native::Native;
-use crate::own::Quoting;
 use crate::target::TargetTable;
 use crate::types::{Type, oid};
 

@@ -3,9 +3,8 @@
 use super::{Bounds, Capabilities, Dialect, bigquery, native_of};
 use crate::alter::Alter;
 use crate::ids::OwnColumn;
-use crate::name::list;
+use crate::name::{Quoting, list};
 use crate::native::{LONGEST_BYTES, LONGEST_STRING, Native};
-use crate::own::Quoting;
 use crate::target::{TargetColumn, TargetTable};
 use crate::types::{Type, oid};
 

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::question::{Answered, Question};
-use crate::expression::{Answer, RAISED, UNSTREAMED};
+use crate::expression::{Answer, RAISED, RAISES, UNSTREAMED};
 use crate::layout::{Derived, Layout};
 use crate::op::{Op, SourceOp};
 use crate::row::{Cell, Row};
@@ -155,9 +155,7 @@ fn cell_text(layout: &Layout, derived: &Derived, answer: Answer) -> Option<Strin
     match answer {
         Answer::Value(value) => value,
         Answer::Raised { .. } if derived.is_provisional && takes_null => None,
-        Answer::Raised { state, .. } if derived.is_private => {
-            Some(format!("{marker}its expression raises SQLSTATE {state}"))
-        }
-        Answer::Raised { message, .. } => Some(format!("{marker}its expression raises: {message}")),
+        Answer::Raised { state, .. } if derived.is_private => Some(format!("{marker}{RAISES} SQLSTATE {state}")),
+        Answer::Raised { message, .. } => Some(format!("{marker}{RAISES}: {message}")),
     }
 }

@@ -11,7 +11,7 @@ use crate::stage::{HEAD_SQL, cell_sql, source};
 use crate::step::op::{DELETE, INSERT, MOVE, UPDATE};
 use crate::step::{Action, Column, Step};
 use crate::table::Table;
-use crate::value::{cast, distinct, equal, literal};
+use crate::value::{cast, comparable, distinct, equal, literal};
 
 /// The head of a staged row that a [tally](Merge::tally) passes over.
 pub const NO_ROW: &str = "-";
@@ -104,7 +104,9 @@ impl<'a> Merge<'a> {
     /// of the `most` first that it lacks.
     pub fn tally(&self, staging: Option<&str>, scope: &RowScope, most: usize) -> String {
         let text = |value: &dyn Fn(usize, &Column) -> String| {
-            let fields = self.written().map(|(index, column)| format!("{} AS c{index}", value(index, column)));
+            let fields = self
+                .written()
+                .map(|(index, column)| format!("{} AS c{index}", comparable(&column.native, &value(index, column))));
             format!("TO_JSON_STRING(STRUCT({}))", list(fields, ", "))
         };
         let (count, present) = scope.present(&self.target, self.table.every_row(), QUOTING);

@@ -71,9 +71,14 @@ pub fn equal(native: &Native, one: &str, other: &str) -> String {
 
 pub fn distinct(native: &Native, one: &str, other: &str) -> String {
     match native {
-        Native::Json | Native::Array { .. } => format!("TO_JSON_STRING({one}) != TO_JSON_STRING({other})"),
-        _ => format!("({one} IS DISTINCT FROM {other})"),
+        Native::Array { .. } => format!("TO_JSON_STRING({one}) != TO_JSON_STRING({other})"),
+        _ => format!("({} IS DISTINCT FROM {})", comparable(native, one), comparable(native, other)),
     }
+}
+
+/// `value` as one that has an equality. The text of JSON would make its `null` and NULL the same.
+pub fn comparable(native: &Native, value: &str) -> String {
+    if *native == Native::Json { format!("IF({value} IS NULL, NULL, TO_JSON_STRING({value}))") } else { value.into() }
 }
 
 /// How BigQuery orders the [`text`]s of a type that tables can be clustered by.

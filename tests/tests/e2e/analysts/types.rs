@@ -17,6 +17,8 @@ portable! {
         let arrays: Vec<_> = rows(&rig, "sale", "tags, grid").iter().map(|line| line.replace(", ", ",")).collect();
         assert_eq!(arrays, [r#"["x y",null,"q\"",null]|[[1,2],[3,4]]"#, "[]|NULL"]);
         assert_eq!(verify(&rig, "sale"), "0|0|0");
+        rig.tamper("UPDATE sale SET facts = NULL WHERE id = '2'");
+        assert_eq!(verify(&rig, "sale"), "0|0|1", "JSON's null is not NULL");
         rig.source.run("INSERT INTO sale VALUES (3, 'NaN', '1e400', '[0:0]={a}')");
         rig.sync();
         assert_eq!(rig.view("column_name", "quarantine", "ORDER BY 1"), ["amount", "facts", "tags"]);

@@ -79,7 +79,7 @@ portable! {
                 bad.extend([id, id + 100].map(|key| format!("{key}|c{n}|t")).into_iter().filter(|_| id >= fitting.len()));
             }
         }
-        let rig = Setup::new(&script).settings("on_bad_value => 'quarantine'").define_on(sink);
+        let rig = Setup::new(&script).settings("on_bad_value => 'quarantine', types => 'text'").define_on(sink);
         rig.source.run("ALTER DATABASE source SET DateStyle = 'German'; ALTER DATABASE source SET bytea_output = escape;
                         ALTER DATABASE source SET TimeZone = 'Asia/Kathmandu'; ALTER DATABASE source SET extra_float_digits = -3;");
         rig.launch();
@@ -104,7 +104,7 @@ portable! {
             "CREATE TABLE gauge (id smallint PRIMARY KEY, r real, c char(4), v varchar(2), n numeric(5,2), rs real[], cs char(3)[]);
              INSERT INTO gauge VALUES (1, 0.1, 'a', 'b', 1.5, '{0.1}', '{a}');",
         )
-        .settings("policy => 'fail', evolve_schema => false")
+        .settings("policy => 'fail', evolve_schema => false, types => 'text'")
         .start_on(sink);
         rig.source.run(
             "ALTER TABLE gauge ALTER id TYPE bigint, ALTER r TYPE float8, ALTER c TYPE text, ALTER v TYPE text,

@@ -5,8 +5,7 @@ mod placing;
 
 use super::{Bounds, Capabilities, Dialect, flattened};
 use crate::alter::Alter;
-use crate::name::{MAX_NAME, Name, ident, literal};
-use crate::own::Quoting;
+use crate::name::{MAX_NAME, Name, Quoting, ident, literal};
 use crate::types::{Form, Label, Type, oid};
 
 pub const QUOTING: Quoting = Quoting { name: |name| ident(name).into_owned(), text: literal };
