@@ -36,7 +36,9 @@ find_pg_config() {
 
 choose_postgres() {
     local found
-    if [[ -n ${PG_CONFIG:-} ]]; then
+    if ! with_extension; then
+        POSTGRES=$USUAL
+    elif [[ -n ${PG_CONFIG:-} ]]; then
         found=$(major_of "$PG_CONFIG")
         [[ -n $found ]] || die "PG_CONFIG=$PG_CONFIG is not a pg_config"
         [[ ${POSTGRES:-$found} == "$found" ]] || die "PG_CONFIG=$PG_CONFIG is PostgreSQL $found's, but POSTGRES=$POSTGRES"

@@ -14,7 +14,7 @@ use crate::writer::Writer;
 pub fn ask(session: &mut Session, sql: &str) -> Result<Option<Vec<Row>>, Box<Message>> {
     if capture() == Capture::Library {
         return session.try_rows(sql).map(Some);
-    } else if session.value("SELECT datasync._is_served(id) FROM datasync.sync") == "f" {
+    } else if session.value("SELECT datasync._is_served(id) FROM datasync.sync WHERE name = 'dw'") == "f" {
         return Ok(None);
     }
     match session.try_rows(&format!("SET LOCAL statement_timeout = '1 s'; {sql}")) {
