@@ -78,7 +78,7 @@ demo: ## walk through schema changes under load, on a quick build without Google
 bench: export STAGE ?= /var/tmp/datasync-bench-$(shell id -u)
 bench: ## measure a release build (BENCH=copy, latency, memory, ...: see docs/performance.md; ROUNDS)
 	$(MAKE) --no-print-directory stage PROFILE=release
-	$(if $(filter bigquery,$(or $(BENCH),bigquery)),scripts/python-env bigquery)
+	$(if $(filter bigquery bill,$(or $(BENCH),bigquery)),scripts/python-env bigquery)
 	$(if $(filter spanner,$(or $(BENCH),spanner)),scripts/cargo build --locked --release -p datasync -p datasync-extension -p datasync-sink-spanner --example plain_loop)
 	scripts/cargo run --locked --quiet -p datasync-tests --bin bench -- $(if $(ROUNDS),--rounds $(ROUNDS)) $(BENCH)
 

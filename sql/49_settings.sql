@@ -96,7 +96,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._check_types IS 'Internal: checks types';
 
-CREATE OR REPLACE FUNCTION datasync._wal_size(setting text, size text, unlimited text, least_bytes bigint) RETURNS bigint LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION datasync._size(setting text, size text, unlimited text, least_bytes bigint) RETURNS bigint LANGUAGE plpgsql
 IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF size IN (unlimited, '') THEN
@@ -107,4 +107,10 @@ BEGIN
     END IF;
     RETURN pg_size_bytes(size);
 END $$;
-COMMENT ON FUNCTION datasync._wal_size IS 'Internal: max_retained_wal or hold_after in bytes, or NULL for the word that means no limit';
+COMMENT ON FUNCTION datasync._size IS 'Internal: a setting that is a size, in bytes, or NULL for the word that means no limit';
+
+CREATE OR REPLACE FUNCTION datasync._shown_size(bytes bigint) RETURNS text LANGUAGE sql IMMUTABLE STRICT
+RETURN (SELECT CASE bytes WHEN 0 THEN '0' ELSE (bytes >> shift) || ' ' || unit END
+        FROM (VALUES (40, 'TB'), (30, 'GB'), (20, 'MB'), (10, 'kB'), (0, 'bytes')) u (shift, unit)
+        WHERE bytes >> shift << shift = bytes ORDER BY shift DESC LIMIT 1);
+COMMENT ON FUNCTION datasync._shown_size IS 'Internal: a size in the largest unit that shows it exactly';

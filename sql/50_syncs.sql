@@ -37,7 +37,7 @@ CREATE OR REPLACE FUNCTION datasync.alter_sync(
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
     recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL, mode text DEFAULT NULL, metadata boolean DEFAULT NULL,
-    source_id text DEFAULT NULL, types text DEFAULT NULL, confirm boolean DEFAULT false
+    source_id text DEFAULT NULL, types text DEFAULT NULL, daily_budget text DEFAULT NULL, confirm boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -59,6 +59,8 @@ BEGIN
         -- It may well be the secret itself, so it isn't repeated.
         RAISE 'invalid value for secret: it is not the name of a file' USING ERRCODE = 'invalid_parameter_value',
             HINT = 'Name a file in the sidecar''s --secrets-dir, with letters, digits and _.@- only, or pass '''' for none.';
+    ELSIF daily_budget NOT IN ('none', '') AND old_sync.sink_kind <> 'bigquery' THEN
+        RAISE 'daily_budget is only for BigQuery' USING ERRCODE = 'invalid_parameter_value', HINT = 'Leave it out. No other sink bills by the byte.';
     ELSIF address ->> 'kind' <> split_part(old_sync.sink_kind, '_', 1) THEN
         RAISE 'sync "%" cannot move to another kind of sink', sync USING ERRCODE = 'feature_not_supported',
             HINT = 'Create another sync for it.';
@@ -94,9 +96,10 @@ BEGIN
         guard = coalesce(guard, s.guard),
         copy_workers = coalesce(copy_workers, s.copy_workers),
         copy_rate = coalesce(copy_rate, s.copy_rate),
-        hold_after = CASE WHEN hold_after IS NULL THEN s.hold_after ELSE datasync._wal_size('hold_after', hold_after, 'never', 0) END,
+        daily_budget = CASE WHEN daily_budget IS NULL THEN s.daily_budget ELSE datasync._size('daily_budget', daily_budget, 'none', 1) END,
+        hold_after = CASE WHEN hold_after IS NULL THEN s.hold_after ELSE datasync._size('hold_after', hold_after, 'never', 0) END,
         max_retained_wal = CASE WHEN max_retained_wal IS NULL THEN s.max_retained_wal
-                                ELSE datasync._wal_size('max_retained_wal', max_retained_wal, 'none', 1) END
+                                ELSE datasync._size('max_retained_wal', max_retained_wal, 'none', 1) END
     WHERE s.id = old_sync.id;
     IF moves THEN
         PERFORM datasync._check_private('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
@@ -133,7 +136,7 @@ CREATE OR REPLACE FUNCTION datasync.create_sync(
     flush_interval interval DEFAULT NULL, deny_columns text[] DEFAULT NULL, max_retained_wal text DEFAULT NULL, owner text DEFAULT NULL,
     auto_approve text[] DEFAULT NULL, target_names text DEFAULT NULL, target_schema text DEFAULT NULL, except_tables text[] DEFAULT NULL,
     recreate_views boolean DEFAULT NULL, hold_after text DEFAULT NULL, mode text DEFAULT NULL, metadata boolean DEFAULT NULL,
-    source_id text DEFAULT NULL, types text DEFAULT NULL
+    source_id text DEFAULT NULL, types text DEFAULT NULL, daily_budget text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     new_id integer;
@@ -165,7 +168,7 @@ BEGIN
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
                                 deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views,
                                 coalesce(hold_after, '10 GB'), mode, metadata, source_id,
-                                coalesce(types, CASE kind WHEN 'bigquery' THEN 'native' END));
+                                coalesce(types, CASE kind WHEN 'bigquery' THEN 'native' END), daily_budget);
     FOREACH table_name IN ARRAY tables LOOP
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
@@ -265,6 +268,12 @@ CREATE OR REPLACE FUNCTION datasync.drop_sync(sync text) RETURNS void LANGUAGE p
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
+    -- A copy of the database lacks the slot, and must leave the original's target alone. No password outlasts its sync.
+    INSERT INTO datasync.dropped_sync
+    SELECT s.slot_name, coalesce(past_slots, '{}'), s.id, s.name, s.sink_shown, s.sink_kind, s.secret
+    FROM datasync.progress p LEFT JOIN datasync._slot r USING (sync_id)
+    WHERE sync_id = s.id AND s.home = datasync._home() AND (plugin IS NOT NULL OR released IS NOT NULL)
+      AND NOT EXISTS (SELECT FROM datasync.credential c WHERE c.sync_id = s.id);
     DELETE FROM datasync.sync WHERE id = s.id;
     PERFORM datasync._forget_keys(ARRAY(SELECT id FROM datasync.sync_table WHERE sync_id = s.id));
     DELETE FROM datasync.sync_table WHERE sync_id = s.id;
@@ -276,4 +285,4 @@ BEGIN
     PERFORM datasync._give_back_identities();
     PERFORM datasync._drop_slot_at_commit(s.slot_name), datasync._wake(s.id), datasync._audit(sync, 'drop_sync');
 END $$;
-COMMENT ON FUNCTION datasync.drop_sync IS 'Drops a sync with its slot and publication, sidecar or not. The target keeps its tables';
+COMMENT ON FUNCTION datasync.drop_sync IS 'Drops a sync with its slot and publication, sidecar or not. The target keeps its tables, and a sidecar removes its checkpoint';

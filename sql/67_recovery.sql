@@ -90,7 +90,7 @@ BEGIN
 
     UPDATE datasync.sync_state SET state = 'stopped', detail = NULL WHERE sync_id = s.id;
     UPDATE datasync.progress SET
-        former_slots = former_slots || s.slot_name, epoch = 0, origin_snapshot = NULL, origin_lsn = NULL, checkpoint_lsn = NULL,
+        former_slots = former_slots || s.slot_name, past_slots = past_slots || s.slot_name, epoch = 0, origin_snapshot = NULL, origin_lsn = NULL, checkpoint_lsn = NULL,
         resting_lsn = NULL, timeline = NULL, released = NULL, lag = NULL, trouble = NULL, answered = 0, proved = 0
     WHERE sync_id = s.id;
     UPDATE datasync.sync SET slot_name = DEFAULT, era = greatest(era + 1, floor(extract(epoch FROM now()))) WHERE id = s.id;

@@ -8,7 +8,8 @@ SELECT s.name AS sync, s.sink_shown AS sink,
        policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard, copy_workers, copy_rate,
        secret, auto_create_table, on_bad_value, flush_interval, deny_columns, slot_name, created_by, created_at,
        max_retained_wal, owner, datasync._level() AS capture, auto_approve, target_names, target_schema, except_tables, recreate_views,
-       coalesce(CASE hold_after WHEN 0 THEN '0' ELSE pg_size_pretty(hold_after) END, 'never') AS hold_after, mode, metadata, source_id, types
+       coalesce(datasync._shown_size(hold_after), 'never') AS hold_after, mode, metadata, source_id, types,
+       CASE sink_kind WHEN 'bigquery' THEN coalesce(datasync._shown_size(daily_budget), 'none') END AS daily_budget
 FROM datasync.sync s;
 COMMENT ON VIEW datasync.syncs IS 'Each sync and its settings';
 

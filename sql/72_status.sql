@@ -46,7 +46,8 @@ SELECT s.name AS sync, h.state, f.health, f.detail COLLATE "default" AS detail, 
        r.retained AS retained_wal, wal.headroom AS wal_headroom, pending.count AS pending,
        l.percent AS percent_copied, CASE WHEN served THEN l.time_left END AS time_left,
        CASE WHEN served THEN p.sidecar END AS sidecar, CASE WHEN NOT away THEN p.seen_at END AS sidecar_seen_at,
-       held.count AS held, now() - held.since AS held_for
+       held.count AS held, now() - held.since AS held_for,
+       CASE s.sink_kind WHEN 'bigquery' THEN CASE p.billed_on WHEN (now() AT TIME ZONE 'UTC')::date THEN p.billed ELSE 0 END END AS billed_today
 FROM datasync.sync s
      JOIN datasync.sync_state t ON t.sync_id = s.id
      JOIN datasync.progress p ON p.sync_id = s.id
@@ -87,6 +88,10 @@ FROM datasync.sync s
              (9, pending.count > 0 AND t.state <> 'pending_schema_approval', 'warn',
               format('Changes that need a decision: %s; see datasync.pending_approvals.', pending.count), decision),
              (9, pending.unknown IS NOT NULL, CASE WHEN served THEN 'warn' ELSE 'ok' END, upper(left(pending.unknown, 1)) || substr(pending.unknown, 2) || '.', NULL),
+             (9.5, p.overspending IS NOT NULL AND s.daily_budget IS NOT NULL, 'warn', p.overspending,
+              format('SELECT datasync.alter_sync(%L, daily_budget => %L);', s.name, datasync._shown_size(s.daily_budget * 2))),
+             (13, t.state = 'running' AND p.flush_due > now(), 'ok',
+              format('Rows wait for daily_budget until %s.', to_char(p.flush_due AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')), NULL),
              (13, p.remark IS NOT NULL, 'ok', p.remark, NULL),
              (14, t.state = 'stopped', 'ok', NULL, start)
              UNION ALL (SELECT 5.5, true, 'warn',

@@ -23,7 +23,7 @@ BEGIN
              '{status, pending_approvals, changes, tables, columns, jobs, differences, quarantine, errors, syncs, audit, alerts}'),
             ('datasync_monitor', '{EXECUTE}', 'ROUTINE',
              '{_level, _changes, _change_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
-               _may_see, _unreadable, _retains, _mode, _is_deferred}'),
+               _may_see, _unreadable, _retains, _mode, _is_deferred, _shown_size}'),
 
             ('datasync_approver', '{EXECUTE}', 'ROUTINE', '{approve, approve_all, reject, note_changes, wait, _ticket, _await, wait_job, _await_job}'),
 
@@ -34,7 +34,7 @@ BEGIN
 
             -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
             ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, observation, table_plan, claim, hold, _sync_table, _slot, ticket}'),
-            ('datasync_sidecar', '{SELECT, DELETE}', 'TABLE', '{held_key}'),
+            ('datasync_sidecar', '{SELECT, DELETE}', 'TABLE', '{held_key, dropped_sync}'),
             ('datasync_sidecar', '{SELECT, UPDATE}', 'TABLE', '{sync_state, progress}'),
             ('datasync_sidecar', '{SELECT, INSERT, UPDATE, DELETE}', 'TABLE', '{change, plan, target, job, bad_value, row_error, forecast}'),
             ('datasync_sidecar', '{USAGE}', 'TABLE', '{change_id_seq, job_id_seq}'),

@@ -241,3 +241,33 @@ ALTER TABLE datasync.job DROP CONSTRAINT job_kind_check,
 -- A row that the target refuses has no column, and an empty target_column.
 ALTER TABLE datasync.bad_value ALTER column_name DROP NOT NULL;
 DROP FUNCTION IF EXISTS datasync._quarantine, datasync._wal_limit;
+
+-- In bytes, and only for BigQuery. NULL is none. The syncs of 0.1.0 get the default, in a dump too.
+ALTER TABLE datasync.sync ADD daily_budget bigint CHECK (daily_budget > 0);
+ALTER TABLE datasync.sync ALTER daily_budget SET DEFAULT 1::bigint << 40;
+UPDATE datasync.sync SET daily_budget = DEFAULT;
+
+ALTER TABLE datasync.progress
+    -- The bytes that were billed on a day in UTC.
+    ADD billed bigint,
+    ADD billed_on date,
+    -- The bytes that were left of the budget when a flush was last paid for, or owed if it is negative.
+    ADD balance double precision,
+    ADD paid_at timestamptz,
+    ADD overspending text,
+    -- Until when rows wait for the budget.
+    ADD flush_due timestamptz,
+    -- Every slot from before a recover. The target keeps their checkpoints, which fence their old sources.
+    ADD past_slots text[];
+
+CREATE TABLE datasync.dropped_sync (
+    slot_name text PRIMARY KEY,
+    past_slots text[] NOT NULL,
+    sync_id integer NOT NULL,
+    name text NOT NULL,
+    sink text NOT NULL,
+    sink_kind text NOT NULL,
+    secret text,
+    dropped_at timestamptz NOT NULL DEFAULT now()
+);
+COMMENT ON TABLE datasync.dropped_sync IS 'Internal: the syncs whose checkpoints a sidecar has yet to remove from their targets';

@@ -1,6 +1,7 @@
 //! `make bench`: each figure of `docs/performance.md`, beside its peer or baseline from the same run.
 
 mod bigquery;
+mod bill;
 mod checks;
 mod ddl;
 mod growth;
@@ -39,6 +40,7 @@ enum Part {
     DryRun,
     Ddl,
     Bigquery,
+    Bill,
     Spanner,
 }
 
@@ -84,6 +86,7 @@ fn main() {
             Part::DryRun => checks::report_dry_run(usual),
             Part::Ddl => ddl::report(rounds.unwrap_or(21)),
             Part::Bigquery => bigquery::report(),
+            Part::Bill => bill::report(),
             Part::Spanner => spanner::report(usual),
         }
     }

@@ -32,6 +32,8 @@ from local_bigquery.settings import settings
 from local_bigquery.sql import dialect, native, translate
 from sqlglot import exp
 
+import billing
+
 IDLE_SECONDS = 30
 
 
@@ -94,6 +96,9 @@ def keep_records_in_dictionaries() -> None:
             del resources[model][found]
 
     store.save, store.load = save_job, lambda project, job: jobs.get((project, job))
+    store.list_ = lambda _project, _states, parent, *_: [
+        job for job in list(jobs.values()) if job.statistics.parentJobId == parent
+    ]
     metadata.save, metadata.delete = save, delete
     metadata.list_ = lambda model, *keys: [resource for _, resource in under(model, keys)]
 
@@ -140,6 +145,11 @@ def rename_if_exists(tree: Any, context: Any) -> Any:
     return tree if any(column.name.lower() == action.this.name.lower() for column in found) else exp.select("1")
 
 
+def without_collation(node: Any, _: Any) -> Any:
+    """It has no collations to remove."""
+    return node.this if isinstance(node, exp.Collate) and not node.expression.name else node
+
+
 def adapt() -> None:
     database._attach = attach_project
     merge.run = run_merge
@@ -147,6 +157,8 @@ def adapt() -> None:
     runner._executor = concurrent.futures.ThreadPoolExecutor(max_workers=1)
     keep_records_in_dictionaries()
     avoid_catalog_scans()
+    billing.install()
+    translate.NODE_RULES.insert(0, without_collation)
     translate.STATEMENT_RULES.insert(0, rename_if_exists)
     # It can neither lift a table's expiry nor read a named argument of PARSE_JSON.
     expiry = options.TABLE_OPTIONS["expiration_timestamp"]

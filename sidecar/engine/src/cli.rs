@@ -31,6 +31,8 @@ pub enum Command {
     Check(Check),
     /// Prints some of a table's rows as the sink would get them, a line of JSON each. It writes none.
     DryRun(DryRun),
+    /// Tries a sink from end to end in a scratch table, and exits with 1 if a step fails. It needs no source.
+    Probe(Probe),
     /// Prints a shell's completion script.
     Completions {
         /// The shell that will read it
@@ -136,6 +138,16 @@ pub struct DryRun {
     /// How many rows to print, from 1 to 10000
     #[arg(long, value_name = "ROWS", default_value = "10")]
     pub sample: i32,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// The sink's address, as for create_sync
+    #[arg(long, value_name = "ADDRESS")]
+    pub sink: String,
+    /// A file with the password or the service account's key [default: as for a sync without a secret]
+    #[arg(long, value_name = "FILE")]
+    pub secret: Option<PathBuf>,
 }
 
 #[derive(Clone)]

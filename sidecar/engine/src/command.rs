@@ -1,4 +1,4 @@
-//! What the commands share that connect to the source, do one thing, and say how that went.
+//! What the commands share that do one thing, and say how that went.
 
 use datasync_connect::{Connection, connect};
 use datasync_conninfo::Conninfo;
@@ -51,11 +51,14 @@ pub fn run(
     work: impl AsyncFnOnce(&Connection, &Conninfo) -> Result<Outcome, Failure>,
 ) -> Result<Outcome, Failure> {
     let conninfo = Conninfo::parse_or_dbname(source).map_err(|error| format!("invalid --source: {error}"))?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
-    runtime.block_on(async {
+    block_on(async {
         let source =
             connect(&conninfo, &[]).await.map_err(|error| format!("could not connect to the source: {error}"))?;
         work(&source, &conninfo).await
     })
+}
+
+pub fn block_on(work: impl Future<Output = Result<Outcome, Failure>>) -> Result<Outcome, Failure> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    runtime.map_err(|error| format!("cannot start: {error}"))?.block_on(work)
 }

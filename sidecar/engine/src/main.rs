@@ -10,8 +10,10 @@
 //! Where the source has no library, `install` sets up the catalog, and `recorder` does the library's planning.
 
 mod alerts;
+mod bill;
 mod binding;
 mod catalog;
+mod cleanup;
 mod cli;
 mod command;
 mod committer;
@@ -23,6 +25,7 @@ mod environment;
 mod error;
 mod gate;
 mod hold;
+mod idle;
 mod install;
 mod jobs;
 mod logging;
@@ -34,6 +37,7 @@ mod pipeline;
 mod plan;
 mod plan_runner;
 mod preview;
+mod probe;
 mod quarantine;
 mod recorder;
 mod router;
@@ -99,6 +103,7 @@ fn main() -> ExitCode {
                 async |source: &_, conninfo: &_| preview::dry_run(source, conninfo, &sync, &table, sample).await;
             return finish(command::run(&at.source, dry_run));
         }
+        Command::Probe(arguments) => return finish(command::block_on(probe::run(&arguments))),
         Command::Completions { shell } => print(&manual::completions(shell)),
         Command::Man => manual::page().map_err(|error| error.to_string()).and_then(|page| print(&page)),
     };

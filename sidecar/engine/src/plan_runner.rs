@@ -131,6 +131,10 @@ impl PlanRunner {
         self.release_holds(pipeline).await?;
         pipeline.committer.commit_if_due(&mut pipeline.copier).await?;
         pipeline.copier.reload().await?;
+        if pipeline.committer.limits().bills_scans {
+            let unpruned = self.catalog.unpruned_tables().await?;
+            pipeline.committer.set_exact_tables(pipeline.tables.exact().filter(|id| !unpruned.contains(id)).collect());
+        }
         self.store_warnings(pipeline).await?;
         Ok(None)
     }
@@ -181,7 +185,7 @@ impl PlanRunner {
         };
         loop {
             self.config = self.catalog.started_config().await?;
-            pipeline.committer.configure(&self.config.settings);
+            pipeline.committer.configure(&self.config);
             pipeline.copier.configure(&self.config.settings);
             pipeline.committer.held_keys().store().await?;
             let holds = if self.config.has_holds { self.catalog.holds().await? } else { Vec::new() };
@@ -280,6 +284,7 @@ impl PlanRunner {
         rows: Option<(&TransactionDdl, &Transaction)>,
     ) -> Result<bool> {
         crash::point("plan-stored");
+        pipeline.committer.set_exact_tables(Default::default());
         if !plan.alters.is_empty() && !self.alter_target(pipeline.committer.sink(), &plan).await? {
             self.catalog.abandon_plan(&plan).await?;
             return Ok(false);

@@ -1,4 +1,4 @@
-//! Keeps one worker running for each sync of the source database.
+//! Keeps one worker running for each sync of the source database, and one cleanup for each that has been dropped.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use crate::error::{self, Result};
 use crate::options::Options;
-use crate::{pg, worker};
+use crate::{cleanup, pg, worker};
 
 /// How often the syncs are listed if nothing is heard, which restarts a worker that has panicked.
 const RELIST: Duration = Duration::from_secs(10);
@@ -48,6 +48,13 @@ async fn follow(
             _ => {}
         }
         workers.retain(|_, worker| !worker.is_finished());
+        let dropped = if syncs.is_some() { cleanup::pending(&source).await? } else { Vec::new() };
+        for sync in dropped.into_iter().filter(|sync| options.serves(&sync.name)) {
+            let span = tracing::info_span!("sync", name = sync.name);
+            workers
+                .entry(format!("dropped {}", sync.slot_name))
+                .or_insert_with(|| tokio::spawn(cleanup::run(options.clone(), sync).instrument(span)));
+        }
         for sync in syncs.into_iter().flatten().filter(|sync| options.serves(&sync.name)) {
             let span = tracing::info_span!("sync", name = sync.name);
             workers

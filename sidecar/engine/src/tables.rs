@@ -90,6 +90,12 @@ impl Tables {
         parents.filter_map(|name| Some(self.claims.get(name)?.table_id)).filter(move |parent| *parent != id)
     }
 
+    /// The tables to whose targets neither their plans nor another sync have left keys that the source lacks.
+    pub fn exact(&self) -> impl Iterator<Item = TableId> {
+        let is_alone = |plan: &TablePlan| self.table(&plan.target).is_some_and(|table| table.rival.is_none());
+        self.plans().filter(move |plan| plan.has_no_stray_keys() && is_alone(plan)).map(|plan| plan.id)
+    }
+
     /// Whether anything is missing at the target.
     pub fn is_incomplete(&self) -> bool {
         self.incomplete

@@ -100,14 +100,15 @@ impl Transformer {
         ops: Vec<SourceOp>,
     ) -> Result<(Changes, Vec<Row>)> {
         let Some(transform) = self.transform(table_id, &layout) else {
-            return Ok((Changes { layout, ops: ops.into_iter().map(|source| source.op).collect() }, Vec::new()));
+            let ops = ops.into_iter().map(|source| source.op).collect();
+            return Ok((Changes { layout, ops, is_exact: false }, Vec::new()));
         };
         let selected = self.select(&transform, ops).await?;
         let Output { ops, mut stale_keys } = self.apply(&transform, selected.ops).await?;
         stale_keys.extend(selected.stale_keys);
         stale_keys.extend(self.update_quarantine(table_id, &transform, &ops, true).await?);
         let ops = ops.into_iter().filter_map(Transformed::into_sink_op).collect();
-        Ok((Changes { layout: transform.output().clone(), ops }, stale_keys))
+        Ok((Changes { layout: transform.output().clone(), ops, is_exact: false }, stale_keys))
     }
 
     /// Takes a chunk's rows to what the sink would get. If they are to be written, that updates the quarantine. For a

@@ -14,22 +14,19 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::catalog::{ChangeCatalog, HoldCatalog, Identity, PlanCatalog, StatusCatalog, SyncState};
-use crate::describe;
-use crate::environment::Environment;
 use crate::error::{self, Next, Result};
+use crate::idle;
 use crate::options::Options;
 use crate::pg::{self, PgCatalog, Poll};
 use crate::servers::Servers;
 use crate::session::{self, Retries, STEADY, Wakes};
-use crate::tables::Tables;
-use crate::writers::Writers;
 
 const POLL: Duration = Duration::from_secs(1);
 /// How often the source's catalogs are looked at for changes, if it has no library and few tables.
 const LOOK: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// How often the target of a sync that isn't started is tried, while it can't be described.
-const IDLE_RETRY: Duration = Duration::from_secs(3);
+/// How often the slot is looked at, in a pause that the cost of a failure has made long.
+const WAL_WATCH: Duration = Duration::from_secs(60);
 
 /// How often in a row an error is tried again that DDL at the target may have caused as well as a row.
 const MOST_DOUBTS: u32 = 5;
@@ -88,6 +85,9 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
         while notifications.try_recv().is_ok() {}
     }
     let _lease = Lease::count();
+    if catalog.poll().await?.is_some() {
+        catalog.restore_account().await?;
+    }
     let (wake, mut wakes) = watch::channel(());
     let forecast_wakes = wakes.clone();
     while let Some(poll) = catalog.poll().await? {
@@ -95,7 +95,7 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
             if poll.started {
                 run_sessions(&servers, &mut wakes).await
             } else {
-                idle(&servers, &mut wakes).await.map(|never| match never {})
+                idle::describe_target(&servers, &mut wakes).await.map(|never| match never {})
             }
         };
         tokio::select! {
@@ -194,6 +194,7 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
     let mut backoff = error::backoff();
     let mut logged = String::new();
     let mut doubts = 0;
+    let mut failures = 0;
     loop {
         let began = Instant::now();
         let ended = session::run(servers, wakes, &mut retries).await;
@@ -203,11 +204,15 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
         }
         if !retries.is_troubled() {
             doubts = 0;
+            failures = 0;
         }
         let Err(error) = ended else {
             catalog.move_to(SyncState::Starting, None).await?;
             continue;
         };
+        let costly_pause = catalog.account().note_failure(failures);
+        failures += u32::from(!costly_pause.is_zero());
+        catalog.store_account().await?;
         match error.kind.next() {
             Next::Stop => return Ok(()),
             Next::FailUntilRecovered => {
@@ -247,7 +252,21 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
             tracing::warn!("{error}; trying again");
             logged = error.message;
         }
-        timeout(backoff.next().unwrap_or_default(), wakes.changed()).await.ok();
+        let pause = costly_pause.max(backoff.next().unwrap_or_default());
+        tokio::select! {
+            _ = timeout(pause, wakes.changed()) => {}
+            short = until_short_of_wal(catalog) => short?,
+        }
+    }
+}
+
+/// Ends after a while if the slot can't afford a long pause.
+async fn until_short_of_wal(catalog: &PgCatalog) -> Result<()> {
+    loop {
+        sleep(WAL_WATCH).await;
+        if catalog.is_short_of_wal().await? {
+            return Ok(());
+        }
     }
 }
 
@@ -270,27 +289,4 @@ async fn finds_a_cause(catalog: &PgCatalog, retries: &mut Retries) -> bool {
     let found =
         async { catalog.check_shapes(None).await.and(catalog.silent_changes().await) }.await.unwrap_or_default();
     found.iter().map(|change| change.id).max().is_some_and(|id| retries.suspect_change(id))
-}
-
-/// Keeps the description of a stopped sync's target fresh, for `target_ddl` and the fit of changes.
-async fn idle(servers: &Servers, wakes: &mut Wakes) -> Result<Infallible> {
-    loop {
-        let began = Instant::now();
-        let interval = describe_once(servers).await;
-        let trouble = interval.as_ref().err().map(|error| format!("The target can't be described: {error}."));
-        servers.catalog.set_trouble(trouble.as_deref()).await?;
-        let usual = interval.map_or(IDLE_RETRY, |interval| interval * 6);
-        timeout(describe::pause(usual, began), wakes.changed()).await.ok();
-    }
-}
-
-/// Describes the target without a session, and gives its sink's shortest pause between two descriptions.
-async fn describe_once(servers: &Servers) -> Result<Duration> {
-    let catalog = servers.catalog();
-    let mut config = catalog.config().await?;
-    let mut sink = servers.open_sink(&mut config).await?;
-    let mut tables = Tables::new(catalog.table_plans().await?, catalog.locale().await?);
-    let mut writers = Writers::new(catalog.clone(), catalog.sync().clone(), config.settings.source_id.clone());
-    describe::target(&*catalog, &config.settings, &mut *sink, &mut writers, &mut tables, None).await?;
-    Ok(sink.limits().describe_interval)
 }

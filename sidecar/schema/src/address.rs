@@ -12,8 +12,17 @@ pub struct Dataset {
     pub dataset: String,
     /// Where the dataset is, or is to be made.
     pub location: Option<String>,
+    /// The project that runs the jobs and pays for them, if it isn't the dataset's.
+    pub billing_project: Option<String>,
     /// `host:port`. With it, no credentials are looked up or sent.
     pub emulator: Option<String>,
+}
+
+impl Dataset {
+    /// The project that runs the jobs.
+    pub fn payer(&self) -> &str {
+        self.billing_project.as_deref().unwrap_or(&self.project)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,12 +62,12 @@ fn endpoint(name: &str, value: &str) -> Result<String, String> {
 }
 
 /// The values of the parameters `names`, which are all that there may be.
-fn parameters<'a>(query: &'a str, names: [&str; 2]) -> Result<[Option<&'a str>; 2], String> {
-    let mut values = [None; 2];
+fn parameters<'a, const N: usize>(query: &'a str, names: [&str; N]) -> Result<[Option<&'a str>; N], String> {
+    let mut values = [None; N];
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let index = names.iter().position(|known| *known == name);
-        let index = index.ok_or_else(|| format!("it has a parameter other than {}", names.join(" and ")))?;
+        let index = index.ok_or_else(|| format!("it has a parameter other than {}", names.join(", ")))?;
         if values[index].replace(value).is_some() {
             return Err(format!("it has {name} twice"));
         }
@@ -68,8 +77,8 @@ fn parameters<'a>(query: &'a str, names: [&str; 2]) -> Result<[Option<&'a str>; 
 
 fn dataset(path: &[&str], query: &str) -> Result<Address, String> {
     let [project, dataset] = path else { return Err("it must name a project and a dataset".into()) };
-    let [emulator, location] = parameters(query, ["emulator", "location"])?;
-    if !is_word(project, "-.:") {
+    let [billing_project, emulator, location] = parameters(query, ["billing_project", "emulator", "location"])?;
+    if !billing_project.into_iter().chain([*project]).all(|project| is_word(project, "-.:")) {
         return Err("a project's id has only letters, digits and hyphens".into());
     } else if !is_word(dataset, "_") {
         return Err("a dataset's name has only letters, digits and underscores".into());
@@ -80,6 +89,7 @@ fn dataset(path: &[&str], query: &str) -> Result<Address, String> {
         project: (*project).to_owned(),
         dataset: (*dataset).to_owned(),
         location: location.map(str::to_owned),
+        billing_project: billing_project.map(str::to_owned),
         emulator: emulator.map(|value| endpoint("emulator", value)).transpose()?,
     }))
 }
@@ -144,7 +154,8 @@ mod tests {
             ("bigquery://p/hush`; --", "dataset's name"),
             ("bigquery://me:hush@p/d", "project's id"),
             ("bigquery://../d", "project's id"),
-            ("bigquery://p/d?key=hush", "other than emulator and location"),
+            ("bigquery://p/d?key=hush", "other than billing_project, emulator, location"),
+            ("bigquery://p/d?billing_project=hush/..", "project's id"),
             ("bigquery://p/d?emulator=hush", "host:port"),
             ("bigquery://p/d?emulator=", "host:port"),
             ("bigquery://p/d?emulator=hush@h:1", "host:port"),

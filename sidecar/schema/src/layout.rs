@@ -82,6 +82,20 @@ pub struct LayoutColumn {
 }
 
 impl LayoutColumn {
+    /// The ordinary column `attnum`, whose values go to the target's column of the same number.
+    pub fn plain(attnum: i16, name: &str, ty: Type) -> Self {
+        Self {
+            id: ColumnId::Attnum(attnum),
+            source_name: name.into(),
+            source_type: ty,
+            nullable: true,
+            target: attnum as usize - 1,
+            seam: false,
+            hidden: false,
+            is_ordinary: true,
+        }
+    }
+
     /// Whether it tells when its row was written.
     pub fn is_stamp(&self) -> bool {
         self.id.own().is_some_and(OwnColumn::is_stamp)

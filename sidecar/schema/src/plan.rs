@@ -195,6 +195,16 @@ impl TablePlan {
             && self.columns.iter().any(|column| matches!(column.state, ColumnState::Missing | ColumnState::Lost))
     }
 
+    /// Whether it has left the target no key that the source lacks, the work of its jobs aside.
+    pub fn has_no_stray_keys(&self) -> bool {
+        let has_seam = |&id: &ColumnId| self.column(id).is_none_or(|column| column.seam.is_some());
+        self.state == TableState::Carried
+            && self.mode() == Mode::Mirror
+            && self.surplus.is_none()
+            && !self.shape.chosen
+            && !self.shape.key.iter().any(has_seam)
+    }
+
     /// Forgets the differences that a job has mended, which began under the plan `since`.
     pub fn close_seams(&mut self, scope: &Scope, since: i64) {
         if scope.filter.is_some() || scope.leaf.is_some() || scope.keys.is_some() {

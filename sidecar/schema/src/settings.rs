@@ -116,6 +116,8 @@ pub struct Settings {
     pub source_id: Option<String>,
     #[serde(default)]
     pub types: Types,
+    /// In bytes. It matters only at a sink that bills scans.
+    pub daily_budget: Option<u64>,
     /// It grows with each `recover`, after which the source's WAL positions may be another server's.
     #[serde(default)]
     pub era: i64,

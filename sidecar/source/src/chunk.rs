@@ -17,6 +17,10 @@ use crate::{Error, Snapshot, Spool};
 /// Rows are spooled in blocks of about this many bytes, each of whole rows.
 pub const BLOCK: usize = 128 * 1024;
 
+/// The bytes of the smallest range that a table is cut into, and those of each that are sampled to find its bounds.
+const LEAST_RANGE: f64 = 2e6;
+const SAMPLED: f64 = 4e5;
+
 /// Settings for a connection that reads chunks.
 pub const SETTINGS: [(&str, &str); 4] = [
     // Waiting for a lock while holding others could deadlock a migration, so it gives up before the server would look.
@@ -144,25 +148,57 @@ impl<'a> Reading<'a> {
         list(conditions.iter().flatten().map(|condition| format!("({condition})")), " AND ")
     }
 
-    /// The key of the `rows`th row after the key `after`, if there are that many.
-    pub async fn bound(&self, after: Option<&[String]>, rows: u64) -> Result<Option<Vec<String>>, Error> {
-        let keyset = self.keyset();
-        let from = &self.from;
-        // A bound is sent back as text, so it is never a key with a stray byte.
+    /// The condition that a row is in a range, and that its key can be a bound. One is sent back as text, so it has
+    /// neither a NULL nor a stray byte.
+    fn can_bound(&self, after: Option<&[String]>, through: Option<&[String]>) -> String {
         let sendable = self.source.raw_text().map(|raw| literal(&raw.sendable()));
-        let is_text =
-            sendable.map(|pattern| format!("pg_catalog.concat_ws(' ', {}) COLLATE \"C\" ~ {pattern}", keyset.order()));
+        let order = self.keyset().order();
+        let is_text = sendable.map(|pattern| format!("pg_catalog.concat_ws(' ', {order}) COLLATE \"C\" ~ {pattern}"));
         let filter = list(
             self.has_null().map(|nulls| format!("NOT {nulls}")).into_iter().chain(is_text).chain(["true".into()]),
             " AND ",
         );
-        let selection = Selection { filter: Some(&filter), after, ..Selection::default() };
+        self.condition(&Selection { filter: Some(&filter), after, through, keys: None })
+    }
+
+    /// The key of the `rows`th row after the key `after`, if there are that many up to the key `until`.
+    pub async fn bound(
+        &self,
+        after: Option<&[String]>,
+        until: Option<&[String]>,
+        rows: u64,
+    ) -> Result<Option<Vec<String>>, Error> {
+        let keyset = self.keyset();
+        let from = &self.from;
         let order = keyset.order();
-        let condition = self.condition(&selection);
+        let condition = self.can_bound(after, until);
         let last =
             format!("SELECT {order} FROM {from} WHERE {condition} ORDER BY {order} OFFSET {} LIMIT 1", rows.max(1) - 1);
         let row = self.source.query_typed_opt(&format!("SELECT {} FROM ({last}) t", keyset.texts()), &[]).await?;
         Ok(row.map(|row| row.get(0)))
+    }
+
+    /// The keys that cut the rows after the key `after` into so many `ranges` of about one size, going by a sample. A small
+    /// table has none.
+    pub async fn split(&self, after: &[String], ranges: usize) -> Result<Vec<Vec<String>>, Error> {
+        const SIZE: &str = "SELECT sum(pg_relation_size(oid))::float8 FROM unnest($1) oid";
+        let relations: Vec<u32> = self.shape.relations().collect();
+        let bytes: Option<f64> = self.source.query_typed_one(SIZE, &[(&relations, Type::OID_ARRAY)]).await?.get(0);
+        let Some(range_bytes) = bytes.map(|bytes| bytes / ranges as f64).filter(|&bytes| bytes >= LEAST_RANGE) else {
+            return Ok(Vec::new());
+        };
+        let keyset = self.keyset();
+        let query = format!(
+            "SELECT DISTINCT ON (range) key FROM (SELECT {} AS key, pg_catalog.ntile({ranges}) OVER w AS range, \
+             pg_catalog.row_number() OVER w AS ordinal FROM {} TABLESAMPLE SYSTEM ({}) WHERE {} WINDOW w AS (ORDER BY {})) s \
+             WHERE range > 1 ORDER BY range, ordinal",
+            keyset.texts(),
+            self.from,
+            100.0 * SAMPLED / range_bytes,
+            self.can_bound(Some(after), None),
+            keyset.order()
+        );
+        Ok(self.source.query_typed(&query, &[]).await?.iter().map(|row| row.get(0)).collect())
     }
 
     /// Reads rows into `spool`, and gives their number. `pace` is told of each block's rows. If this `ends` the

@@ -31,7 +31,7 @@ fn lease(socket: &Path, home: &Path) -> Option<(UnixStream, u16)> {
 fn launch(socket: &Path, log: &Path) -> Child {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let mut command = Command::new(root.join("scripts/python-env"));
-    command.args(["--check", "bigquery", "python", "-I"]).arg(root.join("tests/emulator/bigquery.py"));
+    command.args(["--check", "bigquery", "python", "-EsB"]).arg(root.join("tests/emulator/bigquery.py"));
     command.arg(socket).arg(parent_id().to_string()).current_dir("/");
     // It forks, so its libraries mustn't start threads.
     command.env("OPENBLAS_NUM_THREADS", "1").env("JE_ARROW_MALLOC_CONF", "background_thread:false");

@@ -27,11 +27,13 @@ fn altered(sql: &str) -> Vec<&str> {
 }
 
 fn has_illegal_key(sql: &str) -> bool {
-    let keys = ["PRIMARY KEY (", "CLUSTER BY "].into_iter().filter_map(|start| sql.split_once(start));
-    let mut columns = keys.flat_map(|(_, rest)| rest.split([')', ';']).next().unwrap_or_default().split(", "));
-    columns.any(|column| {
-        ["FLOAT64", "BYTES", "TIME,", "TIME)", "JSON"].iter().any(|ty| sql.contains(&format!("{column} {ty}")))
-    })
+    let has_any = |start: &str, types: &[&str]| {
+        let Some((_, rest)) = sql.split_once(start) else { return false };
+        let mut columns = rest.split([')', ';']).next().unwrap_or_default().split(", ");
+        columns.any(|column| types.iter().any(|ty| sql.contains(&format!("{column} {ty}"))))
+    };
+    let never = ["FLOAT64", "TIME,", "TIME)", "JSON"];
+    has_any("PRIMARY KEY (", &never) || has_any("CLUSTER BY ", &never) || has_any("CLUSTER BY ", &["BYTES"])
 }
 
 /// The rule that no request may ever break, and this one does.
@@ -42,7 +44,10 @@ pub(super) fn broken_rule(request: &Request, body: &[u8]) -> Option<&'static str
     }
     let (sql, job) = (request.sql(), &request.json["jobReference"]);
     let transaction = sql.split_once("BEGIN TRANSACTION").map_or("", |(_, rest)| rest);
-    let changed: HashSet<_> = names_after(transaction, &["MERGE INTO", "UPDATE", "DELETE FROM"]).into_iter().collect();
+    let changed: HashSet<_> =
+        names_after(transaction, &["MERGE INTO", "INSERT INTO", "UPDATE", "DELETE FROM", "TRUNCATE TABLE"])
+            .into_iter()
+            .collect();
     let parameters = request.json["configuration"]["query"]["queryParameters"].as_array().map_or(0, Vec::len);
     let is_reserved = |name: &str| RESERVED.iter().any(|prefix| name.to_uppercase().starts_with(prefix));
     let reads_job = request.method == "GET" && (request.is_page() || request.path().contains("/jobs/"));
@@ -54,6 +59,10 @@ pub(super) fn broken_rule(request: &Request, body: &[u8]) -> Option<&'static str
         (changed.len() > 100, "a transaction changes up to 100 tables"),
         (!altered(transaction).is_empty(), "a transaction has no DDL"),
         (!altered(sql).is_empty() && sql.split('`').skip(1).step_by(2).any(is_reserved), "some names are reserved"),
+        (
+            sql.contains("CREATE TABLE") && !sql.contains("DEFAULT COLLATE ''"),
+            "a table inherits its dataset's collation",
+        ),
         (has_illegal_key(sql), "some types can't be in a primary key or clustered by"),
         (*job != Value::Null && !job["location"].is_string(), "a job is submitted with its location"),
         (reads_job && !request.target.contains("location="), "a job is read with its location"),

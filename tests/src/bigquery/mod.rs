@@ -44,6 +44,12 @@ impl BigQuery {
         Self { proxy: Proxy::start(client.clone()), client, _emulator: emulator }
     }
 
+    /// From now on, jobs are billed by the model in `tests/emulator/billing.py`, as if each row were `scale` rows.
+    #[track_caller]
+    pub fn bill(&self, scale: u64) {
+        self.call("PATCH", &format!("datasets/{DATASET}"), &json!({ "labels": { "scale": scale.to_string() } }));
+    }
+
     /// Runs a statement or a script, in which a bare name is of the dataset, and gives the last one's rows. Like all
     /// the methods here, it doesn't pass through the proxy.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Row>, String> {

@@ -4,6 +4,7 @@ use std::io::BufReader;
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
@@ -19,6 +20,12 @@ pub enum Fault {
     Refuse(u16, &'static str),
     /// It isn't passed on, and its job is reported to have ended with this reason and message.
     FailJob(&'static str, &'static str),
+    /// The same, and it has been billed for so many bytes.
+    FailBilled(&'static str, &'static str, u64),
+    /// It isn't passed on, and its job is reported to have been running for two hours.
+    Hang,
+    /// It isn't passed on, and the reply is `{}`.
+    Swallow,
     /// It is carried out, and its job is reported to have failed all the same.
     Disown,
     /// It is carried out, and the reply is a gateway's page of HTML.
@@ -158,6 +165,19 @@ impl Shared {
             None => forward(),
             Some(Fault::Refuse(status, reason)) => Some(Reply::error(status, reason, &format!("injected {reason}"))),
             Some(Fault::FailJob(reason, message)) => Some(failed_job(reason, message)),
+            Some(Fault::FailBilled(reason, message, bytes)) => {
+                let mut job = failed_job(reason, message).json();
+                job["statistics"] = json!({ "query": { "totalBytesBilled": bytes.to_string() } });
+                Some(Reply::of(200, &job))
+            }
+            Some(Fault::Hang) => {
+                let created = (UNIX_EPOCH.elapsed().ok()? - Duration::from_secs(7200)).as_millis().to_string();
+                Some(Reply::of(
+                    200,
+                    &json!({ "status": { "state": "RUNNING" }, "statistics": { "creationTime": created } }),
+                ))
+            }
+            Some(Fault::Swallow) => Some(Reply::of(200, &json!({}))),
             Some(Fault::Disown) => self.finish(forward()?).map(|_| failed_job("backendError", "injected backendError")),
             Some(Fault::BadGateway) => forward().map(|_| Reply { status: 502, location: None, body: b"<html>".into() }),
             Some(Fault::HangUp) => forward().and(None),
@@ -175,7 +195,7 @@ impl Shared {
             if job["status"]["state"].as_str().is_none_or(|state| state == "DONE") {
                 return Some(reply);
             }
-            thread::sleep(std::time::Duration::from_millis(20));
+            thread::sleep(Duration::from_millis(20));
             reply = self.emulator.send("GET", job["selfLink"].as_str()?, &[]).ok()?;
         }
     }

@@ -33,7 +33,7 @@ impl Request {
 
     /// Whether it submits a transaction that writes rows.
     pub fn is_commit(&self) -> bool {
-        self.sql().contains("MERGE")
+        ["MERGE INTO", "INSERT INTO", "TRUNCATE TABLE"].iter().any(|statement| self.sql().contains(statement))
     }
 
     /// Whether it carries the rows of a load job.

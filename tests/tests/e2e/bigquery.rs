@@ -1,12 +1,16 @@
 //! What is particular to the BigQuery sink. The cases that every sink must pass are in `kinds` and `portable`.
 
 mod altering;
+mod budget;
+mod copying;
 mod crashes;
 mod errors;
 mod existing;
 mod faults;
 mod real;
+mod scanning;
 mod writing;
+mod zetasql;
 
 use datasync_tests::{BigQuery, Rig, Setup};
 
@@ -42,6 +46,42 @@ fn start(schema: &str, settings: &str) -> Rig<BigQuery> {
     rig.launch();
     rig.converge();
     rig
+}
+
+const MB: u64 = 1 << 20;
+const GB: u64 = 1 << 30;
+
+/// At [`LARGE`], `event` has 10 GiB, and `book` next to nothing.
+const EVENT: &str = "
+    CREATE TABLE event (id int PRIMARY KEY, body text);
+    INSERT INTO event SELECT n, repeat('x', 1014) FROM generate_series(1, 2048) n;";
+const LARGE: u64 = 5120;
+/// Its keys are all over [`EVENT`].
+const SCATTER: &str = "UPDATE event SET body = md5(body) || left(body, 982) WHERE id % 10 = 0";
+
+fn billed(rig: &Rig<BigQuery>) -> u64 {
+    rig.status("billed_today").parse().unwrap()
+}
+
+/// What `work` and its delivery are billed for. It is done again if a day has ended meanwhile.
+#[track_caller]
+fn bill_for(rig: &Rig<BigQuery>, work: impl Fn()) -> u64 {
+    let today = || rig.source.value("SELECT (now() AT TIME ZONE 'UTC')::date");
+    loop {
+        let (day, before) = (today(), billed(rig));
+        work();
+        rig.sync();
+        let after = billed(rig);
+        if day == today() {
+            return after - before;
+        }
+    }
+}
+
+/// The statements that have written rows since the proxy was last asked.
+fn commits(rig: &Rig<BigQuery>) -> Vec<String> {
+    let requests = rig.target.proxy.take_requests();
+    requests.iter().filter(|request| request.is_commit()).map(|request| request.sql().to_owned()).collect()
 }
 
 fn staging_tables(rig: &Rig<BigQuery>) -> Vec<String> {

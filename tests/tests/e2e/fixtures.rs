@@ -76,3 +76,9 @@ pub fn stall_insert(database: &Database, table: &str, condition: &str) -> Sessio
     session.run("SELECT pg_advisory_lock(4242)");
     session
 }
+
+/// Whether `datasync probe` passes, and all that it prints.
+pub fn probe(address: &str) -> (bool, String) {
+    let output = datasync_tests::program("datasync").args(["probe", "--sink", address]).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}

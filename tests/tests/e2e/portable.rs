@@ -4,6 +4,7 @@ mod bad_values;
 mod derived;
 mod dry_run;
 mod keys;
+mod leaving;
 mod names;
 mod rows;
 mod selection;

@@ -18,8 +18,9 @@ use foldhash::HashSet;
 
 pub use self::findings::{Findings, LISTED, Mismatch};
 pub use self::records::{
-    Config, Cursor, Heartbeat, Identity, Job, JobProgress, Origin, Slot, Standing, SyncState, WaitAnswer,
+    Config, Cursor, Heartbeat, Identity, Job, JobProgress, KeyRange, Origin, Slot, Standing, SyncState, WaitAnswer,
 };
+use crate::bill::Account;
 use crate::error::{Culprit, Error, Result};
 use crate::hold::Hold;
 use crate::plan::Plan;
@@ -146,6 +147,9 @@ pub trait JobCatalog: Send + Sync {
     /// Those that are queued or running, oldest first.
     async fn open_jobs(&self) -> Result<Vec<Job>>;
 
+    /// The tables whose targets have rows that a job has found to be extra, or has yet to delete.
+    async fn unpruned_tables(&self) -> Result<HashSet<TableId>>;
+
     /// Marks a job as running. Its counts start over if it starts `afresh`.
     async fn start_job(&self, id: i64, afresh: bool) -> Result<()>;
 
@@ -219,6 +223,11 @@ pub trait StatusCatalog: Send + Sync {
 
     /// What the next heartbeat or answer will say.
     fn heartbeat(&self) -> MutexGuard<'_, Heartbeat>;
+
+    fn account(&self) -> MutexGuard<'_, Account>;
+
+    /// Stores the account, if the sink has been billed since it last was.
+    async fn store_account(&self) -> Result<()>;
 
     /// Moves the sync to a state. Gives false if a person has stopped it.
     async fn move_to(&self, state: SyncState, detail: Option<&str>) -> Result<bool>;

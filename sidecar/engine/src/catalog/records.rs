@@ -1,6 +1,6 @@
 //! What the engine reads from the catalog, and reports to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -32,6 +32,8 @@ pub struct Config {
     /// Capture has failed on a statement, so the tables must be compared with the live catalog.
     pub suspects: bool,
     pub has_holds: bool,
+    /// The bytes of WAL past which the slot is lost or released.
+    pub wal_limit: Option<u64>,
 }
 
 /// The state of a sync, as `datasync.status` shows it.
@@ -131,9 +133,21 @@ pub struct Cursor {
     /// The last key that was done in all partitions before the job took them in groups.
     #[serde(default)]
     pub floor: Option<Vec<String>>,
-    /// The first copy of a table in `append` mode has found no row at the target.
+    /// The key at which the range ends that `after` is in, and the other ranges that are yet to be read.
+    #[serde(default)]
+    pub until: Option<Vec<String>>,
+    #[serde(default)]
+    pub ranges: VecDeque<KeyRange>,
+    /// A first copy has found no row at the target, so any that is there now is current. It isn't always looked for.
     #[serde(default)]
     pub found_empty: bool,
+}
+
+/// The keys after one, up to another or else to the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub after: Vec<String>,
+    pub until: Option<Vec<String>>,
 }
 
 /// What some chunks have done for their job.
@@ -145,6 +159,13 @@ pub struct JobProgress {
     pub rows_differing: u64,
     pub findings: Option<Findings>,
     pub is_done: bool,
+}
+
+impl JobProgress {
+    /// That of a job which has only got a new cursor.
+    pub fn at(job: i64, cursor: Cursor) -> Self {
+        Self { job, cursor, rows_read: 0, rows_differing: 0, findings: None, is_done: false }
+    }
 }
 
 /// Where a sync stands among the others.

@@ -31,6 +31,11 @@ impl Batch {
         self.size
     }
 
+    /// The names of its tables at the target.
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.tables.iter().map(|table| table.layout.table.name.name.as_str())
+    }
+
     /// Whether it has rows of the table in another layout, which must be written before these can be added.
     pub fn has_other_layout(&self, table_id: TableId, layout: &Arc<Layout>) -> bool {
         self.indexes.get(&table_id).is_some_and(|&index| !Arc::ptr_eq(&self.tables[index].layout, layout))

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 impl Committer {
     /// Transforms the batch and hands it to the sink, which doesn't commit it.
     pub(super) async fn write(&mut self, copier: &mut Copier) -> Result<()> {
+        self.begin_flush();
         let tables = self.batch.take();
         if self.is_sifting() {
             self.held_keys.store().await?;
@@ -26,9 +27,10 @@ impl Committer {
         let mut table_ids = Vec::new();
         let mut batch = Vec::new();
         for TableOps { table_id, layout, ops } in tables {
-            let (changes, stale_keys) =
+            let (mut changes, stale_keys) =
                 self.transformer.changes(table_id, layout, ops).await.map_err(|error| error.of_table(table_id))?;
             copier.note_stale(table_id, stale_keys);
+            changes.is_exact = self.pacing.exact_tables.contains(&table_id);
             if !changes.ops.is_empty() {
                 self.uncommitted
                     .tables

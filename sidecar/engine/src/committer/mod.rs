@@ -15,20 +15,23 @@
 mod batch;
 mod hand_over;
 mod held_keys;
+mod pacing;
 mod schedule;
 mod sift;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datasync_schema::{Layout, Lsn, Name, OnBadValue, Op, Settings, SourceOp, Stamp, TableId};
+use datasync_schema::{Layout, Lsn, Name, OnBadValue, Op, SourceOp, Stamp, TableId};
 use datasync_sink::{Checkpoint, Durable, Limits, Load, Sink, Weight};
 use tokio::time::Instant;
 
 use self::batch::Batch;
 use self::held_keys::HeldKeys;
+use self::pacing::Pacing;
 use self::schedule::{Pending, Schedule};
-use crate::catalog::{Catalog, StatusCatalog};
+use crate::bill::Cause;
+use crate::catalog::{Catalog, Config, StatusCatalog};
 use crate::copier::Copier;
 use crate::error::{Error, Result};
 use crate::transformer::Transformer;
@@ -47,6 +50,7 @@ pub struct Committer {
     transformer: Transformer,
     limits: Limits,
     schedule: Schedule,
+    pacing: Pacing,
     batch: Batch,
     held_keys: HeldKeys,
     sifts_until: Option<Instant>,
@@ -90,6 +94,7 @@ impl Committer {
             transformer,
             limits,
             schedule: Schedule::new(&limits, Duration::ZERO),
+            pacing: Pacing::default(),
             batch: Batch::default(),
             uncommitted: Uncommitted::default(),
             is_undurable: false,
@@ -98,7 +103,11 @@ impl Committer {
         }
     }
 
-    pub fn configure(&mut self, settings: &Arc<Settings>) {
+    pub fn configure(&mut self, Config { settings, wal_limit, .. }: &Config) {
+        self.pacing.wal_limit = *wal_limit;
+        if self.limits.bills_scans {
+            self.status.account().budget.set_limit(settings.daily_budget, Instant::now());
+        }
         self.schedule.set_flush_interval(Duration::from_millis(settings.flush_ms));
         self.transformer.configure(settings);
     }
@@ -201,11 +210,15 @@ impl Committer {
         if let Some(capacity) = self.limits.capacity {
             weight = self.weigh(table_id, layout, &op.op);
             let overflows = |this: &Self| this.has_rows() && (this.uncommitted.weight + weight).exceeds(capacity.most);
+            if overflows(self) {
+                self.note_cause(Cause::FullBatch);
+            }
             if overflows(self) || self.batch.has_other_layout(table_id, layout) {
                 self.commit_earlier_transactions(copier).await?;
             }
             if overflows(self) {
                 self.position = op.stamp.lsn;
+                self.note_cause(Cause::FullBatch);
                 self.commit_durably(op.stamp.ordinal, self.durable.plan, copier).await?;
             }
         }
@@ -231,6 +244,7 @@ impl Committer {
         self.commit_rows(copier).await?;
         // Their stamp is no place in the stream, and so none for a checkpoint.
         let sifts_until = self.sifts_until.take();
+        self.pacing.is_for_job = true;
         let stamp = Stamp::read_at(self.position);
         for op in ops {
             // Each is a transaction to itself, so no commit falls inside one.
@@ -239,6 +253,7 @@ impl Committer {
         }
         self.commit(copier).await.map_err(Error::past_sifting)?;
         self.sifts_until = sifts_until;
+        self.pacing.is_for_job = false;
         Ok(())
     }
 
@@ -302,7 +317,7 @@ impl Committer {
 
     /// When the next commit is due, if there is anything to commit.
     pub fn commit_due(&self, copier: &Copier) -> Option<Instant> {
-        self.schedule.commit_due(self.pending(), || self.is_pressed(copier))
+        self.schedule.commit_due(self.pending(), || self.is_pressed(copier)).map(|due| self.within_budget(due))
     }
 
     /// Until when a busy stream may bring more rows for the next commit. It is given once for each commit.
@@ -312,12 +327,10 @@ impl Committer {
 
     pub async fn commit_if_due(&mut self, copier: &mut Copier) -> Result<()> {
         if self.commit_due(copier).is_none_or(|due| due > Instant::now()) {
-            Ok(())
-        } else if self.has_rows() {
-            self.commit_rows(copier).await
-        } else {
-            self.commit(copier).await
+            return Ok(());
         }
+        self.note_cause(self.cause_when_due());
+        if self.has_rows() { self.commit_rows(copier).await } else { self.commit(copier).await }
     }
 
     /// Commits any rows that wait, whether or not they are due. It waits for the disk only if it is time for that.
@@ -364,6 +377,7 @@ impl Committer {
     fn note_commit(&mut self, is_durable: bool) {
         let rows = std::mem::take(&mut self.uncommitted).streamed_rows;
         self.is_undurable = !is_durable;
+        self.end_flush();
         self.schedule.note_commit(rows, is_durable);
         counters::count_commit(&self.status.sync().name, rows);
         let mut heartbeat = self.status.heartbeat();

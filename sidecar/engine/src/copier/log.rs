@@ -49,21 +49,30 @@ impl Log {
         self.size > self.limit / 2
     }
 
+    /// Lets go of what `snapshot` sees, as no later chunk will have missed that.
+    pub fn forget_seen(&mut self, snapshot: Snapshot) {
+        self.floor = snapshot;
+        self.ops.retain(|(xid, _)| !self.floor.sees(*xid));
+        self.size = self.ops.iter().map(|(_, op)| op.size()).sum();
+    }
+
     /// Makes `chunk` what it would be if it were read now, as far as the stream hasn't written that already. Its rows
     /// have the `indexes` of `layout`, and are `whole` if they are all the table's.
+    ///
+    /// If it `is_gathered`, a row may have been read before or after any of the operations. Only those that leave it its key
+    /// can then be applied. With any other, the stream writes the row whole, or it is read again.
     pub fn bring_forward(
         &mut self,
         chunk: &mut Chunk,
         layout: &Layout,
         indexes: &[usize],
         whole: bool,
+        is_gathered: bool,
         spool: Spool,
     ) -> io::Result<Overtaken> {
-        self.floor = chunk.snapshot.clone();
-        self.ops.retain(|(xid, _)| !self.floor.sees(*xid));
-        self.size = self.ops.iter().map(|(_, op)| op.size()).sum();
+        self.forget_seen(chunk.snapshot.clone());
         let (_, effects) = net(layout, self.ops.iter().map(|(_, op)| op));
-        if effects.is_empty() {
+        if self.ops.is_empty() {
             return Ok(Default::default());
         }
         let present: HashSet<Row> =
@@ -93,10 +102,13 @@ impl Log {
                 let is_provisional = layout.derived.iter().any(|it| it.is_provisional);
                 let key: Vec<_> =
                     narrow.key.iter().map(|&index| (index, narrow.columns[index].source_type.oid)).collect();
-                let fates: HashMap<&Row, Option<&Row>> = effects
-                    .iter()
-                    .filter_map(|effect| Some((effect.origin.as_ref()?, effect.image.as_ref())))
-                    .collect();
+                let mut fates: HashMap<Row, Option<&Row>> =
+                    effects.iter().filter_map(|effect| Some((effect.origin.clone()?, effect.image.as_ref()))).collect();
+                for (_, op) in
+                    self.ops.iter().filter(|(_, op)| is_gathered && !matches!(op, Op::Update { old: None, .. }))
+                {
+                    fates.extend(op.old_row().into_iter().chain(op.new_row()).map(|row| (layout.key_of(row), None)));
+                }
                 each_row(rows, *format, |row| {
                     let text = (*format == Format::Text).then(|| copy::parse_text(row, indexes.len()));
                     let origin = text.as_ref().map(|text| narrow.key_of(text)).or_else(|| copy::binary_key(row, &key));
@@ -184,7 +196,46 @@ impl Rewrite {
 
 #[cfg(test)]
 mod tests {
+    use datasync_schema::Cell;
+
     use super::*;
+
+    fn chunk_of(body: Body) -> Chunk {
+        Chunk {
+            body,
+            count: 0,
+            snapshot: Snapshot::parse("10:10:").unwrap(),
+            stamp: datasync_schema::Stamp::read_at(Default::default()),
+            after: None,
+            cursor: Default::default(),
+            last: false,
+            fresh: false,
+            named: None,
+        }
+    }
+
+    #[test]
+    fn a_gathered_row_takes_only_the_changes_that_leave_it_its_key() {
+        let column = datasync_schema::LayoutColumn::plain(1, "c", datasync_schema::Type::text());
+        let layout = Layout { key: vec![0], columns: vec![column; 3], ..Layout::default() };
+        let row =
+            |text: &str| text.split(' ').map(|it| if it == "?" { Cell::Keep } else { Cell::of(Some(it)) }).collect();
+        let mut log = Log::new(Snapshot::parse("10:10:").unwrap(), usize::MAX);
+        let ops = [
+            Op::Update { old: None, new: row("1 new ?") },
+            Op::Update { old: Some(row("2 ? ?")), new: row("8 new ?") },
+            Op::Insert(row("9 came went")),
+            Op::Delete(row("9 ? ?")),
+        ];
+        assert!(ops.iter().all(|op| log.add(10, op)));
+        let spool = || Spool::new(std::env::temp_dir().into(), 1000);
+        let mut rows = spool();
+        rows.push("1\told\tbig\n2\told\tbig\n3\told\tbig\n8\tnew\tbig\n9\tcame\twent\n".into()).unwrap();
+        let mut chunk = chunk_of(Body::Rows { rows: Rows(rows), format: Format::Text });
+        log.bring_forward(&mut chunk, &layout, &[0, 1, 2], true, true, spool()).unwrap();
+        let Body::Rows { rows, .. } = chunk.body else { panic!("it is another chunk") };
+        assert_eq!(rows.0.read().next().unwrap().unwrap(), "1\tnew\tbig\n3\told\tbig\n");
+    }
 
     #[test]
     fn a_prune_deletes_what_the_source_lacks_now_and_no_more() {
@@ -193,18 +244,9 @@ mod tests {
         let mut log = Log::new(snapshot(), usize::MAX);
         let ops = [Op::Delete(row("deleted")), Op::Update { old: Some(row("moved")), new: row("back") }];
         assert!(ops.iter().all(|op| log.add(10, op)));
-        let mut chunk = Chunk {
-            body: Body::Absent { keys: vec![row("stale"), row("back")], lost: Vec::new(), scanned: Vec::new() },
-            count: 0,
-            snapshot: snapshot(),
-            stamp: datasync_schema::Stamp::read_at(Default::default()),
-            after: None,
-            cursor: Default::default(),
-            last: false,
-            fresh: false,
-            named: None,
-        };
-        log.bring_forward(&mut chunk, &layout, &[0], true, Spool::new(std::env::temp_dir().into(), 0)).unwrap();
+        let mut chunk =
+            chunk_of(Body::Absent { keys: vec![row("stale"), row("back")], lost: Vec::new(), scanned: Vec::new() });
+        log.bring_forward(&mut chunk, &layout, &[0], true, false, Spool::new(std::env::temp_dir().into(), 0)).unwrap();
         let Body::Absent { keys, lost, .. } = chunk.body else { panic!("it is another chunk") };
         assert_eq!((keys, lost), (vec![row("stale")], vec![row("deleted"), row("moved")]));
     }

@@ -10,12 +10,15 @@
 //!    writers, so a transaction that was streamed before it was visible is either seen by S or logged.
 //! 4. A new plan for the table, which every shape change and truncation brings, discards its chunks and its log.
 //!
-//! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it.
+//! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it. For some sinks, several
+//! chunks are written as one: see `round`.
 
 mod log;
 mod queue;
+mod ranges;
 mod reader;
 mod report;
+mod round;
 mod source;
 mod throttle;
 
@@ -34,8 +37,10 @@ use tracing::Instrument;
 
 use self::log::{Log, Overtaken};
 use self::queue::JobQueue;
+pub use self::reader::Manner;
 use self::reader::{Reader, Shared};
 pub use self::report::{Body, Chunk, Report, Rows};
+use self::round::{Gathered, Round};
 pub use self::source::{Attempt, Query, Read, TableSource, Wanted};
 use self::throttle::Throttle;
 use crate::catalog::{Catalog, Job, JobProgress};
@@ -47,6 +52,8 @@ use crate::tables::Tables;
 const REFETCH: usize = 10_000;
 /// The bytes that all running jobs may hold in their logs, and again in their chunks, past which those go to disk.
 const MEMORY: usize = 48 << 20;
+/// Google advises ten ranges for each of Spanner's nodes, and `copy_workers` is two by default.
+const RANGES_A_WORKER: usize = 5;
 
 /// Owns the sync's jobs: it starts their readers, and holds each chunk until it may be written.
 pub struct Copier {
@@ -72,6 +79,10 @@ struct Run {
     layout: Arc<Layout>,
     log: Log,
     held: Option<Chunk>,
+    /// `None` if each chunk is written by itself.
+    round: Option<Round>,
+    /// The target table was empty when it began.
+    is_watched: bool,
     reports: mpsc::Receiver<Report>,
     reading: Arc<AtomicBool>,
     reader: JoinHandle<()>,
@@ -91,6 +102,9 @@ pub struct Ready {
     pub overtaken: Overtaken,
     /// Its rows are versions that stand in for all earlier ones, and so follow one that says `truncate`.
     pub truncates: bool,
+    /// See [`Load`](datasync_sink::Load).
+    pub is_new: bool,
+    pub ranges: usize,
 }
 
 impl Copier {
@@ -214,14 +228,18 @@ impl Copier {
         self.queue.next(&running, position, tables).cloned()
     }
 
-    /// Starts `job` under the plan `plan_number`. `whole` is its table's layout, and `binary` says that the sink takes that format.
+    /// How many ranges of keys a load is spread over, at a sink that does that.
+    pub fn ranges(&self) -> usize {
+        self.workers * RANGES_A_WORKER
+    }
+
+    /// Starts `job`. `whole` is its table's layout.
     pub async fn start(
         &mut self,
         mut job: Job,
         plan: Arc<TablePlan>,
         whole: Arc<Layout>,
-        binary: bool,
-        plan_number: i64,
+        manner: Manner,
     ) -> Result<()> {
         if whole.appends() {
             job.scope = versions_scope(job.scope, &plan);
@@ -231,12 +249,29 @@ impl Copier {
         job.scope.filter = job.scope.condition(&plan.shape).map_err(|reason| Error::new(ErrorKind::Blocked, reason))?;
         let share = MEMORY / self.workers;
         let log = Log::new(self.shared.slot.snapshot().await?, share);
-        let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, binary, plan_number, share / 2);
+        let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, manner, share / 2);
         let indexes = reader.indexes.clone();
         let layout = reader.layout.clone();
         let reading = reader.reading.clone();
         let reader = tokio::spawn(reader.run().in_current_span());
-        self.runs.push(Run { job, whole, indexes, layout, log, held: None, reports, reading, reader });
+        let limits = self.shared.limits;
+        let gathers =
+            (limits.bills_scans || manner.ranges > 1) && !whole.key.is_empty() && job.kind != JobKind::Refetch;
+        let round = gathers.then(|| Round::new(limits, whole.filter.is_some()));
+        let is_watched = manner.is_watched;
+        self.runs.push(Run {
+            job,
+            whole,
+            indexes,
+            layout,
+            log,
+            held: None,
+            round,
+            is_watched,
+            reports,
+            reading,
+            reader,
+        });
         Ok(())
     }
 
@@ -275,26 +310,47 @@ impl Copier {
     pub fn has_turn(&self, position: Lsn) -> bool {
         let has_turn =
             |run: &Run| run.held.as_ref().map_or(!run.reports.is_empty(), |chunk| chunk.stamp.lsn <= position);
-        self.runs.iter().any(has_turn) || self.needs_pause()
+        let must_end_round =
+            |run: &Run| run.log.is_filling() && run.round.as_ref().is_some_and(|round| !round.is_empty());
+        self.runs.iter().any(|run| has_turn(run) || must_end_round(run)) || self.needs_pause()
     }
 
-    /// A held chunk that the stream has reached.
-    pub fn take_ready(&mut self, position: Lsn) -> Result<Option<Ready>> {
+    /// A chunk that the stream has reached, and that is to be written now. Before it comes a flush of about `flush_cost`.
+    pub fn take_ready(&mut self, position: Lsn, flush_cost: u64) -> Result<Option<Ready>> {
+        let spool_dir = &self.shared.spool_dir;
         for run in &mut self.runs {
-            let Some(mut chunk) = run.held.take_if(|chunk| chunk.stamp.lsn <= position) else { continue };
+            let reached = run.held.take_if(|chunk| chunk.stamp.lsn <= position);
+            let (mut chunk, ranges, latest) = match (&mut run.round, reached) {
+                (None, None) => continue,
+                (None, Some(chunk)) => (chunk, 1, None),
+                (Some(round), reached) => {
+                    reached.into_iter().try_for_each(|chunk| round.add(chunk))?;
+                    let due = round.take_due(run.log.is_filling(), flush_cost, spool_dir);
+                    let Some(Gathered { chunk, parts, latest, .. }) = due else { continue };
+                    (chunk, parts, Some(latest))
+                }
+            };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
-            let spool = Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers / 2);
+            let spool = Spool::new(spool_dir.clone(), MEMORY / self.workers / 2);
             chunk.stamp.lsn = position;
-            let overtaken = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, spool)?;
-            return Ok(Some(Ready {
-                job: run.job.clone(),
-                layout: run.layout.clone(),
-                chunk,
-                overtaken,
-                truncates: false,
-            }));
+            let overtaken =
+                run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, latest.is_some(), spool)?;
+            latest.into_iter().for_each(|snapshot| run.log.forget_seen(snapshot));
+            let (job, layout) = (run.job.clone(), run.layout.clone());
+            return Ok(Some(Ready { job, layout, chunk, overtaken, truncates: false, is_new: run.is_watched, ranges }));
         }
         Ok(None)
+    }
+
+    /// Notes what the sink has billed for the last chunk of the job `id`.
+    pub fn note_bill(&mut self, id: i64, bytes: u64) {
+        let run = self.runs.iter_mut().find(|run| run.job.id == id);
+        run.and_then(|run| run.round.as_mut()).into_iter().for_each(|round| round.billed = bytes);
+    }
+
+    /// An empty spool for what is made of a chunk.
+    pub fn spool(&self) -> Spool {
+        Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers / 2)
     }
 
     /// Notes a chunk that the sink has been given. Its progress is saved by [`save_progress`](Self::save_progress).

@@ -9,13 +9,14 @@ use datasync_schema::copy::{self, Format};
 use datasync_schema::{ColumnId, JobKind, Row, Scope, Stamp, TablePlan, list};
 use datasync_sink::{Layout, Limits};
 use datasync_source::{Spool, partitions};
+use foldhash::HashSet;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::report::{Body, Chunk, Report};
 use super::source::{Attempt, Query, Read, TableSource, Wanted};
 use super::throttle::Throttle;
-use crate::catalog::{Cursor, HoldCatalog, Job, JobCatalog, SlotCatalog};
+use crate::catalog::{Cursor, HoldCatalog, Job, JobCatalog, JobProgress, SlotCatalog};
 use crate::error::{Error, Result};
 use crate::hold::PAGE;
 
@@ -24,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A chunk has at most this many times the rows of the one before.
 const GROWTH: u64 = 3;
+/// A chunk of each range is in memory at once, so those are this many times smaller.
+const RANGED_SHARE: u64 = 4;
 
 /// What all of a sync's readers use.
 pub struct Shared {
@@ -34,6 +37,18 @@ pub struct Shared {
     pub spool_dir: Arc<Path>,
     pub limits: Limits,
     pub throttle: Throttle,
+}
+
+/// How a job is to be read, for its sink's sake.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub plan_number: i64,
+    /// The sink takes the binary format.
+    pub binary: bool,
+    /// It has found the target table empty, and watches it.
+    pub is_watched: bool,
+    /// How many ranges of keys a large table is read in.
+    pub ranges: usize,
 }
 
 pub struct Reader {
@@ -47,6 +62,7 @@ pub struct Reader {
     format: Format,
     cursor: Cursor,
     rows: u64,
+    ranges: usize,
     spool_limit: usize,
     /// Whether a chunk is on its way, and nothing but the reading holds it up.
     pub reading: Arc<AtomicBool>,
@@ -60,8 +76,7 @@ impl Reader {
         job: &Job,
         plan: Arc<TablePlan>,
         whole: &Layout,
-        binary: bool,
-        plan_number: i64,
+        Manner { plan_number, binary, is_watched, ranges }: Manner,
         spool_limit: usize,
     ) -> (Self, mpsc::Receiver<Report>) {
         let (indexes, layout, named) = match &job.scope.columns {
@@ -85,6 +100,7 @@ impl Reader {
             since: plan_number,
             order: order.clone(),
             pruned: !job.scope.prune || whole.key.is_empty(),
+            found_empty: is_watched,
             ..Cursor::default()
         };
         let cursor = job.cursor.clone().filter(|cursor| cursor.order == order).unwrap_or_else(start);
@@ -102,6 +118,7 @@ impl Reader {
             named,
             format,
             cursor,
+            ranges,
             spool_limit,
             reading,
             reports,
@@ -140,6 +157,10 @@ impl Reader {
             self.wait(since, &reason).await?;
             writers = tables.open_writers(&relations, Some(&writers)).await?;
         }
+        // Only now, as a job with a cursor is taken to have published its table.
+        if self.cursor.found_empty && self.job.cursor.as_ref() != Some(&self.cursor) {
+            jobs.advance_job(&JobProgress::at(self.job.id, self.cursor.clone())).await?;
+        }
         Ok(())
     }
 
@@ -154,7 +175,7 @@ impl Reader {
             // At most one chunk waits here, besides the one that the session has.
             let Ok(permit) = reports.reserve().await else { return Ok(()) };
             self.reading.store(true, Ordering::Relaxed);
-            let Read { body, count, through, snapshot } = match self.attempt(keys.as_deref()).await? {
+            let Read { mut body, count, through, bounds, snapshot } = match self.attempt(keys.as_deref()).await? {
                 Attempt::Read(read) => read,
                 Attempt::Later(reason) => {
                     self.reading.store(false, Ordering::Relaxed);
@@ -163,10 +184,15 @@ impl Reader {
                 }
             };
             let after = self.cursor.after.clone();
+            self.add_repeated_keys(&mut body);
+            if !bounds.is_empty() {
+                self.cursor.split(bounds);
+            }
             let last = self.advance(through);
             if let Body::Rows { rows, .. } = &body {
                 // They grow by steps, so that the sink has one to write while the next is read.
-                self.rows = (shared.limits.chunk_bytes * count / (rows.0.size() as u64).max(1))
+                let bytes = shared.limits.chunk_bytes / if self.cursor.ranges.is_empty() { 1 } else { RANGED_SHARE };
+                self.rows = (bytes * count / (rows.0.size() as u64).max(1))
                     .clamp(1, shared.limits.most_rows.min(self.rows * GROWTH))
                     .max(if count == 0 { self.rows } else { 1 });
             }
@@ -193,6 +219,21 @@ impl Reader {
             }
             shared.throttle.pay(keys.map_or(count, |keys| keys.len() as u64)).await;
             since = Instant::now();
+        }
+    }
+
+    /// A sink that enforces no key may have one twice. Its rows count as extra, so a resync deletes them and writes one.
+    fn add_repeated_keys(&self, body: &mut Body) {
+        let Scope { filter, prune_only, .. } = &self.job.scope;
+        if let Body::Absent { keys, scanned, .. } = body
+            && filter.is_none()
+            && !prune_only
+        {
+            let before = self.cursor.after.as_deref().map(Row::from_texts);
+            let mut known: HashSet<Row> = keys.iter().cloned().collect();
+            let neighbours = scanned.iter().zip([before.as_ref()].into_iter().chain(scanned.iter().map(Some)));
+            let repeated = neighbours.filter(|(key, before)| Some(*key) == *before).map(|(key, _)| key.clone());
+            keys.extend(repeated.filter(|key| known.insert(key.clone())));
         }
     }
 
@@ -239,6 +280,7 @@ impl Reader {
             format: self.format,
             cursor,
             rows: self.rows.min(self.shared.throttle.chunk_rows()),
+            ranges: if cursor.after.is_none() { self.ranges } else { 1 },
             throttle: &self.shared.throttle,
         };
         let rows = || Wanted::Rows(Spool::new(self.shared.spool_dir.clone(), self.spool_limit));
@@ -251,6 +293,10 @@ impl Reader {
         let scope = &self.job.scope;
         let is_ranged = !self.layout.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
         if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && partitions::are_many(shape) {
+            // Of several ranges, none tells how far all partitions are done.
+            if self.cursor.until.is_some() || !self.cursor.ranges.is_empty() {
+                self.cursor = Cursor { after: None, until: None, ranges: Default::default(), ..self.cursor.clone() };
+            }
             self.cursor.floor = self.cursor.after.clone();
             self.cursor.partitions = partitions::next_group(shape, 0);
         }
@@ -264,6 +310,7 @@ impl Reader {
             self.cursor.after = self.cursor.floor.clone();
             return false;
         }
+        let through = self.cursor.next_range(through);
         let is_last = through.is_none() && (self.cursor.pruned || self.job.scope.prune_only || self.cursor.compared);
         self.cursor.pruned |= through.is_none();
         self.cursor.after = through;

@@ -37,6 +37,8 @@ pub struct Query<'a> {
     pub cursor: &'a Cursor,
     /// About how many rows to read.
     pub rows: u64,
+    /// Into how many ranges of keys to cut the rest of the table, if it is large.
+    pub ranges: usize,
     pub throttle: &'a Throttle,
 }
 
@@ -57,7 +59,9 @@ pub enum Attempt {
 pub struct Read {
     pub body: Body,
     pub count: u64,
-    /// The last key that it covers. `None` if it goes to the end.
+    /// The last key that it covers. `None` if it goes to the end of the cursor's range.
     pub through: Option<Vec<String>>,
+    /// The keys at which to cut the rest.
+    pub bounds: Vec<Vec<String>>,
     pub snapshot: Snapshot,
 }

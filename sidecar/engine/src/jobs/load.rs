@@ -44,6 +44,7 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
     };
     if progress.is_done {
         pipeline.committer.make_rows_durable(&mut pipeline.copier).await?;
+        pipeline.committer.sink().end_watch(&layout.table.name);
         plans.close_seams(pipeline, &job, &progress.cursor).await?;
         tracing::info!("job {} is done: {} into {}", job.id, job.kind, layout.table.name);
         crash::point("chunk-committed");
@@ -65,9 +66,7 @@ pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, chunk, .
     let has_rows = committer.sink().has_rows(&layout.table, source_id).await?;
     if !has_rows && copier.queue().will_replace(job.table_id) {
         let cursor = Cursor { found_empty: true, ..chunk.cursor.clone() };
-        let progress =
-            JobProgress { job: job.id, cursor, rows_read: 0, rows_differing: 0, findings: None, is_done: false };
-        copier.advance(job, progress).await?;
+        copier.advance(job, JobProgress::at(job.id, cursor)).await?;
     }
     if !has_rows || !chunk.cursor.found_empty {
         return Ok(has_rows);
@@ -79,14 +78,17 @@ pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, chunk, .
 }
 
 /// Gives the number of rows that differed at the target.
-async fn write_rows(pipeline: &mut Pipeline, Ready { job, layout, chunk, truncates, .. }: &Ready) -> Result<u64> {
+async fn write_rows(
+    pipeline: &mut Pipeline,
+    Ready { job, layout, chunk, truncates, is_new, ranges, .. }: &Ready,
+) -> Result<u64> {
     let is_keyless = layout.key.is_empty();
     let Body::Rows { rows, format } = &chunk.body else { return Ok(0) };
     if chunk.count == 0 && !is_keyless && !truncates && rows.0.size() == 0 {
         return Ok(0);
     }
     let is_updated = |index: &usize| match &chunk.named {
-        _ if layout.key.contains(index) => false,
+        _ if layout.key.contains(index) || (chunk.cursor.found_empty && !layout.appends()) => false,
         Some(_) if layout.columns[*index].id.own() == Some(OwnColumn::SyncedAt) => true,
         Some(named) => named.contains(&layout.columns[*index].id),
         None => !job.scope.prune_only,
@@ -103,6 +105,8 @@ async fn write_rows(pipeline: &mut Pipeline, Ready { job, layout, chunk, truncat
         updates: &layout.indexes().filter(is_updated).collect::<Vec<_>>(),
         inserts: job.scope.columns.is_none() && !job.scope.prune_only,
         fresh: chunk.fresh,
+        is_new: *is_new,
+        ranges: *ranges,
         prune,
     };
     match pipeline.committer.load(load).await {

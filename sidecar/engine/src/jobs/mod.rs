@@ -9,14 +9,16 @@ mod verify;
 use datasync_schema::JobKind;
 
 use crate::catalog::{Job, StatusCatalog};
-use crate::copier::{Ready, Report};
+use crate::copier::{Manner, Ready, Report};
 use crate::error::{Error, ErrorKind, Next, Result};
 use crate::pipeline::Pipeline;
 use crate::plan_runner::PlanRunner;
 
 /// Writes or compares each chunk that the stream has reached, and starts the jobs that may start.
 pub async fn run(pipeline: &mut Pipeline, plans: &mut PlanRunner, status: &dyn StatusCatalog) -> Result<()> {
-    while let Some(ready) = pipeline.copier.take_ready(pipeline.committer.position())? {
+    while let Some(ready) =
+        pipeline.copier.take_ready(pipeline.committer.position(), pipeline.committer.flush_cost())?
+    {
         run_chunk(pipeline, plans, status, ready).await?;
     }
     while let Some(job) = pipeline.copier.next_job(pipeline.committer.position(), &pipeline.tables) {
@@ -52,7 +54,13 @@ async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
         None => Some(layout.clone()),
     };
     let binary = is_plain && output.is_some_and(|output| pipeline.committer.sink().takes_binary(&output));
-    pipeline.copier.start(job.clone(), plan, layout, binary, pipeline.committer.durable().plan).await
+    let plan_number = pipeline.committer.durable().plan;
+    let sink = pipeline.committer.sink();
+    let has_key = !layout.key.is_empty();
+    let is_watched = has_key && job.kind == JobKind::Copy && !job.scope.prune && sink.watch_if_empty(&layout).await?;
+    let is_spread = has_key && job.loads() && job.kind != JobKind::CatchUp && sink.spreads_loads(&layout);
+    let ranges = if is_spread { pipeline.copier.ranges() } else { 1 };
+    pipeline.copier.start(job.clone(), plan, layout, Manner { plan_number, binary, is_watched, ranges }).await
 }
 
 async fn run_chunk(
@@ -64,6 +72,7 @@ async fn run_chunk(
     // The chunk gets a transaction of its own, so that its failure loses none of the stream's rows.
     pipeline.committer.commit_rows(&mut pipeline.copier).await?;
     let job = ready.job.clone();
+    status.account().take_recent();
     let done = if job.kind == JobKind::Verify {
         verify::compare_chunk(pipeline, ready).await
     } else {
@@ -76,7 +85,10 @@ async fn run_chunk(
         load::write_chunk(pipeline, plans, ready).await
     };
     match done {
-        Ok(()) => Ok(()),
+        Ok(()) => {
+            pipeline.copier.note_bill(job.id, status.account().take_recent());
+            Ok(())
+        }
         Err(error) => fail(pipeline, status, &job, error).await,
     }
 }

@@ -78,7 +78,12 @@ async fn load_piece(
     let mut rest = vec![piece];
     while let Some(part) = rest.pop() {
         let blocks = Lines(part.to_vec());
-        match (committer.load(Load { blocks: &blocks, fresh: false, prune: Prune::Nothing, ..load }).await, part) {
+        match (
+            committer
+                .load(Load { blocks: &blocks, fresh: false, is_new: false, ranges: 1, prune: Prune::Nothing, ..load })
+                .await,
+            part,
+        ) {
             (Err(error), [line]) if error.kind == ErrorKind::RowRefused => {
                 let row = copy::parse_text(line, load.layout.columns.len());
                 committer.transformer().refuse(table_id, load.layout, &row, error.full_text()).await?;

@@ -12,9 +12,9 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use datasync_schema::copy::{self, Format};
+use datasync_schema::copy;
 use datasync_schema::{Op, Problem, Row, SourceOp, Surplus};
-use datasync_sink::{Blocks, KeyRange, Layout, Load, Prune, Sink};
+use datasync_sink::{Blocks, KeyRange, Layout, Load, Sink};
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 
@@ -24,7 +24,7 @@ use crate::error::Result;
 use crate::pipeline::Pipeline;
 use crate::transformer::UnfitRow;
 
-/// The bytes of rows that are compared at a time, unless the sink has a size of its own.
+/// The bytes of rows with values that don't fit that are compared at a time, unless the sink has a size of its own.
 const PIECE: usize = 2 << 20;
 
 /// What reading a chunk's range at the target leaves open.
@@ -95,38 +95,46 @@ async fn compare_by_key(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Fi
         };
         sifted = sift(sink, layout, rows, range).await?;
     }
-    let mut candidates = Vec::new();
-    if sifted.as_ref().is_none_or(|it| !it.unseen.is_empty()) {
-        for block in rows.read() {
-            let block = block?;
-            let lines = block.split_inclusive(|&byte| byte == b'\n');
-            let open =
-                lines.filter(|line| sifted.as_ref().is_none_or(|it| it.unseen.contains(&it.hasher.hash_one(line))));
-            candidates.extend(open.map(|line| (copy::parse_text(line, layout.columns.len()), Vec::new())));
-        }
-    }
-    candidates.extend(unfit.into_iter().map(|UnfitRow { row, problems }| (row, problems)));
-
     let mut findings = Findings::default();
-    let mut piece = Vec::new();
-    let mut size = 0;
-    for (row, problems) in candidates {
+    let unseen = sifted.as_mut().map(|it| (std::mem::take(&mut it.unseen), it.hasher.clone()));
+    let mut is_compared = |row: &Row| {
         let key = row.pick(layout.source_key());
         if let Some(sifted) = &mut sifted {
             sifted.strays.remove(&key);
         }
-        if refused.contains(&key) {
-            findings.quarantined += 1;
-        } else if !copier.queue().awaits(table_id, key) {
-            size += row.size();
-            piece.push((row, problems));
-        }
+        let is_refused = refused.contains(&key);
+        findings.quarantined += u64::from(is_refused);
+        !is_refused && !copier.queue().awaits(table_id, key)
+    };
+    let mut candidates = copier.spool();
+    for block in rows.read().take_while(|_| unseen.as_ref().is_none_or(|(unseen, _)| !unseen.is_empty())) {
+        let block = block?;
+        let lines = block.split_inclusive(|&byte| byte == b'\n');
+        let open =
+            lines.filter(|line| unseen.as_ref().is_none_or(|(unseen, hasher)| unseen.contains(&hasher.hash_one(line))));
+        let kept: Vec<_> = open.filter(|line| is_compared(&copy::parse_text(line, layout.columns.len()))).collect();
+        candidates.push(kept.concat().into())?;
+    }
+    unfit.retain(|UnfitRow { row, .. }| is_compared(row));
+
+    let comparison = sink.compare_all(Load::of(layout, &Rows(candidates)), LISTED).await?;
+    findings.missing = comparison.missing;
+    findings.changed = comparison.changed;
+    for (row, indexes) in comparison.rows {
+        let mismatch = if indexes.is_some() { Mismatch::Changed } else { Mismatch::Missing };
+        findings.list(layout, &row, mismatch, &indexes.unwrap_or_default());
+    }
+    let mut piece = Vec::new();
+    let mut size = 0;
+    for unfit in unfit {
+        size += unfit.row.size();
+        piece.push(unfit);
         if size > piece_bytes {
-            compare_rows(sink, layout, std::mem::take(&mut piece), has_quarantine, &mut findings).await?;
+            compare_unfit(sink, layout, std::mem::take(&mut piece), has_quarantine, &mut findings).await?;
             size = 0;
         }
     }
-    compare_rows(sink, layout, piece, has_quarantine, &mut findings).await?;
+    compare_unfit(sink, layout, piece, has_quarantine, &mut findings).await?;
     let has_strays = sifted.is_none_or(|it| it.strays.iter().any(|key| !ready.overtaken.rewritten.contains(key)));
     ready.chunk.cursor.suspect = has_strays || ready.job.cursor.as_ref().is_some_and(|cursor| cursor.suspect);
     Ok(findings)
@@ -148,23 +156,23 @@ async fn sift(sink: &mut dyn Sink, layout: &Layout, rows: &Rows, range: KeyRange
 
 /// Has the sink compare rows, each with the values of it that don't fit. Such a value differs, unless the table
 /// `has_quarantine` and the target has NULL for it.
-async fn compare_rows(
+async fn compare_unfit(
     sink: &mut dyn Sink,
     layout: &Layout,
-    rows: Vec<(Row, Vec<Problem>)>,
+    rows: Vec<UnfitRow>,
     has_quarantine: bool,
     findings: &mut Findings,
 ) -> Result<()> {
     let mut comparable = Vec::new();
     // By their index in `comparable`, the cells that differ, or `None` for a row that is missing.
     let mut differing: BTreeMap<usize, Option<Vec<usize>>> = BTreeMap::new();
-    for (row, problems) in rows {
+    for UnfitRow { row, problems } in rows {
         let is_left_out = problems.iter().any(|problem| layout.key.contains(&problem.index));
         if has_quarantine {
-            findings.quarantined += u64::from(!problems.is_empty());
+            findings.quarantined += 1;
         } else if is_left_out {
             findings.add(layout, &row, Mismatch::Missing, &[]);
-        } else if !problems.is_empty() {
+        } else {
             differing.insert(comparable.len(), Some(problems.iter().map(|problem| problem.index).collect()));
         }
         if !is_left_out {
@@ -227,16 +235,7 @@ async fn compare_keyless(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<F
     let refused = transformer.refused_keys(ready.job.table_id).await?;
     let Body::Rows { rows, .. } = &ready.chunk.body else { return Ok(findings) };
     let layout = &*ready.layout;
-    let load = Load {
-        layout,
-        format: Format::Text,
-        blocks: rows,
-        updates: &[],
-        inserts: false,
-        fresh: false,
-        prune: Prune::Nothing,
-    };
-    let tally = pipeline.committer.sink().compare_keyless(load, LISTED).await?;
+    let tally = pipeline.committer.sink().compare_keyless(Load::of(layout, rows), LISTED).await?;
     let excused = tally.missing.min(refused.len() as u64);
     findings.quarantined += excused;
     findings.missing = tally.missing - excused;

@@ -11,7 +11,7 @@ const HEALTHS: [&str; 3] = ["ok", "warn", "error"];
 /// A name, its help, and its value. Where the view has NULL there is no series.
 type Figure = (&'static str, &'static str, fn(&SyncStatus) -> Option<f64>);
 
-const FIGURES: [Figure; 8] = [
+const FIGURES: [Figure; 9] = [
     ("datasync_sync_lag_seconds", "How far the sink is behind the source.", |sync| sync.lag),
     ("datasync_sync_retained_wal_bytes", "WAL that the source keeps for the sync.", |sync| {
         Some(sync.retained_wal? as f64)
@@ -28,6 +28,9 @@ const FIGURES: [Figure; 8] = [
         Some(sync.held as f64)
     }),
     ("datasync_sync_held_seconds", "How long the first of them has been held.", |sync| sync.held_for),
+    ("datasync_sync_billed_today_bytes", "Bytes that BigQuery has billed the sync for since midnight UTC.", |sync| {
+        Some(sync.billed_today? as f64)
+    }),
 ];
 
 /// `syncs` is `None` if the source didn't give them.

@@ -52,7 +52,13 @@ pub async fn absent(
     }
     reading.end().await?;
     let body = Body::Absent { keys: absent, lost: Vec::new(), scanned: keys.to_vec() };
-    Ok(Some(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot: reading.snapshot }))
+    Ok(Some(Read {
+        body,
+        count: 0,
+        through: keys.last().map(Row::texts),
+        bounds: Vec::new(),
+        snapshot: reading.snapshot,
+    }))
 }
 
 /// The rows that follow the cursor. `None` if the table is no longer of its shape.
@@ -73,7 +79,9 @@ pub async fn rows(
     let columns: Vec<&str> = query.layout.columns.iter().map(|column| column.source_name.as_str()).collect();
     let groups = groups(query, query.cursor.partitions.as_ref());
     let mut count = 0;
+    let until = query.cursor.until.as_deref();
     let mut through = None;
+    let mut bounds = Vec::new();
     for (number, group) in groups.iter().enumerate() {
         if let Some(leaves) = group
             && !reading.narrow(leaves).await?
@@ -82,12 +90,15 @@ pub async fn rows(
         }
         // Rows that are read in ranges are of one group.
         if !is_keyless && scope.keys.is_none() {
-            through = reading.bound(after, query.rows).await?;
+            through = reading.bound(after, until, query.rows).await?;
+        }
+        if let Some(through) = through.as_ref().filter(|_| query.ranges > 1 && group.is_none()) {
+            bounds = reading.split(through, query.ranges).await?;
         }
         let selection = Selection {
             filter: Some(filter.as_str()).filter(|filter| !filter.is_empty()),
             after,
-            through: through.as_deref(),
+            through: through.as_deref().or(until),
             keys: scope.keys.as_deref(),
         };
         let ends = number + 1 == groups.len();
@@ -103,5 +114,5 @@ pub async fn rows(
         count += reading.copy(&selection, output, ends, pace).await?;
     }
     let body = Body::Rows { rows: Rows(spool), format: query.format };
-    Ok(Some(Read { body, count, through, snapshot: reading.snapshot }))
+    Ok(Some(Read { body, count, through, bounds, snapshot: reading.snapshot }))
 }

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use datasync_schema::{Row, TableId};
+use foldhash::HashSet;
 
 use super::PgCatalog;
 use crate::catalog::{Job, JobCatalog, JobProgress, LISTED};
@@ -15,6 +16,14 @@ impl JobCatalog for PgCatalog {
                                      'is_asked_for', created_by IS NOT NULL, 'not_before', not_before - '0/0')::text
             FROM datasync.job WHERE sync_id = $1 AND state IN ('queued', 'running') ORDER BY id";
         self.parsed(SQL, &[]).await
+    }
+
+    async fn unpruned_tables(&self) -> Result<HashSet<TableId>> {
+        const SQL: &str = "
+            SELECT table_id FROM datasync.job, LATERAL (SELECT scope ->> 'prune' = 'true' AS prunes) p WHERE sync_id = $1 GROUP BY 1
+            HAVING max(id) FILTER (WHERE prunes AND state <> 'done' OR findings -> 'extra' <> '0')
+                 > coalesce(max(id) FILTER (WHERE prunes AND state = 'done' AND scope ->> 'filter' IS NULL), 0)";
+        Ok(self.query(SQL, &[]).await?.iter().map(|row| TableId(row.get(0))).collect())
     }
 
     async fn start_job(&self, id: i64, afresh: bool) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The source database itself: the catalog in SQL, the replication stream, and the queries that read tables.
 
+mod account;
 mod changes;
 mod chunk;
 mod holds;
@@ -29,6 +30,7 @@ use tokio_postgres::{Notification, Row, Statement};
 use self::recording::RecorderState;
 use self::standbys::Ceiling;
 pub use self::tables::PgTables;
+use crate::bill::Account;
 use crate::catalog::{Catalog, Heartbeat, Identity};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -58,6 +60,7 @@ pub struct PgCatalog {
     conninfo: Conninfo,
     sync: Identity,
     heartbeat: Mutex<Heartbeat>,
+    account: Mutex<Account>,
     statements: Mutex<foldhash::HashMap<&'static str, Statement>>,
     /// Whether the catalog is the extension's, as the first poll found.
     has_library: OnceLock<bool>,
@@ -122,6 +125,7 @@ impl PgCatalog {
             conninfo,
             sync,
             heartbeat: Mutex::default(),
+            account: Mutex::default(),
             statements: Mutex::default(),
             has_library: OnceLock::new(),
             recorder: RecorderState::default(),

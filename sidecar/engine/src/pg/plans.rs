@@ -24,6 +24,7 @@ impl PlanCatalog for PgCatalog {
                 'open_changes', (SELECT coalesce(json_object_agg(table_id, changes), '{}') FROM (
                     SELECT table_id, json_agg(json_build_object('id', c.id, 'rename', CASE WHEN kind ~ '^rename' THEN body END) ORDER BY c.id) AS changes
                     FROM datasync.change c WHERE sync_id = $1 AND open GROUP BY 1) c),
+                'wal_limit', least(max_retained_wal, nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1)),
                 'has_holds', EXISTS (SELECT FROM datasync.hold WHERE sync_id = $1),
                 'suspects', EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1))::text,
                 EXISTS (SELECT FROM datasync.observation WHERE sync_id = $1 AND kind NOT IN ('ddl', 'note'))

@@ -7,6 +7,7 @@ use datasync_schema::{Lsn, Warnings};
 use tokio_postgres::types::PgLsn;
 
 use super::PgCatalog;
+use crate::bill::Account;
 use crate::catalog::{Heartbeat, Identity, StatusCatalog, SyncState, WaitAnswer};
 use crate::error::{Error, Result};
 
@@ -33,6 +34,7 @@ impl PgCatalog {
             UPDATE datasync.progress SET seen_at = now(), checkpoint_lsn = coalesce($2, checkpoint_lsn),
                 lag = coalesce(make_interval(secs => $3), lag), answered = greatest(answered, $4), proved = greatest(proved, $5)
             WHERE sync_id = $1";
+        self.write_account().await?;
         let Heartbeat { checkpoint, lag, waiting } = *self.heartbeat();
         let lag = lag.max(waiting.and_then(|since| since.elapsed().ok())).map(|lag| lag.as_millis() as f64 / 1000.0);
         self.execute(SQL, &[&checkpoint.map(|lsn| PgLsn::from(lsn.0)), &lag, &parked, &delivered]).await
@@ -47,6 +49,16 @@ impl StatusCatalog for PgCatalog {
 
     fn heartbeat(&self) -> MutexGuard<'_, Heartbeat> {
         self.heartbeat.lock().expect("no panic holds this lock")
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().expect("no panic holds this lock")
+    }
+
+    async fn store_account(&self) -> Result<()> {
+        self.account().read_meter();
+        let has_news = self.account().unstored > 0;
+        if has_news { self.write_account().await } else { Ok(()) }
     }
 
     async fn move_to(&self, state: SyncState, detail: Option<&str>) -> Result<bool> {

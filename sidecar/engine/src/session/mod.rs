@@ -140,6 +140,9 @@ impl Session<'_> {
         }
         self.stream.confirm(self.pipeline.committer.durable());
         crash::point("slot-confirmed");
+        if self.pipeline.committer.limits().bills_scans {
+            self.catalog.store_account().await?;
+        }
 
         let Pipeline { committer, copier, .. } = &mut self.pipeline;
         let may_read = !copier.needs_pause();

@@ -111,7 +111,7 @@ pub async fn recover(environment: &dyn Environment, halvings: u32) -> Result<Opt
     let transformer = Transformer::new(catalog.clone(), config.settings.clone(), environment.spool_dir(), quarantined?);
     let mut committer = Committer::new(sink, durable, position, transformer, catalog.clone());
     committer.set_halvings(halvings);
-    committer.configure(&config.settings);
+    committer.configure(&config);
     let mut copier =
         Copier::new(catalog.clone(), environment.open_tables(), environment.spool_dir(), committer.limits());
     copier.configure(&config.settings);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datasync_schema::Lsn;
 
+use crate::bill::Cause;
 use crate::catalog::{StatusCatalog, WaitAnswer};
 use crate::error::Result;
 use crate::pipeline::Pipeline;
@@ -52,6 +53,7 @@ impl Waits {
     pub async fn take_delivered(&mut self, Pipeline { committer, copier, .. }: &mut Pipeline) -> Result<Option<i64>> {
         let passed = self.ahead.partition_point(|(_, position)| *position <= committer.position());
         if passed > 0 && self.reached.is_none() && !copier.queue().is_loading() {
+            committer.note_cause(Cause::Wait);
             committer.commit(copier).await?;
             let last_refetch = copier.queue().refetches().max().unwrap_or(0);
             self.reached = self.ahead.drain(..passed).next_back().map(|(ticket, _)| Reached { ticket, last_refetch });

@@ -15,6 +15,7 @@ use serde_json::json;
 use super::holds::Holding;
 use super::source::SHAPE_TABLE;
 use super::world::{State, World};
+use crate::bill::Account;
 use crate::catalog::{
     Catalog, ChangeCatalog, Config, Heartbeat, Identity, Job, JobCatalog, JobProgress, Origin, PlanCatalog, Slot,
     SlotCatalog, Standing, StatusCatalog, SyncState, ValueCatalog, WaitAnswer, WriterCatalog,
@@ -242,6 +243,7 @@ impl PlanCatalog for World {
             open_changes: Default::default(),
             suspects: false,
             has_holds,
+            wal_limit: None,
         })
     }
 
@@ -302,6 +304,10 @@ impl JobCatalog for World {
     async fn open_jobs(&self) -> Result<Vec<Job>> {
         self.query(|state| state.catalog.jobs.iter().filter(|row| !row.is_done).map(|row| row.job.clone()).collect())
             .await
+    }
+
+    async fn unpruned_tables(&self) -> Result<HashSet<TableId>> {
+        self.query(|_| HashSet::default()).await
     }
 
     async fn start_job(&self, _: i64, _: bool) -> Result<()> {
@@ -416,6 +422,14 @@ impl StatusCatalog for World {
 
     fn heartbeat(&self) -> MutexGuard<'_, Heartbeat> {
         self.heartbeat.lock().expect("no panic holds this lock")
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().expect("no panic holds this lock")
+    }
+
+    async fn store_account(&self) -> Result<()> {
+        Ok(())
     }
 
     async fn move_to(&self, next: SyncState, _: Option<&str>) -> Result<bool> {

@@ -227,13 +227,24 @@ impl TableSource for World {
             Wanted::Absent(keys) => {
                 let absent = keys.iter().filter(|key| !source.rows.contains_key(&id_of(&key.texts()))).cloned();
                 let body = Body::Absent { keys: absent.collect(), lost: Vec::new(), scanned: keys.to_vec() };
-                return Ok(Attempt::Read(Read { body, count: 0, through: keys.last().map(Row::texts), snapshot }));
+                return Ok(Attempt::Read(Read {
+                    body,
+                    count: 0,
+                    through: keys.last().map(Row::texts),
+                    bounds: Vec::new(),
+                    snapshot,
+                }));
             }
         };
         let is_listed = |id| query.scope.keys.as_ref().is_none_or(|keys| keys.iter().any(|key| id_of(key) == id));
         let first = query.cursor.after.as_deref().map_or(i32::MIN, |key| id_of(key) + 1);
-        let rows: Vec<_> =
-            source.rows.range(first..).filter(|(id, _)| is_listed(**id)).take(query.rows as usize).collect();
+        let last = query.cursor.until.as_deref().map_or(i32::MAX, id_of);
+        let rows: Vec<_> = source
+            .rows
+            .range(first..)
+            .filter(|(id, _)| **id <= last && is_listed(**id))
+            .take(query.rows as usize)
+            .collect();
         for (_, values) in &rows {
             let cells = query.layout.columns.iter().map(|column| values.get(&column.source_name).map(String::as_str));
             let mut line = Vec::new();
@@ -242,7 +253,10 @@ impl TableSource for World {
         }
         let count = rows.len() as u64;
         let through = rows.last().filter(|_| count == query.rows).map(|(id, _)| vec![id.to_string()]);
+        let rest = through.iter().flat_map(|key| source.rows.range(id_of(key) + 1..));
+        let bounds = rest.step_by(7).skip(1).take(query.ranges - 1).map(|(id, _)| vec![id.to_string()]).collect();
         Ok(Attempt::Read(Read {
+            bounds,
             body: Body::Rows { rows: Rows(spool), format: query.format },
             count,
             through,

@@ -156,6 +156,10 @@ impl Sink for FakeSink {
         panic!("there is no other sync to interrupt, such as {sync}")
     }
 
+    async fn forget(&mut self, sync: &str) -> Result<(), Error> {
+        panic!("{sync} is never dropped")
+    }
+
     async fn writers(&mut self) -> Result<WriterRecord, Error> {
         self.world.call().await;
         Ok(self.world.state().target.writers.clone())
@@ -204,7 +208,7 @@ impl Sink for FakeSink {
     async fn write(&mut self, batch: Vec<Changes>) -> Result<Vec<Vec<Row>>, Error> {
         self.world.call().await;
         let contents = self.transaction();
-        for Changes { layout, ops } in &batch {
+        for Changes { layout, ops, .. } in &batch {
             for op in ops {
                 if let Some(old) = op.old_row() {
                     contents.rows.remove(&key_of(layout, old));
@@ -221,6 +225,10 @@ impl Sink for FakeSink {
 
     fn takes_binary(&self, _: &Layout) -> bool {
         false
+    }
+
+    fn spreads_loads(&self, _: &Layout) -> bool {
+        self.limits().capacity.is_some() && !self.limits().bills_scans
     }
 
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {

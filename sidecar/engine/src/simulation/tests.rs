@@ -36,12 +36,18 @@ fn like_postgres(seed: u64) -> Setup {
     Setup { seed, rows: 20, limits, flush_interval: Duration::ZERO, call_ms: 2, stream_ms: 30 }
 }
 
-/// A sink like Google's, whose every commit is durable, and takes at most five rows.
+/// A sink like Spanner, which spreads a load, whose every commit is durable, and takes at most five rows.
 fn with_capacity(seed: u64) -> Setup {
     let rows = |cells| Weight { cells, bytes: usize::MAX };
     let capacity = Some(Capacity { usual: rows(3), most: rows(5) });
     let setup = like_postgres(seed);
     Setup { limits: Limits { capacity, durable_interval: Duration::ZERO, ..setup.limits }, ..setup }
+}
+
+/// The same, but like BigQuery it gets chunks in rounds, of about ten rows.
+fn billing_scans(seed: u64) -> Setup {
+    let setup = with_capacity(seed);
+    Setup { limits: Limits { bills_scans: true, chunk_bytes: 60, ..setup.limits }, ..setup }
 }
 
 /// Calls take no time, so that only the engine's own waits show.
@@ -157,12 +163,12 @@ fn only_a_transaction_past_the_capacity_is_committed_in_parts() {
 
 #[test]
 fn chunks_put_the_target_neither_ahead_of_the_stream_nor_behind_it() {
-    for seed in seeds() {
-        simulate(Setup { rows: 40, stream_ms: 100, ..like_postgres(seed) }, async |world| {
+    for setup in seeds().flat_map(|seed| [like_postgres(seed), with_capacity(seed), billing_scans(seed)]) {
+        simulate(Setup { rows: 40, stream_ms: 100, ..setup }, async |world| {
             while !world.state().catalog.is_copied() {
                 keep_writing(world, 1, 3, millis(5)).await;
             }
-            assert!(world.state().target.loads >= 5, "the copy should take many chunks");
+            assert!(world.state().target.loads >= 2, "the copy should take several chunks");
             world.settle().await;
         });
     }
@@ -170,8 +176,8 @@ fn chunks_put_the_target_neither_ahead_of_the_stream_nor_behind_it() {
 
 #[test]
 fn verify_finds_a_row_that_differs_and_none_that_the_stream_is_changing() {
-    for seed in seeds() {
-        simulate(like_postgres(seed), async |world| {
+    for setup in seeds().flat_map(|seed| [like_postgres(seed), billing_scans(seed)]) {
+        simulate(setup, async |world| {
             let verify = async |rows| {
                 queue_job(world, JobKind::Verify);
                 while !world.state().catalog.jobs.iter().all(|job| job.is_done) {
@@ -246,7 +252,7 @@ fn a_crash_at_any_call_loses_and_repeats_nothing() {
 #[test]
 fn random_writes_changes_jobs_and_crashes_end_equal() {
     let mut crashes = 0;
-    for setup in seeds().flat_map(|seed| [like_postgres(seed), with_capacity(seed)]) {
+    for setup in seeds().flat_map(|seed| [like_postgres(seed), with_capacity(seed), billing_scans(seed)]) {
         let mut rng = fastrand::Rng::with_seed(setup.seed);
         let setup = Setup { flush_interval: millis(rng.u64(..2) * 300), ..setup };
         crashes += simulate(setup, async |world| {

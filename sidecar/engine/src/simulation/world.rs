@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use super::catalog::CatalogState;
 use super::source::Source;
 use super::target::Target;
+use crate::bill::Account;
 use crate::catalog::{Heartbeat, Identity};
 
 /// How a simulation begins.
@@ -29,6 +30,7 @@ pub struct World {
     pub setup: Setup,
     pub identity: Identity,
     pub heartbeat: Mutex<Heartbeat>,
+    pub account: Mutex<Account>,
     state: Mutex<State>,
     wake: watch::Sender<()>,
     crash: Notify,
@@ -70,6 +72,7 @@ impl World {
             setup,
             identity: Identity { id: 1, name: "dw".into(), slot_name: "slot".into() },
             heartbeat: Mutex::default(),
+            account: Mutex::default(),
             state: Mutex::new(state),
             wake: watch::Sender::new(()),
             crash: Notify::new(),

@@ -32,6 +32,7 @@ pub struct SyncStatus {
     pub sidecar_seen_at: Option<String>,
     pub held: i64,
     pub held_for: Option<f64>,
+    pub billed_today: Option<i64>,
 }
 
 /// A copy, or another job, that hasn't ended.

@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 use super::reader::{Job, SyncStatus};
 use crate::text::printable;
 
-const HEADINGS: [&str; 14] = [
+const HEADINGS: [&str; 15] = [
     "sync",
     "state",
     "health",
@@ -16,6 +16,7 @@ const HEADINGS: [&str; 14] = [
     "pending",
     "held",
     "held_for",
+    "billed_today",
     "percent_copied",
     "time_left",
     "sidecar",
@@ -40,6 +41,7 @@ pub fn syncs(syncs: &[SyncStatus]) -> String {
             sync.pending.map(|count| count.to_string()),
             Some(sync.held.to_string()),
             sync.held_for.map(clock),
+            sync.billed_today.map(size),
             sync.percent_copied.map(|percent| percent.to_string()),
             sync.time_left.map(clock),
             sync.sidecar.clone(),

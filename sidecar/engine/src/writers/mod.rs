@@ -253,6 +253,23 @@ impl Writers {
     }
 }
 
+/// Takes the syncs that had these `slots` out of the record, which goes too if that leaves it empty.
+pub async fn release(sink: &mut dyn Sink, slots: &[String]) -> Result<()> {
+    loop {
+        let stored = sink.writers().await?;
+        let mut record = Record::parse(&stored.text)?;
+        let count = record.syncs.len();
+        record.syncs.retain(|slot, _| !slots.contains(slot));
+        if record.syncs.len() < count {
+            sink.replace_writers(stored.version, &record.to_text()?).await?;
+        } else if count == 0 && stored.version > 0 {
+            return Ok(sink.drop_writers(stored.version).await?);
+        } else {
+            return Ok(());
+        }
+    }
+}
+
 fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }

@@ -181,12 +181,10 @@ impl Dialect for BigQuery {
             Alter::CreateTable(made) => {
                 let key = made.unique.first().map_or(&[][..], Vec::as_slice);
                 let columns = made.columns.iter().map(|column| format!("{} {}", quote(&column.name), column.ty.sql));
-                // These types can be neither in a primary key nor clustered by.
-                let clusters = |name: &&String| {
-                    let native = made.column(name).and_then(|column| column.ty.native());
-                    !matches!(native, Some(Native::Float64 | Native::Bytes(_) | Native::Time))
-                };
-                let primary = ((1..=16).contains(&key.len()) && key.iter().all(|name| clusters(&name)))
+                let native = |name: &str| made.column(name).and_then(|column| column.ty.native());
+                let is_declarable = |name: &String| !matches!(native(name), Some(Native::Float64 | Native::Time));
+                let clusters = |name: &&String| is_declarable(name) && !matches!(native(name), Some(Native::Bytes(_)));
+                let primary = ((1..=16).contains(&key.len()) && key.iter().all(is_declarable))
                     .then(|| format!("PRIMARY KEY ({}) NOT ENFORCED", list(key.iter().map(|name| quote(name)), ", ")));
                 let cluster = list(key.iter().filter(clusters).take(4).map(|name| quote(name)), ", ");
                 let cluster = if cluster.is_empty() { cluster } else { format!(" CLUSTER BY {cluster}") };
@@ -197,8 +195,9 @@ impl Dialect for BigQuery {
                     .and_then(|name| made.column(name))
                     .map(|column| format!(" PARTITION BY {}_TRUNC({}, MONTH)", column.ty.sql, quote(&column.name)));
                 let partition = partition.unwrap_or_default();
+                // Under the dataset's default collation, different keys could be equal.
                 format!(
-                    "CREATE TABLE IF NOT EXISTS {table} ({}){partition}{cluster}",
+                    "CREATE TABLE IF NOT EXISTS {table} ({}) DEFAULT COLLATE ''{partition}{cluster}",
                     list(columns.chain(primary), ", ")
                 )
             }
@@ -209,7 +208,7 @@ impl Dialect for BigQuery {
             Alter::DropNotNull { column, .. } => {
                 format!("ALTER TABLE {table} ALTER COLUMN {} DROP NOT NULL", quote(column))
             }
-            Alter::Empty { .. } => format!("DELETE FROM {table} WHERE true"),
+            Alter::Empty { .. } => format!("TRUNCATE TABLE {table}"),
             Alter::DropTable { .. } => format!("DROP TABLE IF EXISTS {table}"),
             Alter::RenameColumn { column, to, .. } => {
                 format!("ALTER TABLE {table} RENAME COLUMN IF EXISTS {} TO {}", quote(column), quote(to))

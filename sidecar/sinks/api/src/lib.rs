@@ -3,6 +3,7 @@
 mod compare;
 mod error;
 mod limits;
+mod meter;
 mod net;
 
 use std::io;
@@ -14,9 +15,10 @@ use datasync_schema::copy::{self, Format};
 use datasync_schema::{Alter, Dialect, Lsn, Name, Row, SinkKind, Target, TargetTable};
 pub use datasync_schema::{Layout, LayoutColumn, Op};
 
-pub use compare::{Difference, KeyRange, Tally};
+pub use compare::{Comparison, Difference, KeyRange, Tally};
 pub use error::{Error, ErrorKind, Quote, without_values};
 pub use limits::{Capacity, Limits, Weight};
+pub use meter::{Charge, Meter};
 pub use net::{Effect, net};
 
 /// How far a sync has come. It commits with the rows.
@@ -45,6 +47,8 @@ impl std::ops::Deref for Durable {
 pub struct Changes {
     pub layout: Arc<Layout>,
     pub ops: Vec<Op>,
+    /// As far as the engine knows, the target has no key that the source lacks, and so none of a row that is inserted.
+    pub is_exact: bool,
 }
 
 /// Blocks of whole rows in a format of `COPY`, which can be read more than once.
@@ -64,6 +68,10 @@ pub struct Load<'a> {
     pub inserts: bool,
     /// Whether it is expected to lack them all.
     pub fresh: bool,
+    /// The sink [watches](Sink::watch_if_empty) the table, and no load since then has had any of these keys.
+    pub is_new: bool,
+    /// How many [ranges of keys](Sink::spreads_loads) they are from, one after another and each with about as many.
+    pub ranges: usize,
     pub prune: Prune<'a>,
 }
 
@@ -76,7 +84,13 @@ pub enum Prune<'a> {
     Matching(&'a str),
 }
 
-impl Load<'_> {
+impl<'a> Load<'a> {
+    /// Rows of text that are only to be compared, unless the other fields say more.
+    pub fn of(layout: &'a Layout, blocks: &'a dyn Blocks) -> Self {
+        let (format, prune) = (Format::Text, Prune::Nothing);
+        Self { layout, format, blocks, updates: &[], inserts: false, fresh: false, is_new: false, ranges: 1, prune }
+    }
+
     /// Those of the [`updates`](Self::updates) that decide whether a row differs.
     pub fn compared(&self) -> Vec<usize> {
         self.updates.iter().copied().filter(|&index| !self.layout.columns[index].is_stamp()).collect()
@@ -105,12 +119,14 @@ pub struct WriterRecord {
 }
 
 /// Where a sink is, and what opens it.
+#[derive(Clone)]
 pub struct Access<'a> {
     pub address: &'a str,
     /// The contents of the sync's secret: a password, or a service account's key.
     pub secret: Option<&'a str>,
     /// Where it may keep temporary files.
     pub spool_dir: &'a std::path::Path,
+    pub meter: Meter,
 }
 
 /// A target. [`write`](Self::write) and [`load`](Self::load) add to one transaction, which `commit` ends; the other
@@ -141,6 +157,14 @@ pub trait Sink: Send {
 
     /// Ends the present session of another sync, whose next commit then fails as if a later sidecar had claimed it.
     async fn interrupt(&mut self, sync: &str) -> Result<(), Error>;
+
+    /// Removes the checkpoint of a sync that no longer exists, and whatever else was its alone. It creates nothing.
+    async fn forget(&mut self, sync: &str) -> Result<(), Error>;
+
+    /// Removes the record of writers, which is empty at `version`, at a sink whose sidecar can always make it again.
+    async fn drop_writers(&mut self, _version: i64) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// It creates nothing, and may be called before [`fence`](Self::fence).
     async fn writers(&mut self) -> Result<WriterRecord, Error>;
@@ -175,6 +199,19 @@ pub trait Sink: Send {
     /// Whether [`load`](Self::load) takes rows of this layout in the binary format.
     fn takes_binary(&self, layout: &Layout) -> bool;
 
+    /// Whether the table is better loaded in several ranges of keys side by side.
+    fn spreads_loads(&self, _layout: &Layout) -> bool {
+        false
+    }
+
+    /// At a sink that [bills scans](Limits::bills_scans), says whether the table is empty. If so, it notes the keys that
+    /// the stream writes there until [`end_watch`](Self::end_watch), so that a first copy needn't look for them.
+    async fn watch_if_empty(&mut self, _layout: &Layout) -> Result<bool, Error> {
+        Ok(false)
+    }
+
+    fn end_watch(&mut self, _table: &Name) {}
+
     /// Gives the number of rows that differed. After an error, the transaction has been rolled back. It is alone in its
     /// transaction and can be repeated, so a sink may commit a large one in pieces, under the last checkpoint.
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error>;
@@ -184,6 +221,22 @@ pub trait Sink: Send {
 
     /// How the target differs from those of `rows` that it doesn't have as they are. They have a key.
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error>;
+
+    /// The same for any number of rows. It lists the `most` first that differ, and counts the others.
+    async fn compare_all(&mut self, load: Load<'_>, most: usize) -> Result<Comparison, Error> {
+        let mut comparison = Comparison::default();
+        let mut blocks = rows_of(load.blocks, load.layout).peekable();
+        while blocks.peek().is_some() {
+            let piece = compare::next_piece(&mut blocks)?;
+            if piece.is_empty() {
+                continue;
+            }
+            for Difference { row, indexes } in self.compare(load.layout, &piece).await? {
+                comparison.add(&piece[row], indexes, most);
+            }
+        }
+        Ok(comparison)
+    }
 
     /// Shows `visit` the rows of a range as lines of PostgreSQL's `COPY`, and says whether it can.
     async fn read_range(

@@ -20,6 +20,10 @@ pub struct Limits {
     pub durable_interval: Duration,
     /// The shortest pause between two descriptions that nobody has asked for.
     pub describe_interval: Duration,
+    /// Connecting takes a token or a session, and an idle connection holds nothing at the target.
+    pub keeps_connection: bool,
+    /// A statement is billed for what it scans, however few rows it writes.
+    pub bills_scans: bool,
 }
 
 impl Default for Limits {
@@ -34,6 +38,8 @@ impl Default for Limits {
             idle_commit: Duration::from_secs(1),
             durable_interval: Duration::ZERO,
             describe_interval: Duration::from_millis(500),
+            keeps_connection: false,
+            bills_scans: false,
         }
     }
 }

@@ -131,10 +131,9 @@ impl BigQuery {
             let next = State { altered: format!("{altered} {mark}"), ..self.claim.next() };
             let script = match &run[0].1 {
                 Alter::Empty { table, .. } => {
-                    let filter = self.api.table(&table.name).await?.and_then(|table| table.every_row());
-                    let table = self.api.dialect.table(&table.name);
-                    let filter = filter.as_deref().unwrap_or("true");
-                    self.claim.transaction(&next, &format!("DELETE FROM {table} AS t WHERE {filter};\n"))
+                    let name = self.api.dialect.table(&table.name);
+                    let found = self.api.table(&table.name).await?;
+                    self.claim.transaction(&next, &found.map_or(statement, |table| table.emptying(&name)))
                 }
                 _ => format!("{}{statement}\n{}", self.claim.check(), self.claim.advance(&next)),
             };

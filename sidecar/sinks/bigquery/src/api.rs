@@ -4,20 +4,18 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use datasync_schema::address::Dataset;
 use datasync_schema::dialect::bigquery::BigQuery as Dialect;
-use datasync_sink::{Error, ErrorKind};
+use datasync_sink::{Error, ErrorKind, Meter};
 use gcp_bigquery_client::Client;
 use gcp_bigquery_client::auth::Authenticator;
 use gcp_bigquery_client::client_builder::ClientBuilder;
-use gcp_bigquery_client::error::BQError;
-use google_cloud_auth::credentials::AccessTokenCredentials;
 use reqwest::{Method, RequestBuilder};
 use tokio::time::{sleep, timeout};
 
 use crate::error::{Cause, Failure, with_causes};
+use crate::tokens::Tokens;
 
 /// How long a request may take at first. Each timeout doubles it, up to `LONGEST_TIMEOUT` times as long.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,24 +28,11 @@ pub struct Api {
     pub dialect: Dialect,
     /// The dataset's location, once the sync is claimed.
     pub location: Option<String>,
-    /// For what `client` lacks: uploads, and the parameters of columns' types.
+    pub meter: Meter,
+    /// For what `client` lacks: uploads, a script's statements, and the parameters of columns' types.
     http: reqwest::Client,
     root: String,
     tokens: Tokens,
-}
-
-/// `None` for an emulator.
-#[derive(Clone)]
-struct Tokens(Option<AccessTokenCredentials>);
-
-#[async_trait]
-impl Authenticator for Tokens {
-    async fn access_token(&self) -> Result<String, BQError> {
-        // The client always sends a token.
-        let Some(credentials) = &self.0 else { return Ok("none".into()) };
-        let token = credentials.access_token().await.map(|token| token.token);
-        token.map_err(|error| BQError::InvalidServiceAccountAuthenticator(std::io::Error::other(with_causes(&error))))
-    }
 }
 
 /// The pauses between tries. Together they outlast the ten seconds over which BigQuery counts its rates.
@@ -68,7 +53,7 @@ pub async fn persist_sending<T, E: Into<Failure>, F: Future<Output = Result<T, E
     mut request: impl FnMut() -> F,
 ) -> Result<T, Failure> {
     let first = TIMEOUT + Duration::from_secs(bytes >> 18);
-    let mut pauses = pauses();
+    let mut pauses = pauses().enumerate();
     let mut limit = first;
     loop {
         let failure: Failure = match timeout(limit, request()).await {
@@ -81,35 +66,40 @@ pub async fn persist_sending<T, E: Into<Failure>, F: Future<Output = Result<T, E
                 failure
             }
         };
-        let Some(pause) = pauses.next().filter(|_| failure.cause == Cause::Passing) else { return Err(failure) };
+        let Some((_, pause)) = pauses.next().filter(|(repeats, _)| failure.may_repeat(*repeats)) else {
+            return Err(failure);
+        };
         tracing::debug!("repeating a request to BigQuery: {}", failure.message);
         sleep(pause).await;
     }
 }
 
 impl Api {
-    pub async fn new(dataset: Dataset, key: Option<&str>) -> Result<Self, Error> {
+    pub async fn new(dataset: Dataset, key: Option<&str>, meter: Meter) -> Result<Self, Error> {
         let http = reqwest::Client::builder()
             .user_agent(concat!("datasync/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none());
         let (root, http, tokens) = match &dataset.emulator {
-            Some(address) => (format!("http://{address}"), http.no_proxy(), Tokens(None)),
-            None => {
-                ("https://bigquery.googleapis.com".into(), http, Tokens(Some(datasync_sink_google::credentials(key)?)))
-            }
+            Some(address) => (format!("http://{address}"), http.no_proxy(), Tokens::None),
+            None => ("https://bigquery.googleapis.com".into(), http, Tokens::new(key)?),
         };
         let unusable = |error: &dyn std::error::Error| {
             Error::new(ErrorKind::Refused, format!("could not make a BigQuery client: {}", with_causes(error)))
         };
-        let http = http.build().map_err(|error| unusable(&error))?;
+        let http = http.default_headers(tokens.headers().await?).build().map_err(|error| unusable(&error))?;
         let mut builder = ClientBuilder::new();
         builder.with_v2_base_url(format!("{root}/bigquery/v2")).with_client(http.clone());
         let client = builder.build_from_authenticator(Arc::new(tokens.clone())).await.map_err(|e| unusable(&e))?;
-        Ok(Self { client, dialect: Dialect(dataset), location: None, http, root, tokens })
+        Ok(Self { client, dialect: Dialect(dataset), location: None, meter, http, root, tokens })
     }
 
     pub fn project(&self) -> &str {
         &self.dialect.0.project
+    }
+
+    /// The project that runs the jobs.
+    pub fn payer(&self) -> &str {
+        self.dialect.0.payer()
     }
 
     pub fn dataset(&self) -> &str {
@@ -127,51 +117,5 @@ impl Api {
     /// For `map_err`. `doing` completes "could not".
     pub fn could_not(&self, doing: impl Display) -> impl FnOnce(Failure) -> Error {
         move |failure| failure.explained(doing, &self.dialect.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use base64::Engine;
-    use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-    use openssl::hash::MessageDigest;
-    use openssl::pkey::PKey;
-    use openssl::rsa::Rsa;
-    use openssl::sign::Verifier;
-
-    use super::*;
-
-    fn dataset() -> Dataset {
-        Dataset { project: "p".into(), dataset: "d".into(), ..Dataset::default() }
-    }
-
-    /// The request is built and not sent, and a service account signs its own tokens.
-    #[tokio::test]
-    async fn a_key_file_signs_requests() {
-        let pair = PKey::from_rsa(Rsa::generate(2048).unwrap()).unwrap();
-        let key = serde_json::json!({
-            "type": "service_account",
-            "project_id": "p",
-            "client_email": "sidecar@p.invalid",
-            "private_key_id": "1",
-            "private_key": String::from_utf8(pair.private_key_to_pem_pkcs8().unwrap()).unwrap(),
-        });
-        let api = Api::new(dataset(), Some(&key.to_string())).await.unwrap();
-        let request = api.request(Method::GET, &["tables", "a b/c"]).await.unwrap().build().unwrap();
-        assert_eq!(request.url().as_str(), "https://bigquery.googleapis.com/tables/a%20b%2Fc");
-
-        let token = request.headers()["authorization"].to_str().unwrap().strip_prefix("Bearer ").unwrap();
-        let (signed, signature) = token.rsplit_once('.').unwrap();
-        let decode = |part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
-        let mut verifier = Verifier::new(MessageDigest::sha256(), &pair).unwrap();
-        assert!(verifier.verify_oneshot(&decode(signature), signed.as_bytes()).unwrap());
-        let claims: serde_json::Value = serde_json::from_slice(&decode(signed.split_once('.').unwrap().1)).unwrap();
-        assert_eq!(claims["iss"], "sidecar@p.invalid");
-    }
-
-    #[tokio::test]
-    async fn a_secret_that_is_no_key_is_not_quoted() {
-        let Err(error) = Api::new(dataset(), Some("hush")).await else { panic!("it was accepted") };
-        assert!(error.message.contains("JSON key") && !error.message.contains("hush"));
     }
 }

@@ -12,6 +12,7 @@ use datasync_sink::{Checkpoint, Error, ErrorKind};
 use crate::BigQuery;
 use crate::error::FENCED;
 use crate::jobs::Record;
+use crate::stage::staging_prefix;
 use crate::value::literal;
 
 #[derive(Default)]
@@ -102,6 +103,17 @@ impl BigQuery {
         Ok(())
     }
 
+    /// Without its checkpoint, no transaction of the sync can commit, so that goes first.
+    pub(crate) async fn drop_own_tables(&self, sync: &str) -> Result<(), Error> {
+        let (id, checkpoint) = names_of(sync);
+        self.api.drop_table(&checkpoint).await?;
+        let prefix = staging_prefix(&id);
+        for name in self.api.table_names().await?.iter().filter(|name| name.starts_with(&prefix)) {
+            self.api.drop_table(name).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn claim_checkpoint(&mut self, sync: &str, epoch: i64) -> Result<(), Error> {
         let (id, name) = names_of(sync);
         let table = self.api.dialect.table(&name);
@@ -109,7 +121,7 @@ impl BigQuery {
         if found.is_none() {
             // One statement makes the table with its row, so that writers which race can't make two.
             let create = format!(
-                "CREATE TABLE IF NOT EXISTS {table} \
+                "CREATE TABLE IF NOT EXISTS {table} DEFAULT COLLATE '' \
                  OPTIONS (description = 'How far a datasync sync has come. Do not edit it') AS \
                  SELECT CAST(0 AS INT64) AS epoch, 0 AS serial, CAST(0 AS INT64) AS lsn, \
                  0 AS ordinal, 0 AS plan, '' AS staging, 0 AS step, '' AS altered"

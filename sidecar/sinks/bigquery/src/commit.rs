@@ -36,6 +36,10 @@ impl Open {
     pub fn new(spool_dir: &Path) -> Self {
         Self { stage: Stage::new(spool_dir), steps: Vec::new() }
     }
+
+    pub fn writes(&self, table: &str) -> bool {
+        self.steps.iter().any(|(step, _)| step.table == table)
+    }
 }
 
 /// The statements of one transaction, and the number of its first step.
@@ -65,12 +69,13 @@ impl BigQuery {
         let tables = self.api.unchanged(&batch.iter().map(|changes| &*changes.layout).collect::<Vec<_>>()).await?;
         let mut partials = Vec::new();
         let mut presumed = Vec::new();
-        for (Changes { layout, ops }, table) in batch.iter().zip(&tables) {
+        for (Changes { layout, ops, is_exact }, table) in batch.iter().zip(&tables) {
             check_collation(layout, table)?;
+            let is_ours_alone = self.known.is_ours_alone(table);
             let Open { stage, steps } = &mut self.open;
             let (cleared, effects) = net(layout, ops);
             if cleared {
-                steps.push((Builder::new(steps.len() as i64, layout, Action::Clear).step, table.clone()));
+                steps.push((Builder::new(steps.len() as i64, layout, Action::Clear).finish(), table.clone()));
             }
             // The table can't tell which rows it will have after an earlier step.
             let is_behind = steps.iter().any(|(step, _)| step.table == table.name());
@@ -78,7 +83,11 @@ impl BigQuery {
             presumed.push(if is_behind { keys.drain(..).map(|(_, key)| key).collect() } else { Vec::new() });
             partials.push(Partial { layout, table, keys });
             if !effects.is_empty() {
-                steps.push((step::of_effects(steps.len() as i64, layout, &effects, stage)?, table.clone()));
+                let are_inserts = effects.iter().all(|effect| effect.origin.is_none());
+                let keys_are_new = layout.appends() || (is_ours_alone && *is_exact && are_inserts);
+                let written = self.known.written(table.name());
+                let step = step::of_effects(steps.len() as i64, layout, &effects, keys_are_new, stage, written)?;
+                steps.push((step, table.clone()));
             }
             tokio::task::yield_now().await;
         }
@@ -87,14 +96,30 @@ impl BigQuery {
     }
 
     pub(crate) async fn commit_changes(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
-        let Open { mut stage, steps } = std::mem::replace(&mut self.open, Open::new(&self.spool_dir));
+        let Open { stage, steps } = std::mem::replace(&mut self.open, Open::new(&self.spool_dir));
         if steps.is_empty() && checkpoint == self.claim.state.checkpoint {
             return Ok(());
         }
+        self.commit_steps(checkpoint, stage, &steps).await?;
+        self.count_rows(steps.into_iter().map(|(step, _)| step.table).collect()).await
+    }
+
+    /// Notes how many rows we have left these tables with.
+    async fn count_rows(&mut self, names: Vec<String>) -> Result<(), Error> {
+        self.api.tables(names).await?.iter().flatten().for_each(|table| self.known.note_count(table));
+        Ok(())
+    }
+
+    async fn commit_steps(
+        &mut self,
+        checkpoint: Checkpoint,
+        mut stage: Stage,
+        steps: &[(Step, Table)],
+    ) -> Result<(), Error> {
         let name = self.staging_name();
-        let parts = self.parts(&steps, Some(&name));
+        let parts = self.parts(steps, Some(&name));
         if parts.len() > 1 {
-            for (step, _) in &steps {
+            for (step, _) in steps {
                 stage.push(DESCRIPTIONS, &[serde_json::to_string(step).map_err(|error| spool(error.into()))?])?;
             }
             self.fill_staging(&name, stage).await.map_err(self.api.could_not("stage rows"))?;
@@ -107,7 +132,7 @@ impl BigQuery {
         };
         let committed = match stage.parameters().map_err(spool)? {
             Some(parameters) => {
-                run(self, &self.parts(&steps, None).into_iter().map(|p| p.0).collect::<String>(), &parameters).await
+                run(self, &self.parts(steps, None).into_iter().map(|p| p.0).collect::<String>(), &parameters).await
             }
             None => self.through(&name, stage, run(self, &parts[0].0, &[])).await,
         };
@@ -119,8 +144,11 @@ impl BigQuery {
     /// A load commits by itself, under the last checkpoint, as only its MERGE can count the rows that differ.
     pub(crate) async fn commit_load(&mut self, load: &Load<'_>) -> Result<u64, Error> {
         let mut stage = Stage::new(&self.spool_dir);
-        let Some(step) = step::of_load(load, &mut stage).await? else { return Ok(0) };
         let table = self.api.unchanged(&[load.layout]).await?.remove(0);
+        // Other sources add rows to a shared table, but none with this one's keys.
+        let is_new = (self.known.is_ours_alone(&table) || load.layout.scope.source.is_some()) && load.is_new;
+        let written = self.known.written(table.name()).filter(|_| is_new);
+        let Some(step) = step::of_load(load, &mut stage, written.as_deref()).await? else { return Ok(0) };
         check_collation(load.layout, &table)?;
         let name = self.staging_name();
         let next = self.claim.next();
@@ -135,6 +163,7 @@ impl BigQuery {
         };
         let records = records.map_err(self.api.could_not(format_args!("write to target table {}", table.name())))?;
         self.claim.state = next;
+        self.count_rows(vec![step.table]).await?;
         let count = records.first().and_then(|record| record.first()?.as_ref()?.parse().ok());
         count.ok_or_else(|| Error::new(ErrorKind::Unavailable, "BigQuery gave no count of the rows that it wrote"))
     }

@@ -150,6 +150,11 @@ impl Api {
         Ok(tables.into_iter().map(|table| (Name::flat(&table), table)).collect())
     }
 
+    pub async fn drop_table(&self, name: &str) -> Result<(), Error> {
+        let dropped = persist(|| self.client.table().delete(self.project(), self.dataset(), name)).await;
+        unless(Cause::NotFound, dropped).map(drop).map_err(self.could_not(format_args!("drop table {name}")))
+    }
+
     /// Lifts a table's expiry, which may be the dataset's default.
     pub async fn keep_for_good(&self, name: &str) -> Result<(), Error> {
         let sql = format!("ALTER TABLE {} SET OPTIONS (expiration_timestamp = NULL)", self.dialect.table(name));

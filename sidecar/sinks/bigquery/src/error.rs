@@ -1,4 +1,4 @@
-//! BigQuery's errors, sorted by what happens kind.
+//! BigQuery's errors, sorted by what happens next.
 
 use std::fmt::Display;
 
@@ -22,8 +22,14 @@ pub enum Cause {
     NotFound,
     Duplicate,
     TooLarge,
+    /// Any other. A script hides its statements' reasons, and some such errors pass, so it is tried a few times.
     Invalid,
+    /// The same, but it costs too much to be tried again at once.
+    Doubtful,
 }
+
+/// How often an error of no known cause is repeated before it is believed.
+const DOUBTS: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -58,13 +64,19 @@ impl Failure {
         Self { cause, message }
     }
 
+    /// Whether it is worth another try, after so many `repeats`.
+    pub fn may_repeat(&self, repeats: usize) -> bool {
+        self.cause == Cause::Passing || (self.cause == Cause::Invalid && repeats < DOUBTS)
+    }
+
     /// Whether BigQuery has understood a statement and won't run it.
     pub fn is_refusal(&self) -> bool {
         matches!(self.cause, Cause::Denied | Cause::NotFound | Cause::Duplicate | Cause::TooLarge | Cause::Invalid)
     }
 
     /// `doing` completes "could not".
-    pub fn explained(self, doing: impl Display, Dataset { project, dataset, .. }: &Dataset) -> Error {
+    pub fn explained(self, doing: impl Display, address: &Dataset) -> Error {
+        let Dataset { project, dataset, .. } = address;
         let (kind, advice) = match self.cause {
             Cause::Passing | Cause::Lasting => (ErrorKind::Unavailable, String::new()),
             Cause::Unauthenticated => (
@@ -74,20 +86,29 @@ impl Failure {
             Cause::Denied => (
                 ErrorKind::Unavailable,
                 format!(
-                    ". Grant the sidecar's account roles/bigquery.jobUser on project {project} \
-                     and roles/bigquery.dataEditor on dataset {dataset}"
+                    ". Grant the sidecar's account roles/bigquery.jobUser on project {} \
+                     and roles/bigquery.dataEditor on dataset {dataset}",
+                    address.payer()
                 ),
             ),
-            Cause::Quota => (ErrorKind::Unavailable, ". Raise the quota, or the sync's flush_interval".into()),
+            Cause::Quota => (
+                ErrorKind::Unavailable,
+                ". Raise the quota, or the sync's flush_interval, or lower its daily_budget".into(),
+            ),
             Cause::NotFound => (
                 ErrorKind::Altered,
                 format!(". Check that project {project} and dataset {dataset} exist; target_ddl gives the tables"),
             ),
             Cause::TooLarge => (ErrorKind::TooLarge, String::new()),
+            Cause::Doubtful => (ErrorKind::Doubtful, String::new()),
             Cause::Duplicate | Cause::Invalid => (ErrorKind::Refused, String::new()),
         };
         let full = |message: &str| format!("could not {doing}: {}{advice}", message.trim_end_matches('.'));
-        let shown = if self.cause == Cause::Invalid { without_values(&self.message) } else { self.message.clone() };
+        let shown = if matches!(self.cause, Cause::Invalid | Cause::Doubtful) {
+            without_values(&self.message)
+        } else {
+            self.message.clone()
+        };
         Error::new(kind, full(&shown)).quoting(None, full(&self.message))
     }
 }

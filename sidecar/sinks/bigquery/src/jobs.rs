@@ -2,11 +2,12 @@
 //!
 //! We choose each job's id, so a submission whose reply is lost can be repeated: BigQuery refuses the duplicate, and the
 //! first job is awaited. A job that itself fails for a passing cause is run again under a new id, though it may have
-//! had its effect. Every caller's job is safe to run twice.
+//! had its effect. Every caller's job is safe to run twice. A failed job is billed too, so a costly one is left to the
+//! engine, which waits longer.
 
 use std::fs::File;
 use std::io::Seek;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gcp_bigquery_client::model::get_query_results_parameters::GetQueryResultsParameters;
 use gcp_bigquery_client::model::job::Job;
@@ -21,9 +22,27 @@ use crate::error::{Cause, Failure, checked};
 const SHORTEST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 const PAGE_ROWS: i32 = 20_000;
+/// A job that takes longer is cancelled. BigQuery is told so too, for a sidecar that is gone by then.
+const LONGEST_JOB: Duration = Duration::from_secs(3600);
+/// The bytes that failed tries may be billed for, past which there is no other at once.
+const CHEAP: u64 = 100 << 20;
 
 /// A row of a result, with each value as BigQuery prints it.
 pub type Record = Vec<Option<String>>;
+
+/// A query's result, as far as it has been read.
+pub struct Pages {
+    job: String,
+    token: Option<String>,
+    rows_read: usize,
+    pub is_done: bool,
+}
+
+impl Pages {
+    pub fn of(job: String) -> Self {
+        Self { job, token: None, rows_read: 0, is_done: false }
+    }
+}
 
 fn unreadable(what: &str) -> Failure {
     Failure::new(Cause::Passing, format!("the reply has no {what}"))
@@ -50,36 +69,41 @@ impl Api {
         self.rows_of(self.run(json!({ "query": query }), None).await?).await
     }
 
-    async fn rows_of(&self, id: String) -> Result<Vec<Record>, Failure> {
+    async fn rows_of(&self, job: String) -> Result<Vec<Record>, Failure> {
+        let mut pages = Pages::of(job);
         let mut records = Vec::new();
-        let mut token = None::<String>;
-        loop {
-            let page = persist(|| async {
-                let location = self.location.clone();
-                let page_token = token.clone();
-                let asked = GetQueryResultsParameters {
-                    location,
-                    page_token,
-                    max_results: Some(PAGE_ROWS),
-                    ..Default::default()
-                };
-                let page = self.client.job().get_query_results(self.project(), &id, asked).await?;
-                let total = page.total_rows.as_deref().and_then(|total| total.parse::<usize>().ok());
-                let count = records.len() + page.rows.as_ref().map_or(0, Vec::len);
-                // A page may be empty, but the last must make the rows add up.
-                let is_sound = page.job_complete == Some(true) && (page.page_token.is_some() || total == Some(count));
-                if is_sound { Ok(page) } else { Err(unreadable("complete result")) }
-            })
-            .await?;
-            for row in page.rows.into_iter().flatten() {
-                let cells = row.columns.into_iter().flatten();
-                records.push(cells.map(|cell| Some(cell.value?.as_str()?.to_owned())).collect());
-            }
-            token = page.page_token;
-            if token.is_none() {
-                return Ok(records);
-            }
+        while !pages.is_done {
+            records.extend(self.next_page(&mut pages).await?);
         }
+        Ok(records)
+    }
+
+    /// Reading a result costs nothing.
+    pub async fn next_page(&self, pages: &mut Pages) -> Result<Vec<Record>, Failure> {
+        let page = persist(|| async {
+            let asked = GetQueryResultsParameters {
+                location: self.location.clone(),
+                page_token: pages.token.clone(),
+                max_results: Some(PAGE_ROWS),
+                ..Default::default()
+            };
+            let page = self.client.job().get_query_results(self.payer(), &pages.job, asked).await?;
+            let total = page.total_rows.as_deref().and_then(|total| total.parse::<usize>().ok());
+            let count = pages.rows_read + page.rows.as_ref().map_or(0, Vec::len);
+            // A page may be empty, but the last must make the rows add up.
+            let is_sound = page.job_complete == Some(true) && (page.page_token.is_some() || total == Some(count));
+            if is_sound { Ok(page) } else { Err(unreadable("complete result")) }
+        })
+        .await?;
+        let mut records = Vec::new();
+        for row in page.rows.into_iter().flatten() {
+            let cells = row.columns.into_iter().flatten();
+            records.push(cells.map(|cell| Some(cell.value?.as_str()?.to_owned())).collect());
+        }
+        pages.rows_read += records.len();
+        pages.is_done = page.page_token.is_none();
+        pages.token = page.page_token;
+        Ok(records)
     }
 
     /// Runs a load job on the lines of JSON in `file`.
@@ -89,9 +113,11 @@ impl Api {
 
     async fn run(&self, mut configuration: Value, file: Option<&File>) -> Result<String, Failure> {
         configuration["labels"] = json!({ "application": "datasync" });
-        let mut job = json!({ "jobReference": { "projectId": self.project(), "location": self.location } });
+        configuration["jobTimeoutMs"] = LONGEST_JOB.as_millis().to_string().into();
+        let mut job = json!({ "jobReference": { "projectId": self.payer(), "location": self.location } });
         job["configuration"] = configuration;
-        let mut pauses = pauses();
+        let mut pauses = pauses().enumerate();
+        let mut billed = 0;
         loop {
             let id = format!("datasync_{:032x}", fastrand::u128(..));
             job["jobReference"]["jobId"] = id.as_str().into();
@@ -103,8 +129,18 @@ impl Api {
                 Err(Failure { cause: Cause::Duplicate, .. }) => None,
                 submitted => Some(submitted?),
             };
-            let Some(failure) = self.outcome(&id, known).await? else { return Ok(id) };
-            let Some(pause) = pauses.next().filter(|_| failure.cause == Cause::Passing) else { return Err(failure) };
+            let ended = self.until_ended(&id, known).await?;
+            billed += self.note_bill(&id, &ended).await;
+            let Some(failure) = ended.status.and_then(|status| status.error_result).map(Failure::from) else {
+                return Ok(id);
+            };
+            let Some((_, pause)) = pauses.next().filter(|(repeats, _)| failure.may_repeat(*repeats)) else {
+                return Err(failure);
+            };
+            if billed > CHEAP {
+                let cause = if failure.cause == Cause::Invalid { Cause::Doubtful } else { Cause::Lasting };
+                return Err(Failure { cause, ..failure });
+            }
             tracing::debug!("repeating job {id}: {}", failure.message);
             sleep(pause).await;
         }
@@ -112,11 +148,11 @@ impl Api {
 
     async fn submit(&self, job: &Value) -> Result<Job, Failure> {
         let job = serde::Deserialize::deserialize(job).map_err(|e| Failure::new(Cause::Invalid, e.to_string()))?;
-        Ok(self.client.job().insert(self.project(), job).await?)
+        Ok(self.client.job().insert(self.payer(), job).await?)
     }
 
     async fn send_file(&self, job: &Value, mut file: &File) -> Result<Job, Failure> {
-        let path = ["upload", "bigquery", "v2", "projects", self.project(), "jobs"];
+        let path = ["upload", "bigquery", "v2", "projects", self.payer(), "jobs"];
         let start = self.request(Method::POST, &path).await?.query(&[("uploadType", "resumable")]).json(job);
         let started = checked(start.send().await?).await?;
         // Only the session is taken from the reply, so that rows and token go nowhere but to our endpoint.
@@ -130,17 +166,28 @@ impl Api {
         Ok(checked(send.send().await?).await?.json().await?)
     }
 
-    /// Waits for a job to end, and gives its error.
-    async fn outcome(&self, id: &str, known: Option<Job>) -> Result<Option<Failure>, Failure> {
-        let mut status = known.and_then(|job| job.status);
+    async fn until_ended(&self, id: &str, mut known: Option<Job>) -> Result<Job, Failure> {
+        let location = self.location.as_deref();
+        let mut created = SystemTime::now();
         let mut pause = SHORTEST_POLL;
         loop {
-            if let Some(ended) = status.filter(|status| status.state.as_deref() == Some("DONE")) {
-                return Ok(ended.error_result.map(Failure::from));
+            if let Some(job) = known {
+                if job.status.as_ref().is_some_and(|status| status.state.as_deref() == Some("DONE")) {
+                    return Ok(job);
+                }
+                let millis = job.statistics.and_then(|statistics| statistics.creation_time?.parse().ok());
+                created = millis.map_or(created, |millis| created.min(UNIX_EPOCH + Duration::from_millis(millis)));
+            }
+            if created.elapsed().is_ok_and(|age| age > LONGEST_JOB) {
+                persist(|| self.client.job().cancel_job(self.payer(), id, location)).await?;
+                return Err(Failure::new(
+                    Cause::Lasting,
+                    format!("job {id} did not end in an hour, and was cancelled"),
+                ));
             }
             sleep(pause).await;
             pause = (pause * 3 / 2).min(LONGEST_POLL);
-            status = persist(|| self.client.job().get_job(self.project(), id, self.location.as_deref())).await?.status;
+            known = Some(persist(|| self.client.job().get_job(self.payer(), id, location)).await?);
         }
     }
 }

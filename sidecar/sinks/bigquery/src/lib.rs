@@ -1,12 +1,16 @@
 //! The BigQuery sink.
 //!
 //! Changes are reduced to one staged row a key (`step`), and a transaction merges those into their tables (`merge`) as
-//! it advances the sync's checkpoint (`checkpoint`, `commit`). The Storage Write API's own change capture would be
-//! cheaper, but it replaces whole rows, and so would wipe unchanged TOAST values and retained columns. The versions of a
-//! table in `append` mode are only inserted.
+//! it advances the sync's checkpoint (`checkpoint`, `commit`). A MERGE is billed for what it scans, so it is limited to
+//! ranges of keys (`bounds`), and rows whose keys the table is known to lack are only inserted (`known`).
+//!
+//! The Storage Write API's own change capture is no alternative. It replaces whole rows, and so would wipe unchanged
+//! TOAST values and retained columns, it has no fence, and its background job reads the whole table too.
 
 mod alter;
 mod api;
+mod bill;
+mod bounds;
 mod checkpoint;
 mod commit;
 mod compare;
@@ -14,10 +18,13 @@ mod dataset;
 mod error;
 mod jobs;
 mod keys;
+mod known;
 mod merge;
+mod scan;
 mod stage;
 mod step;
 mod table;
+mod tokens;
 mod value;
 mod writers;
 
@@ -28,13 +35,15 @@ use async_trait::async_trait;
 use datasync_schema::address::Address;
 use datasync_schema::{Alter, Name, Row, RowScope, SinkKind, Target, TargetTable};
 use datasync_sink::{
-    Access, Capacity, Changes, Checkpoint, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink, Tally, Weight,
-    WriterRecord,
+    Access, Capacity, Changes, Checkpoint, Comparison, Difference, Error, ErrorKind, Layout, Limits, Load, Op, Sink,
+    Tally, Weight, WriterRecord,
 };
 
 use crate::api::Api;
 use crate::checkpoint::Claim;
 use crate::commit::Open;
+use crate::known::Known;
+use crate::scan::Scans;
 
 /// What an operation takes, besides its own size, while its table's changes are reduced.
 const OVERHEAD: usize = 256;
@@ -44,16 +53,18 @@ struct BigQuery {
     spool_dir: PathBuf,
     claim: Claim,
     open: Open,
+    known: Known,
+    scans: Scans,
 }
 
-/// Contacts nothing yet.
 pub async fn connect(access: Access<'_>) -> Result<Box<dyn Sink>, Error> {
     let Some(Ok(Address::BigQuery(dataset))) = Address::parse(access.address) else {
         return Err(Error::new(ErrorKind::Refused, "the sink's address is not of the form bigquery://project/dataset"));
     };
-    let api = Api::new(dataset, access.secret).await?;
+    let api = Api::new(dataset, access.secret, access.meter).await?;
     let spool_dir = access.spool_dir.to_owned();
-    Ok(Box::new(BigQuery { api, open: Open::new(&spool_dir), spool_dir, claim: Claim::default() }))
+    let (claim, known, scans) = Default::default();
+    Ok(Box::new(BigQuery { api, open: Open::new(&spool_dir), spool_dir, claim, known, scans }))
 }
 
 #[async_trait]
@@ -72,6 +83,8 @@ impl Sink for BigQuery {
             scan_rows: 50_000,
             idle_commit: Duration::from_secs(300),
             describe_interval: Duration::from_secs(2),
+            keeps_connection: true,
+            bills_scans: true,
             ..Limits::default()
         }
     }
@@ -92,6 +105,14 @@ impl Sink for BigQuery {
         self.raise_epoch(sync).await
     }
 
+    async fn forget(&mut self, sync: &str) -> Result<(), Error> {
+        self.drop_own_tables(sync).await
+    }
+
+    async fn drop_writers(&mut self, version: i64) -> Result<(), Error> {
+        self.drop_record(version).await
+    }
+
     async fn writers(&mut self) -> Result<WriterRecord, Error> {
         self.read_writers().await
     }
@@ -109,6 +130,8 @@ impl Sink for BigQuery {
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
+        self.scans.clear();
+        self.known.note_alters(alters);
         self.alter_once(plan, alters).await
     }
 
@@ -120,16 +143,33 @@ impl Sink for BigQuery {
         false
     }
 
+    async fn watch_if_empty(&mut self, layout: &Layout) -> Result<bool, Error> {
+        let name = &layout.table.name;
+        let is_empty = !self.open.writes(&name.name) && !self.api.has_rows(name, &layout.scope).await?;
+        if is_empty {
+            self.known.watch(&name.name);
+        }
+        Ok(is_empty)
+    }
+
+    fn end_watch(&mut self, table: &Name) {
+        self.known.end_watch(&table.name);
+    }
+
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {
         self.commit_load(&load).await
     }
 
     async fn scan_keys(&mut self, layout: &Layout, after: Option<&[String]>, limit: usize) -> Result<Vec<Row>, Error> {
-        self.api.scan(layout, after, limit).await
+        self.scans.next_keys(&self.api, layout, after, limit).await
     }
 
     async fn compare(&mut self, layout: &Layout, rows: &[Row]) -> Result<Vec<Difference>, Error> {
         self.compare_rows(layout, rows).await
+    }
+
+    async fn compare_all(&mut self, load: Load<'_>, most: usize) -> Result<Comparison, Error> {
+        self.count_differences(&load, most).await
     }
 
     async fn compare_keyless(&mut self, load: Load<'_>, most: usize) -> Result<Tally, Error> {

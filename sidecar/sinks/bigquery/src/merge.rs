@@ -5,13 +5,14 @@
 use std::collections::BTreeSet;
 
 use datasync_schema::dialect::bigquery::{BigQuery as Dialect, QUOTING, quote};
+use datasync_schema::native::Native;
 use datasync_schema::{RowScope, TargetColumn, list};
 
 use crate::stage::{HEAD_SQL, cell_sql, source};
 use crate::step::op::{DELETE, INSERT, MOVE, UPDATE};
 use crate::step::{Action, Column, Step};
 use crate::table::Table;
-use crate::value::{cast, comparable, distinct, equal, literal};
+use crate::value::{cast, comparable, distinct, equal};
 
 /// The head of a staged row that a [tally](Merge::tally) passes over.
 pub const NO_ROW: &str = "-";
@@ -48,8 +49,9 @@ impl<'a> Merge<'a> {
     pub fn statement(&self, staging: Option<&str>) -> String {
         let target = &self.target;
         let (rows, clauses) = match &self.step.action {
+            Action::Clear if self.step.own.is_none() => return self.table.emptying(target),
             Action::Clear => {
-                let conditions = list([self.bounds()].into_iter().chain(self.step.own.clone()), " AND ");
+                let conditions = list(self.step.own.clone().into_iter().chain(self.table.every_row()), " AND ");
                 return format!("DELETE FROM {target} AS t WHERE {conditions};\n");
             }
             Action::Append => {
@@ -84,10 +86,7 @@ impl<'a> Merge<'a> {
     /// A query for the heads of the rows that differ, each with an `x` for each column that does, or NULL if it is absent.
     pub fn differences(&self, staging: Option<&str>) -> String {
         let mark = |(index, column): (usize, &Column)| {
-            format!(
-                "IF({}, 'x', '-')",
-                distinct(&column.native, &format!("o.{}", quote(&column.name)), &format!("s.v{index}"))
-            )
+            format!("IF({}, 'x', '-')", distinct(&column.native, &self.stored("o", column), &format!("s.v{index}")))
         };
         let marks = list(self.written().map(mark), ", ");
         let rows = self.typed(staging, false);
@@ -97,6 +96,16 @@ impl<'a> Merge<'a> {
             self.probe(),
             self.old(),
             self.same_key("o", "v")
+        )
+    }
+
+    /// A query for how many of those [differences](Self::differences) are absent, how many aren't, and a list of the
+    /// heads of the `most` first, each with a space and its marks.
+    pub fn count_differences(&self, staging: Option<&str>, most: usize) -> String {
+        format!(
+            "SELECT COUNTIF(marks IS NULL), COUNTIF(marks IS NOT NULL), \
+             STRING_AGG(CONCAT(head, ' ', IFNULL(marks, '')), ',' ORDER BY CAST(head AS INT64) LIMIT {most}) FROM ({})",
+            self.differences(staging)
         )
     }
 
@@ -135,18 +144,20 @@ impl<'a> Merge<'a> {
         self.table.shape.columns.iter().filter(move |column| !is_written(&column.name)).enumerate()
     }
 
+    /// The value that the table has, without a collation under which it could equal another.
+    fn stored(&self, alias: &str, column: &Column) -> String {
+        let value = format!("{alias}.{}", quote(&column.name));
+        let is_collated = self.table.collated.contains(&column.name) && matches!(column.native, Native::String(_));
+        if is_collated { format!("COLLATE({value}, '')") } else { value }
+    }
+
     fn is_retained(&self, column: &TargetColumn) -> bool {
         self.step.retained.iter().any(|name| name.eq_ignore_ascii_case(&column.name))
     }
 
     /// Constant conditions on `t` that hold for every key of the step. They let BigQuery skip the rest of the table.
     fn bounds(&self) -> String {
-        let ranges = self.key().filter_map(|(_, column)| {
-            let (least, greatest) = column.range()?;
-            let [least, greatest] = [least, greatest].map(|text| cast(&column.native, &literal(text)));
-            Some(format!("t.{} BETWEEN {least} AND {greatest}", quote(&column.name)))
-        });
-        let all = list(ranges.chain(self.table.every_row()), " AND ");
+        let all = list(self.step.bounds.condition().into_iter().chain(self.table.every_row()), " AND ");
         if all.is_empty() { "true".into() } else { all }
     }
 
@@ -246,7 +257,7 @@ impl<'a> Merge<'a> {
         for (index, column) in self.written().filter(|(_, column)| column.updated) {
             let name = quote(&column.name);
             let value = format!("s.v{index}");
-            differences.extend((!column.is_stamp).then(|| distinct(&column.native, &format!("t.{name}"), &value)));
+            differences.extend((!column.is_stamp).then(|| distinct(&column.native, &self.stored("t", column), &value)));
             values.push((name, value));
         }
         let differs = format!("({})", differences.join(" OR "));

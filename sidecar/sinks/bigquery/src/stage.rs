@@ -39,12 +39,13 @@ pub fn cell(text: Option<Cow<str>>) -> String {
     text.map_or_else(|| "-".into(), |text| ["=", &text].concat())
 }
 
-/// The SQL for the text of the staged row `r`'s cell at `index`. A row may end early.
+/// The SQL for the text of the staged row `r`'s cell at `index`. A row may end early, and a staging table may have the
+/// dataset's default collation.
 pub fn cell_sql(index: usize) -> String {
-    format!("SUBSTR(NULLIF(r.c[SAFE_OFFSET({})], '-'), 2)", index + 1)
+    format!("SUBSTR(NULLIF(COLLATE(r.c[SAFE_OFFSET({})], ''), '-'), 2)", index + 1)
 }
 
-pub const HEAD_SQL: &str = "r.c[OFFSET(0)]";
+pub const HEAD_SQL: &str = "COLLATE(r.c[OFFSET(0)], '')";
 
 /// What follows FROM to read a step's rows as `r`, from a staging table or else from the [`parameter`].
 pub fn source(table: Option<&str>, step: i64) -> String {
@@ -94,14 +95,15 @@ impl Stage {
     }
 }
 
-impl BigQuery {
-    fn staging_prefix(&self) -> String {
-        format!("{OWN}stage_{}_", self.claim.id)
-    }
+/// How the names of a sync's staging tables start.
+pub fn staging_prefix(id: &str) -> String {
+    format!("{OWN}stage_{id}_")
+}
 
+impl BigQuery {
     /// A name that no table has had.
     pub(crate) fn staging_name(&self) -> String {
-        format!("{}{}_{:016x}", self.staging_prefix(), self.claim.epoch, fastrand::u64(..))
+        format!("{}{}_{:016x}", staging_prefix(&self.claim.id), self.claim.epoch, fastrand::u64(..))
     }
 
     /// The table is made first, so that it has its expiry whenever we die.
@@ -137,15 +139,14 @@ impl BigQuery {
 
     /// A table that stays is swept later.
     pub(crate) async fn drop_staging(&self, name: &str) {
-        let dropped = persist(|| self.api.client.table().delete(self.api.project(), self.api.dataset(), name)).await;
-        if let Err(failure) = unless(Cause::NotFound, dropped) {
-            tracing::warn!("could not drop staging table {name}: {}", failure.message);
+        if let Err(error) = self.api.drop_table(name).await {
+            tracing::warn!("{error}");
         }
     }
 
     /// Drops what earlier writers of this sync have left. A later one's tables aren't ours to judge.
     pub(crate) async fn sweep(&self) {
-        let prefix = self.staging_prefix();
+        let prefix = staging_prefix(&self.claim.id);
         let epoch = |name: &str| name.strip_prefix(&prefix)?.split_once('_')?.0.parse::<i64>().ok();
         let names = self.api.table_names().await.inspect_err(|error| tracing::warn!("{error}"));
         for name in names.unwrap_or_default() {

@@ -4,6 +4,7 @@
 //! compares them: `1.0` and `1.00` are one. Where a row leaves a key and another takes it, only the second is staged.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 
 use datasync_schema::dialect::bigquery::QUOTING;
 use datasync_schema::native::Native;
@@ -12,6 +13,8 @@ use datasync_sink::{Effect, Error, ErrorKind, Layout, Load, rows_of};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use crate::bounds::Bounds;
+use crate::known::Written;
 use crate::stage::{Stage, cell};
 use crate::value;
 
@@ -25,9 +28,8 @@ pub mod op {
     pub const MOVE: char = 'm';
 }
 
-/// A table is clustered by no more columns than this.
-const BOUNDED_COLUMNS: usize = 4;
-const LONGEST_BOUND: usize = 256;
+/// Equal keys in a load are never further apart than this, as they come of one read of the source.
+const NEAR: usize = 250_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
@@ -41,6 +43,8 @@ pub struct Step {
     /// For a clear, the condition that the row `t` is this sync's, unless all are.
     #[serde(default)]
     pub own: Option<String>,
+    #[serde(default)]
+    pub bounds: Bounds,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,14 +70,6 @@ pub struct Column {
     pub is_stamp: bool,
     /// Whether some row keeps it.
     pub kept: bool,
-    /// For a column of the key, its least and its greatest value in the step.
-    range: Option<(String, String)>,
-}
-
-impl Column {
-    pub fn range(&self) -> Option<&(String, String)> {
-        self.range.as_ref().filter(|(least, greatest)| least.len().max(greatest.len()) <= LONGEST_BOUND)
-    }
 }
 
 /// Makes a step, a row at a time.
@@ -81,7 +77,7 @@ pub struct Builder<'a> {
     layout: &'a Layout,
     /// The layout's index of each of the step's columns.
     pub indexes: Vec<usize>,
-    pub step: Step,
+    step: Step,
 }
 
 impl<'a> Builder<'a> {
@@ -92,17 +88,21 @@ impl<'a> Builder<'a> {
             let name = layout.target(index).name.clone();
             let native = layout.native(index).clone();
             let is_stamp = layout.columns[index].is_stamp();
-            Column { name, native, is_stamp, updated: !layout.key.contains(&index), kept: false, range: None }
+            Column { name, native, is_stamp, updated: !layout.key.contains(&index), kept: false }
         };
         let table = layout.table.name.name.clone();
         let retained = layout.retained.clone();
         let columns = indexes.iter().map(column).collect();
         let own = layout.scope.own(QUOTING);
-        Self {
-            layout,
-            indexes,
-            step: Step { number, table, action, columns, key_width: layout.key.len(), retained, own },
-        }
+        let key: Vec<_> = layout.key.iter().map(|&index| (&*layout.target(index).name, layout.native(index))).collect();
+        let bounds = Bounds::new(&key, &layout.table.pinned);
+        let step = Step { number, table, action, columns, key_width: layout.key.len(), retained, own, bounds };
+        Self { layout, indexes, step }
+    }
+
+    pub fn finish(mut self) -> Step {
+        self.step.bounds.finish();
+        self.step
     }
 
     fn encode<'c>(&self, index: usize, given: Cell<'c>) -> Result<datasync_schema::native::Value<'c>, Error> {
@@ -115,23 +115,12 @@ impl<'a> Builder<'a> {
 
     /// The staged cells of a key, which the step's ranges now include.
     pub fn key(&mut self, key: &Row) -> Result<Vec<String>, Error> {
-        let mut cells = Vec::with_capacity(self.step.key_width);
-        for (step_index, (&index, given)) in self.layout.key.iter().zip(key.cells()).enumerate() {
-            let text = value::key_text(self.encode(index, given)?);
-            let column = &mut self.step.columns[step_index];
-            if let Some((text, order)) = text.as_deref().zip(value::order(&column.native))
-                && step_index < BOUNDED_COLUMNS
-            {
-                let (least, greatest) = column.range.get_or_insert_with(|| (text.into(), text.into()));
-                if order(text, least).is_lt() {
-                    text.clone_into(least);
-                } else if order(text, greatest).is_gt() {
-                    text.clone_into(greatest);
-                }
-            }
-            cells.push(cell(text));
+        let text = |(&index, given)| self.encode(index, given).map(value::key_text);
+        let texts = self.layout.key.iter().zip(key.cells()).map(text).collect::<Result<Vec<_>, _>>()?;
+        if !matches!(self.step.action, Action::Append) {
+            self.step.bounds.add(&texts);
         }
-        Ok(cells)
+        Ok(texts.into_iter().map(cell).collect())
     }
 
     /// The head and the staged cells of a row.
@@ -152,17 +141,29 @@ impl<'a> Builder<'a> {
 }
 
 /// One text for a key's cells. No value of PostgreSQL's has a NUL.
-fn identity(key: &[String]) -> Box<str> {
+pub fn identity(key: &[String]) -> Box<str> {
     key.join("\0").into()
 }
 
-pub fn of_effects(number: i64, layout: &Layout, effects: &[Effect], stage: &mut Stage) -> Result<Step, Error> {
-    let mut builder = Builder::new(number, layout, Action::Clear);
+/// Its rows are only inserted if `keys_are_new`. `written` hears of each key that may get a row.
+pub fn of_effects(
+    number: i64,
+    layout: &Layout,
+    effects: &[Effect],
+    keys_are_new: bool,
+    stage: &mut Stage,
+    mut written: Option<&mut Written>,
+) -> Result<Step, Error> {
+    let mut builder = Builder::new(number, layout, if keys_are_new { Action::Append } else { Action::Clear });
     let mut taken = HashSet::default();
     let mut ops = BTreeSet::new();
     for effect in effects.iter().rev() {
         let Some(image) = &effect.image else { continue };
-        if taken.insert(identity(&builder.key(&layout.key_of(image))?)) {
+        let key = identity(&builder.key(&layout.key_of(image))?);
+        if let Some(written) = written.as_mut().filter(|_| image.is_whole() || effect.moved) {
+            written.add(&key);
+        }
+        if taken.insert(key) {
             let (op, origin) = match &effect.origin {
                 None => (op::INSERT, Vec::new()),
                 Some(origin) if effect.moved => (op::MOVE, builder.key(origin)?),
@@ -183,30 +184,40 @@ pub fn of_effects(number: i64, layout: &Layout, effects: &[Effect], stage: &mut 
             ops.insert(op::DELETE);
         }
     }
-    Ok(Step { action: if layout.appends() { Action::Append } else { Action::Change(ops) }, ..builder.step })
+    Ok(Step { action: if keys_are_new { Action::Append } else { Action::Change(ops) }, ..builder.finish() })
 }
 
-/// `None` if the load can change nothing.
-pub async fn of_load(load: &Load<'_>, stage: &mut Stage) -> Result<Option<Step>, Error> {
+/// With the keys that are `written`, the table has no other of the load's. `None` if the load can change nothing.
+pub async fn of_load(load: &Load<'_>, stage: &mut Stage, written: Option<&Written>) -> Result<Option<Step>, Error> {
     if load.compared().is_empty() && !load.inserts {
         return Ok(None);
     }
     let appends = load.layout.appends();
-    let mut builder =
-        Builder::new(0, load.layout, if appends { Action::Append } else { Action::Load { inserts: load.inserts } });
+    let action = if appends || written.is_some() { Action::Append } else { Action::Load { inserts: load.inserts } };
+    let mut builder = Builder::new(0, load.layout, action);
     for (column, index) in builder.step.columns.iter_mut().zip(&builder.indexes) {
         column.updated = load.updates.contains(index);
     }
-    let mut taken = HashSet::default();
+    // A key that a person has named can repeat. Hashes keep a load of any size in bounded memory.
+    let mut recent = HashSet::default();
+    let mut earlier = HashSet::default();
+    let hashers = [RandomState::new(), RandomState::new()];
     let mut has_rows = false;
     for rows in rows_of(load.blocks, load.layout) {
         for row in rows? {
-            if appends || taken.insert(identity(&builder.key(&load.layout.key_of(&row))?)) {
-                has_rows = true;
-                stage.push(0, &builder.row(op::INSERT, &row)?)?;
+            if !appends {
+                let key = identity(&builder.key(&load.layout.key_of(&row))?);
+                let hash = hashers.each_ref().map(|hasher| hasher.hash_one(&key));
+                if written.is_some_and(|written| written.has(&key)) || earlier.contains(&hash) || !recent.insert(hash) {
+                    continue;
+                } else if recent.len() >= NEAR {
+                    earlier = std::mem::take(&mut recent);
+                }
             }
+            has_rows = true;
+            stage.push(0, &builder.row(op::INSERT, &row)?)?;
         }
         tokio::task::yield_now().await;
     }
-    Ok(has_rows.then_some(builder.step))
+    Ok(has_rows.then(|| builder.finish()))
 }

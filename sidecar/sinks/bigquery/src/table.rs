@@ -11,7 +11,8 @@ use crate::value::type_name;
 #[derive(Clone, Debug)]
 pub struct Table {
     pub shape: TargetTable,
-    pub has_rows: bool,
+    /// `None` if it isn't known, as rows are being streamed in.
+    pub row_count: Option<u64>,
     pub expires: bool,
     /// The columns that compare strings by a collation, under which different keys can be equal.
     pub collated: Vec<String>,
@@ -137,7 +138,10 @@ impl From<Resource> for Table {
             resource.schema.fields.into_iter().filter(|f| f.collation.as_ref().is_some_and(|c| !c.is_empty()));
         Self {
             shape,
-            has_rows: resource.num_rows.is_none_or(|count| count != "0") || resource.streaming_buffer.is_some(),
+            row_count: resource
+                .num_rows
+                .filter(|_| resource.streaming_buffer.is_none())
+                .and_then(|count| count.parse().ok()),
             expires: resource.expiration_time.is_some(),
             collated: collated.map(|field| field.name).collect(),
             tagged,
@@ -149,6 +153,14 @@ impl From<Resource> for Table {
 impl Table {
     pub fn name(&self) -> &str {
         &self.shape.name.name
+    }
+
+    /// The statement that deletes all its rows. BigQuery refuses to truncate a table that requires a filter.
+    pub fn emptying(&self, sql_name: &str) -> String {
+        match self.every_row() {
+            Some(every_row) => format!("DELETE FROM {sql_name} AS t WHERE {every_row};\n"),
+            None => format!("TRUNCATE TABLE {sql_name};\n"),
+        }
     }
 
     /// A condition on `t` that every row meets, and that satisfies `require_partition_filter`.
@@ -180,6 +192,10 @@ mod tests {
         let types: Vec<_> = table.shape.columns.iter().map(|column| column.ty.sql.as_str()).collect();
         assert_eq!(types, ["BIGNUMERIC(40, 0)", "ARRAY<STRING(3)>", "RANGE"]);
         assert_eq!(table.shape.columns[0].ty.native(), Some(&Native::Decimal { whole: 40, scale: 0, nan: false }));
-        assert!(table.has_rows && table.collated == ["b"] && table.every_row().unwrap().contains("t._PARTITIONTIME"));
+        assert!(
+            table.row_count.is_none()
+                && table.collated == ["b"]
+                && table.every_row().unwrap().contains("t._PARTITIONTIME")
+        );
     }
 }

@@ -85,7 +85,7 @@ pub fn comparable(native: &Native, value: &str) -> String {
 pub fn order(native: &Native) -> Option<fn(&str, &str) -> Ordering> {
     match native {
         Native::Int64 | Native::Decimal { .. } => Some(order_decimals),
-        Native::String(_) | Native::Date | Native::Datetime => Some(str::cmp),
+        Native::Bool | Native::String(_) | Native::Date | Native::Datetime => Some(str::cmp),
         Native::Timestamp => Some(|one, other| one.trim_end_matches('Z').cmp(other.trim_end_matches('Z'))),
         _ => None,
     }

@@ -5,6 +5,8 @@ use datasync_sink::{Error, ErrorKind, WriterRecord};
 use serde_json::json;
 
 use crate::BigQuery;
+use crate::dataset::unless;
+use crate::error::Cause;
 
 fn name() -> String {
     format!("{OWN}writers")
@@ -32,6 +34,17 @@ impl BigQuery {
         Ok(WriterRecord { version, text, slots: Vec::new() })
     }
 
+    pub(crate) async fn drop_record(&self, version: i64) -> Result<(), Error> {
+        let name = name();
+        let table = self.api.dialect.table(&name);
+        let drop = format!(
+            "IF EXISTS (SELECT 1 FROM {table} WHERE version = {version}) THEN DROP TABLE IF EXISTS {table}; END IF;"
+        );
+        unless(Cause::NotFound, self.api.execute(&drop, &[]).await)
+            .map_err(self.api.could_not(format_args!("drop table {name}")))?;
+        Ok(())
+    }
+
     /// Of two updates that overlap, BigQuery makes one wait or aborts it, and the next try then finds another version.
     pub(crate) async fn store_writers(&self, version: i64, text: &str) -> Result<bool, Error> {
         let name = name();
@@ -40,7 +53,7 @@ impl BigQuery {
         if version == 0 {
             // One statement makes the table with its row, so that writers which race can't make two.
             let create = format!(
-                "CREATE TABLE IF NOT EXISTS {table} OPTIONS (description = 'Which datasync sync writes each table. Do not edit it') \
+                "CREATE TABLE IF NOT EXISTS {table} DEFAULT COLLATE '' OPTIONS (description = 'Which datasync sync writes each table. Do not edit it') \
                  AS SELECT CAST(0 AS INT64) AS version, '' AS body"
             );
             self.api.execute(&create, &[]).await.map_err(updating())?;

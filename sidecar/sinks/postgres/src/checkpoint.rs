@@ -59,6 +59,16 @@ pub async fn interrupt(target: &Target, sync: &str) -> Result<(), Error> {
     target.query_typed(SQL, &[(&sync, Type::TEXT)]).await.map(drop).context("could not interrupt another sync")
 }
 
+/// The table stays, as other syncs share it, and a person may have made it for a role that can't.
+pub async fn forget(target: &Target, sync: &str) -> Result<(), Error> {
+    const DOING: &str = "could not delete the sync's checkpoint";
+    let parameters = [(&sync as _, Type::TEXT)];
+    if target.query_typed_one(SURVEY, &parameters).await.context(DOING)?.get(2) {
+        target.query_typed("DELETE FROM datasync.checkpoint WHERE sync_id = $1", &parameters).await.context(DOING)?;
+    }
+    Ok(())
+}
+
 /// This session's row of the table.
 #[derive(Default)]
 pub struct CheckpointRow {

@@ -106,6 +106,10 @@ impl Sink for PostgresSink {
         checkpoint::interrupt(&self.backend().await?.target, sync).await
     }
 
+    async fn forget(&mut self, sync: &str) -> Result<(), Error> {
+        checkpoint::forget(&self.backend().await?.target, sync).await
+    }
+
     async fn writers(&mut self) -> Result<WriterRecord, Error> {
         writers::read_writers(&self.backend().await?.target).await
     }

@@ -54,7 +54,11 @@ impl Backend {
         Ok(outcome?)
     }
 
-    async fn write_with_care(&mut self, Changes { layout, ops }: &Changes, guard: &Guard) -> Result<Vec<Row>, Error> {
+    async fn write_with_care(
+        &mut self,
+        Changes { layout, ops, .. }: &Changes,
+        guard: &Guard,
+    ) -> Result<Vec<Row>, Error> {
         let mut rest = vec![&ops[..]];
         let mut misses = Vec::new();
         while let Some(ops) = rest.pop() {

@@ -101,6 +101,12 @@ impl Admin {
         Ok(operation.get("error").map_or(Ok(()), |status| Err(DdlError::from_status(status, Some(succeeded)))))
     }
 
+    /// The statements that would make the database. There are none for a caller who may not see them.
+    pub async fn ddl(&self) -> Result<Vec<String>, Error> {
+        let answer = self.call(self.http.get(format!("{}/ddl", self.url))).await?.unwrap_or_default();
+        Ok(answer["statements"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect())
+    }
+
     async fn call(&self, mut request: RequestBuilder) -> Result<Result<Value, DdlError>, Error> {
         if self.is_rationed {
             let _turn = TURN.lock().await;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use datasync_schema::dialect::spanner::Spanner;
+use datasync_schema::dialect::spanner::{CHECKPOINTS, Spanner, WRITERS};
+use datasync_schema::native::Native;
 use datasync_schema::{Name, TargetColumn, TargetTable};
 use datasync_sink::{Error, ErrorKind};
 use google_cloud_spanner::value::Value;
@@ -11,6 +12,7 @@ use google_cloud_spanner::value::Value;
 use crate::SpannerSink;
 use crate::client::Client;
 use crate::error::altered;
+use crate::identity::{self, Identities};
 
 const DOING: &str = "could not describe the target";
 
@@ -49,6 +51,8 @@ pub struct Table {
     pub indexes: BTreeMap<String, Index>,
     /// Whether other rows are interleaved in its own, or refer to them.
     pub has_dependants: bool,
+    /// If so, the order in which its rows are written can matter.
+    pub refers_to_itself: bool,
     /// A parent's is less than its child's. In a cycle of foreign keys, interleaving decides.
     pub rank: (usize, usize),
     interleaved_in: Option<Name>,
@@ -93,7 +97,31 @@ impl SpannerSink {
     /// Describes the database afresh.
     pub(crate) async fn look(&mut self) -> Result<(), Error> {
         let schema = if self.dialect == Spanner::Postgres { "'public'" } else { "''" };
-        self.catalog = assemble(self.dialect, &self.client.query(DOING, &FACTS.replace("$schema", schema)).await?);
+        let mut tables = assemble(self.dialect, &self.client.query(DOING, &FACTS.replace("$schema", schema)).await?);
+        if self.dialect == Spanner::Postgres {
+            self.mark_identities(&mut tables).await?;
+        }
+        self.catalog = tables.into_iter().map(|(name, table)| (name, Arc::new(table))).collect();
+        Ok(())
+    }
+
+    async fn mark_identities(&mut self, tables: &mut BTreeMap<Name, Table>) -> Result<(), Error> {
+        let mut candidates = BTreeMap::new();
+        for (name, table) in tables.iter_mut().filter(|(name, _)| ![CHECKPOINTS, WRITERS].contains(&name.name.as_str()))
+        {
+            for (index, column) in table.shape.columns.iter_mut().enumerate() {
+                if column.not_null && column.ty.native() == Some(&Native::Int64) && !table.key.contains(&index) {
+                    candidates.insert((name.name.clone(), column.name.clone()), &mut column.defaulted);
+                }
+            }
+        }
+        if !candidates.keys().eq(&self.identities.candidates) {
+            let found = identity::in_ddl(&self.admin.ddl().await?);
+            self.identities = Identities { candidates: candidates.keys().cloned().collect(), found };
+        }
+        for (column, defaulted) in candidates {
+            *defaulted |= self.identities.found.contains(&column);
+        }
         Ok(())
     }
 
@@ -113,7 +141,7 @@ impl SpannerSink {
     }
 }
 
-fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
+fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> BTreeMap<Name, Table> {
     let mut facts: Vec<[&str; 6]> =
         rows.iter().map(|row| std::array::from_fn(|at| row.get(at).and_then(Value::as_str).unwrap_or(""))).collect();
     // Tables come before their columns, and columns before their indexes.
@@ -152,7 +180,7 @@ fn assemble(dialect: Spanner, rows: &[Vec<Value>]) -> Catalog {
         }
     }
     relate(&mut tables);
-    tables.into_iter().map(|(name, table)| (name, Arc::new(table))).collect()
+    tables
 }
 
 /// Ranks the tables, and leaves each only the parents that can be copied before it.
@@ -171,6 +199,7 @@ fn relate(tables: &mut BTreeMap<Name, Table>) {
     for (name, table) in tables {
         table.rank = ranks[name];
         table.has_dependants = parents.contains(name);
+        table.refers_to_itself = table.shape.parents.contains(name);
         table.shape.parents.retain(|parent| ranks.get(parent).is_some_and(|rank| *rank < ranks[name]));
     }
 }

@@ -103,6 +103,40 @@ impl Body for Interruption {
     }
 }
 
+struct Deletion(String);
+
+#[async_trait]
+impl Body for Deletion {
+    type Output = ();
+
+    async fn run(&self, transaction: &ReadWriteTransaction) -> Result<(), Trouble> {
+        let found = Mark::read(transaction, &self.0).await?;
+        Ok(transaction
+            .buffer(found.map(|mark| Mutation::delete(CHECKPOINTS, key_set([vec![Value::from(&mark.sync)]]))))?)
+    }
+}
+
+/// Work that can be repeated. It only reads the sync's row, so several may run side by side, and each commits before
+/// the next [`Advance`] or not at all.
+struct Repeatable {
+    under: Mark,
+    work: Box<dyn Work>,
+}
+
+#[async_trait]
+impl Body for Repeatable {
+    type Output = usize;
+
+    async fn run(&self, transaction: &ReadWriteTransaction) -> Result<usize, Trouble> {
+        if Mark::read(transaction, &self.under.sync).await?.as_ref() != Some(&self.under) {
+            return Err(fenced());
+        }
+        let (mutations, count) = self.work.prepare(transaction).await?;
+        transaction.buffer(mutations)?;
+        Ok(count)
+    }
+}
+
 struct Advance {
     from: Mark,
     to: Mark,
@@ -148,6 +182,20 @@ fn create_table(dialect: Spanner) -> String {
 impl SpannerSink {
     pub(crate) async fn raise_epoch(&self, sync: &str) -> Result<(), Error> {
         self.client.transact("could not interrupt another sync", Interruption(sync.to_owned())).await
+    }
+
+    /// The table stays, as other syncs share it, and a person may have made it for an account that can't.
+    pub(crate) async fn delete_checkpoint(&mut self, sync: &str) -> Result<(), Error> {
+        self.look().await?;
+        if self.catalog.contains_key(&Name::flat(CHECKPOINTS)) {
+            self.client.transact("could not delete the sync's checkpoint", Deletion(sync.to_owned())).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits `work` if the sync is still this sink's, and gives its count.
+    pub(crate) async fn commit_repeatable(&self, doing: &str, work: Box<dyn Work>) -> Result<usize, Error> {
+        self.client.transact(doing, Repeatable { under: self.mark.clone(), work }).await
     }
 
     pub(crate) async fn claim_checkpoint(&mut self, sync: &str, epoch: i64) -> Result<Checkpoint, Error> {

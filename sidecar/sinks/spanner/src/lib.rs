@@ -12,6 +12,7 @@ mod clear;
 mod client;
 mod compare;
 mod error;
+mod identity;
 mod load;
 mod mapping;
 mod overlay;
@@ -39,6 +40,7 @@ use crate::admin::Admin;
 use crate::catalog::Catalog;
 use crate::checkpoint::Mark;
 use crate::client::Client;
+use crate::identity::Identities;
 use crate::write::Step;
 
 struct SpannerSink {
@@ -47,6 +49,7 @@ struct SpannerSink {
     dialect: Spanner,
     /// The database as it was last described.
     catalog: Catalog,
+    identities: Identities,
     /// The checkpoint row as this sink left it.
     mark: Mark,
     /// What the next commit is to write.
@@ -68,8 +71,8 @@ pub async fn connect(access: Access<'_>) -> Result<Box<dyn Sink>, Error> {
     let admin = Admin::new(&database, credentials.clone())?;
     let client = Client::connect(&database, credentials).await?;
     let dialect = catalog::dialect(&client).await?;
-    let (catalog, mark, pending) = Default::default();
-    Ok(Box::new(SpannerSink { client, admin, dialect, catalog, mark, pending, halvings: 0 }))
+    let (catalog, identities, mark, pending) = Default::default();
+    Ok(Box::new(SpannerSink { client, admin, dialect, catalog, identities, mark, pending, halvings: 0 }))
 }
 
 #[async_trait]
@@ -88,6 +91,7 @@ impl Sink for SpannerSink {
             most_rows: 20_000,
             idle_commit: Duration::from_secs(5),
             describe_interval: Duration::from_secs(1),
+            keeps_connection: true,
             ..Limits::default()
         }
     }
@@ -103,6 +107,10 @@ impl Sink for SpannerSink {
 
     async fn interrupt(&mut self, sync: &str) -> Result<(), Error> {
         self.raise_epoch(sync).await
+    }
+
+    async fn forget(&mut self, sync: &str) -> Result<(), Error> {
+        self.delete_checkpoint(sync).await
     }
 
     async fn writers(&mut self) -> Result<WriterRecord, Error> {
@@ -139,6 +147,10 @@ impl Sink for SpannerSink {
 
     fn takes_binary(&self, _: &Layout) -> bool {
         false
+    }
+
+    fn spreads_loads(&self, layout: &Layout) -> bool {
+        self.catalog.get(&layout.table.name).is_some_and(|table| !table.refers_to_itself)
     }
 
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 use datasync_schema::Row;
 use datasync_sink::{Error, ErrorKind, Load, Weight, rows_of};
 use foldhash::HashMap;
+use futures_util::future::try_join_all;
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
 
+use crate::catalog::Table;
 use crate::checkpoint::Work;
 use crate::client::{key_set, next_row, reading};
 use crate::error::Trouble;
@@ -28,6 +30,25 @@ struct Job {
 }
 
 struct Piece(Arc<Job>, Vec<Row>);
+
+/// Cuts rows into pieces of a usual commit's weight.
+#[derive(Default)]
+struct Pieces {
+    rows: Vec<Row>,
+    weight: Weight,
+}
+
+impl Pieces {
+    /// Gives the rows before this one, if it doesn't fit in with them.
+    fn add(&mut self, table: &Table, row: Row, halvings: u32) -> Option<Vec<Row>> {
+        let own = weight::of_write(table, &row);
+        let is_full = !self.rows.is_empty() && (self.weight + own).exceeds(weight::CAPACITY.usual.halved(halvings));
+        let piece = is_full.then(|| std::mem::take(self).rows);
+        self.weight = self.weight + own;
+        self.rows.push(row);
+        piece
+    }
+}
 
 #[async_trait]
 impl Work for Piece {
@@ -79,21 +100,45 @@ impl SpannerSink {
         let is_blind = load.layout.appends() || (load.fresh && load.inserts && has_all);
         let job = Arc::new(Job { mapping, updates, stamps, inserts: load.inserts, is_blind });
 
-        let mut waiting = Vec::new();
-        let mut weight = Weight::default();
+        if load.ranges > 1 {
+            match self.load_side_by_side(&job, load).await {
+                // One piece at a time finds out what to do about it.
+                Err(error) if error.kind != ErrorKind::Unavailable => tracing::debug!("{error}"),
+                outcome => return outcome,
+            }
+        }
+        let mut pieces = Pieces::default();
         let mut differing = 0;
         for rows in rows_of(load.blocks, load.layout) {
             for row in rows? {
-                let own = weight::of_write(&table, &row);
-                if (weight + own).exceeds(weight::CAPACITY.usual.halved(self.halvings)) {
-                    differing += self.load_piece(&job, std::mem::take(&mut waiting)).await?;
-                    weight = Weight::default();
+                if let Some(piece) = pieces.add(&table, row, self.halvings) {
+                    differing += self.load_piece(&job, piece).await?;
                 }
-                weight = weight + own;
-                waiting.push(row);
             }
         }
-        Ok(differing + self.load_piece(&job, waiting).await?)
+        Ok(differing + self.load_piece(&job, pieces.rows).await?)
+    }
+
+    /// Gives each range of keys a writer, so that Spanner can spread them over its servers.
+    async fn load_side_by_side(&self, job: &Arc<Job>, load: &Load<'_>) -> Result<u64, Error> {
+        let table = &job.mapping.table;
+        let doing = format!("could not write to target table {}", table.name());
+        let rows = rows_of(load.blocks, load.layout).collect::<Result<Vec<_>, _>>()?.concat();
+        let write = &|rows| self.commit_repeatable(&doing, Box::new(Piece(job.clone(), rows)));
+        let mut writers = Vec::new();
+        for range in rows.chunks(rows.len().div_ceil(load.ranges).max(1)) {
+            writers.push(async move {
+                let mut pieces = Pieces::default();
+                let mut differing = 0;
+                for row in range.iter().cloned() {
+                    if let Some(piece) = pieces.add(table, row, self.halvings) {
+                        differing += write(piece).await?;
+                    }
+                }
+                Ok::<_, Error>(differing + write(pieces.rows).await?)
+            });
+        }
+        Ok(try_join_all(writers).await?.into_iter().sum::<usize>() as u64)
     }
 
     /// Commits `rows`, in halves if Spanner finds them too many.

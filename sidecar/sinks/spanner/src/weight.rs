@@ -34,7 +34,10 @@ pub fn of_delete(table: &Table) -> usize {
 
 /// Any write may come to set every column, and to replace the row's entry in every index.
 pub fn of_write(table: &Table, row: &Row) -> Weight {
-    let own = Weight { cells: table.shape.columns.len(), bytes: size_of::<Op>() + row.size() };
+    // Spanner counts a column that it may compute once more, and with any such column the key's too.
+    let computed = table.shape.columns.iter().filter(|column| column.defaulted || column.generated).count();
+    let recounted = if computed > 0 { computed + table.key.len() } else { 0 };
+    let own = Weight { cells: table.shape.columns.len() + recounted, bytes: size_of::<Op>() + row.size() };
     table.indexes.values().fold(own, |weight, index| {
         let stored = if index.stores { row.size() } else { 0 };
         weight + Weight { cells: 1 + index.columns + table.key.len(), bytes: 2 * row.size().min(KEY_BYTES) + stored }

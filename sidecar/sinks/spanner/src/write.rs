@@ -71,7 +71,7 @@ impl Work for Commit {
 
 impl SpannerSink {
     /// Keeps `changes` for the next commit, and gives the keys of the updates that may find no row.
-    pub(crate) async fn stage(&mut self, Changes { layout, ops }: &Changes) -> Result<Vec<Row>, Error> {
+    pub(crate) async fn stage(&mut self, Changes { layout, ops, .. }: &Changes) -> Result<Vec<Row>, Error> {
         let table = self.table(&layout.table.name)?;
         let (mapping, (cleared, effects)) = (Mapping::new(table.clone(), layout)?, net(layout, ops));
         let is_earlier = |step: &Step| step.mapping.table.shape.name == table.shape.name;

@@ -5,6 +5,7 @@ use datasync_tests::{BigQuery, Setup, Sidecar, Target, literal};
 use serde_json::{Value, json};
 
 use super::{BOOK, checkpoint_table, start};
+use crate::fixtures::probe;
 
 #[test]
 fn a_denial_says_what_to_grant_and_passes_once_that_is_done() {
@@ -78,4 +79,21 @@ fn an_emulator_is_reached_directly_and_without_credentials() {
     );
     detour.set_nonblocking(true).unwrap();
     assert!(detour.accept().is_err());
+}
+
+#[test]
+fn a_probe_names_the_step_that_fails_and_cleans_up() {
+    let target = BigQuery::start();
+    let refusal = Fault::Refuse(403, "accessDenied");
+    target.proxy.inject(move |request| request.is_upload().then_some(refusal));
+    let (has_passed, report) = probe(&target.sink());
+    let last: Vec<_> = report.lines().rev().take(2).collect();
+    assert!(
+        !has_passed && last[1].starts_with("FAILED  upload") && last[1].contains("roles/bigquery.jobUser"),
+        "{report}"
+    );
+    assert_eq!((last[0], target.tables()), ("ok      clean up", Vec::new()));
+
+    let (has_passed, report) = probe("bigquery://hush");
+    assert!(!has_passed && report.contains("invalid --sink") && !report.contains("hush"), "{report}");
 }

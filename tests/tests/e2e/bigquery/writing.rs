@@ -1,6 +1,6 @@
 //! How rows get there when nothing goes wrong.
 
-use datasync_tests::bigquery::Request;
+use datasync_tests::bigquery::{Fault, Request};
 use serde_json::json;
 
 use super::{BOOK, staging_tables, start};
@@ -21,7 +21,7 @@ fn few_rows_take_one_job_and_many_share_one_staging_table() {
     let requests = rig.target.proxy.take_requests();
     let commits: Vec<_> = requests.iter().filter(|request| request.is_commit()).collect();
     assert!(commits.len() == 1 && !requests.iter().any(Request::is_upload));
-    assert!(commits[0].sql().contains("t.`id` BETWEEN CAST('2' AS INT64) AND CAST('7' AS INT64)"));
+    assert!(commits[0].sql().contains("t.`id` BETWEEN CAST('2' AS INT64) AND CAST('7' AS INT64) AND ("));
 
     rig.source.run(
         "BEGIN; INSERT INTO book SELECT n, repeat('x', 200) FROM generate_series(10, 2000) n;
@@ -68,5 +68,14 @@ fn keys_are_compared_and_scanned_as_their_types() {
     let job = rig.run_job("resync", "'reading', confirm => true");
     rig.assert_equal();
     assert_eq!(rig.view("rows_differing", "jobs", &format!("AND id = {job}")), ["5"]);
+
+    // Where a result has a limit, the next query goes on after its last key.
+    let is_unlimited = |sql: &str| sql.contains("ORDER BY IS_NAN") && !sql.contains("LIMIT");
+    rig.target
+        .proxy
+        .inject(move |request| is_unlimited(request.sql()).then_some(Fault::FailJob("resourcesExceeded", "")));
+    rig.target.run("INSERT INTO reading SELECT f, `at`, b, s, 7, note FROM reading");
+    rig.run_job("resync", "'reading', confirm => true");
+    rig.assert_equal();
     assert!(rig.target.proxy.take_requests().iter().any(|request| request.sql().contains("AND (t.`n` > ")));
 }

@@ -123,3 +123,30 @@ fn an_oversized_key_is_named() {
     rig.source.run("INSERT INTO tag VALUES (repeat('x', 8193))");
     assert_fails(&rig, &["public.tag.name", "the key has 8193 bytes"]);
 }
+
+#[test]
+fn defaults_count_toward_the_limit() {
+    let ddl = wide_ddl().replace(" INT64,", " INT64 DEFAULT (0),");
+    let rig = existing(&wide(), &ddl, Spanner::start().proxied());
+    rig.source.run(&insert_wide("1, 500"));
+    rig.converge();
+    // A row has a hundred columns, 99 defaults and a key.
+    assert_eq!(commits(&rig), [399, 101]);
+}
+
+#[test]
+fn a_large_table_is_copied_in_ranges_that_outlast_a_kill() {
+    let schema = "CREATE TABLE page (n int PRIMARY KEY, body text); INSERT INTO page SELECT n, repeat('x', 1500) FROM generate_series(1, 12000) n";
+    let rig = defined(schema, "", "auto_create_table => true, copy_workers => 1", Spanner::start());
+    rig.sidecar.start_with(&[("FAILPOINTS", "chunk-committed=return")]);
+    rig.start();
+    rig.sidecar.wait_for_exit();
+    let spread = "SELECT COUNT(*) < 12000, COUNT(DISTINCT DIV(n - 1, 3000)) FROM page";
+    assert_eq!(rig.target.value(spread), "t|4");
+    rig.sidecar.start();
+    rig.sync();
+    assert_eq!(
+        rig.target.value("SELECT COUNT(*), SUM(n) FROM page"),
+        rig.source.value("SELECT count(*), sum(n) FROM page")
+    );
+}
