@@ -18,6 +18,7 @@ INT64 = TypeFactory.create_simple_type(types.TypeKind.TYPE_INT64)
 STRING = TypeFactory.create_simple_type(types.TypeKind.TYPE_STRING)
 STAGED = {"step": INT64, "c": TypeFactory.create_array_type(STRING)}
 LANGUAGE = types.LanguageOptions.maximum_features()
+LANGUAGE.enabled_language_features.append(types.LanguageFeature.FEATURE_COLLATION_SUPPORT)
 LANGUAGE.product_mode = types.ProductMode.PRODUCT_EXTERNAL
 
 tables: dict[str, dict[str, Any]] = {}
@@ -55,7 +56,7 @@ def statements(script: bytes, nodes: Any, variables: set[str]) -> Iterator[str]:
 def resolve(sql: str, parameters: dict[str, Any]) -> None:
     catalog = CatalogBuilder("bigquery")
     catalog.with_builtin_functions(types.ZetaSQLBuiltinFunctionOptions(language_options=LANGUAGE))
-    for name in set(re.findall(r"`([^`]+\.[^`]+)`", sql)):
+    for name in set(re.findall(r"`([^`]+)`", sql)):
         if columns := STAGED if "._datasync_stage_" in name else tables.get(name):
             builder = TableBuilder(name)
             for column, column_type in columns.items():

@@ -59,10 +59,6 @@ pub(super) fn broken_rule(request: &Request, body: &[u8]) -> Option<&'static str
         (changed.len() > 100, "a transaction changes up to 100 tables"),
         (!altered(transaction).is_empty(), "a transaction has no DDL"),
         (!altered(sql).is_empty() && sql.split('`').skip(1).step_by(2).any(is_reserved), "some names are reserved"),
-        (
-            sql.contains("CREATE TABLE") && !sql.contains("DEFAULT COLLATE ''"),
-            "a table inherits its dataset's collation",
-        ),
         (has_illegal_key(sql), "some types can't be in a primary key or clustered by"),
         (*job != Value::Null && !job["location"].is_string(), "a job is submitted with its location"),
         (reads_job && !request.target.contains("location="), "a job is read with its location"),

@@ -1,7 +1,7 @@
 //! `daily_budget`, and what the sync does about its bill. The bytes are the emulator's model of them.
 
 use datasync_tests::bigquery::{Fault, Request};
-use datasync_tests::{BigQuery, Rig, Setup, Target, literal, until};
+use datasync_tests::{BigQuery, Rig, Setup, Sidecar, Target, literal, until};
 
 use super::{BOOK, EVENT, GB, LARGE, SCATTER, bill_for, billed, commits, start};
 
@@ -33,16 +33,15 @@ fn a_large_table_waits_for_the_budget_and_a_small_one_does_not() {
 
 #[test]
 fn overspending_is_named_and_the_bill_outlasts_the_sidecar() {
-    let rig = start_knowing("daily_budget => '100 GB'");
+    let mut rig = start_knowing("daily_budget => '100 GB'");
     rig.source.run(&format!("BEGIN; {SCATTER}; DELETE FROM book; COMMIT"));
     rig.converge();
     let warning = "The sync overspends its daily_budget, as calls of wait force flushes. Most of it is for these target tables: event.";
     assert_eq!(rig.status("health, detail"), format!("warn|{warning}"));
     let (day, before) = (rig.source.value("SELECT billed_on FROM datasync.progress"), billed(&rig));
-    let metric = format!("datasync_sync_billed_today_bytes{{sync=\"dw\"}} {before}\n");
-    assert!(rig.sidecar.get("/metrics").1.contains(&metric) || billed(&rig) != before);
 
     rig.sidecar.kill();
+    rig.sidecar = Sidecar::new(&rig.source.conninfo()).arg("--listen=127.0.0.1:0");
     rig.sidecar.start();
     rig.source.run("INSERT INTO book VALUES (4, 'Ada')");
     rig.until("status", &format!("detail LIKE '{warning} Rows wait for daily_budget until%'"));
@@ -50,6 +49,10 @@ fn overspending_is_named_and_the_bill_outlasts_the_sidecar() {
         rig.source.value(&format!("SELECT billed >= {before} OR billed_on > '{day}' FROM datasync.progress")),
         "t"
     );
+    until("the metric", || {
+        let metric = format!("datasync_sync_billed_today_bytes{{sync=\"dw\"}} {}\n", billed(&rig));
+        rig.sidecar.get("/metrics").1.contains(&metric)
+    });
     rig.take_next_step();
     assert_eq!(rig.view("daily_budget", "syncs", ""), ["200 GB"]);
     rig.call("alter_sync", "daily_budget => '1000 TB'");
@@ -82,7 +85,7 @@ fn the_budget_gives_way_before_the_slot_is_lost() {
 
 #[test]
 fn a_costly_failure_is_not_repeated_until_someone_asks() {
-    let rig = start(BOOK, "flush_interval => '0'");
+    let rig = start(BOOK, "flush_interval => '0', daily_budget => 'none'");
     for (reason, message) in [("invalidQuery", "Transaction is aborted due to concurrent update"), ("invalid", "Odd")] {
         commits(&rig);
         rig.target.proxy.inject_next(Request::is_commit, &[Fault::FailBilled(reason, message, 10 * GB)]);

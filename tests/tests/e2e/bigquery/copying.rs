@@ -68,11 +68,12 @@ fn rounds_grow_where_each_scans_the_whole_table() {
     let scans =
         || rig.target.proxy.take_requests().iter().filter(|request| request.sql().contains("blob` AS t")).count();
     scans();
-    // Two rounds of rows, and the keys. The verify looks once more for the extra row, and the resync deletes it.
+    // Two rounds of rows, the keys, and one more look for the extra row.
     verify("0|1|2");
     assert_eq!(scans(), 4);
     rig.run_job("resync", "'blob', confirm => true");
-    assert_eq!(scans(), 4);
+    // The keys, and the deletion, whose bill shows that one round should take all the rows.
+    assert_eq!(scans(), 3);
     assert_once_each(&rig);
 }
 

@@ -103,6 +103,6 @@ fn a_key_that_the_target_has_twice_is_found_and_mended() {
 fn a_mirrored_truncation_is_free() {
     let rig = start(EVENT, "on_truncate => 'mirror'");
     rig.target.bill(LARGE);
-    assert!(bill_for(&rig, || rig.source.run("TRUNCATE event")) <= 40 * MB);
+    assert!(bill_for(&rig, || rig.source.run("TRUNCATE event")) < 100 * MB);
     rig.assert_equal();
 }

@@ -85,7 +85,7 @@ fn every_form_of_statement_resolves() {
         rig.sync();
     }
     // A result that is cut short is followed by a query for the later keys.
-    let is_unlimited = |sql: &str| sql.contains("ORDER BY t.") && !sql.contains("LIMIT");
+    let is_unlimited = |sql: &str| sql.contains(" AS k0") && !sql.contains("LIMIT");
     rig.target
         .proxy
         .inject(move |request| is_unlimited(request.sql()).then_some(Fault::FailJob("resourcesExceeded", "")));
@@ -114,6 +114,8 @@ fn every_form_of_statement_resolves() {
     jobs.extend(requests.iter().filter(|it| !it.sql().is_empty()).map(|it| it.json["configuration"]["query"].clone()));
     let sent: String = requests.iter().map(|request| request.sql()).collect();
     assert_eq!(FORMS.iter().filter(|form| !sent.contains(**form)).collect::<Vec<_>>(), [&""; 0]);
+    // Without it, a table would inherit its dataset's collation.
+    assert_eq!(sent.matches("CREATE TABLE").count(), sent.matches("DEFAULT COLLATE ''").count());
     jobs.push(json!({ "query": "SELECT 1 FROM `local.target.item` WHERE id = code" }));
     let errors = errors_in(&jobs);
     assert!(errors.len() == 1 && errors[0].contains("No matching signature"), "{errors:#?}");
