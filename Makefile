@@ -52,7 +52,7 @@ test-versions: ## the same on each of PostgreSQL 14 to 18
 test-install: ## run the README's example, installed from a clone and from its packages
 	scripts/test-install
 
-lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
+lint: ## rustfmt, clippy, licences, shellcheck, ruff, mypy and the Helm chart
 	scripts/setup build lint
 	scripts/cargo fmt --all --check
 	scripts/cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -63,6 +63,7 @@ lint: ## rustfmt, clippy, licences, shellcheck, ruff and mypy
 	scripts/python-env lint ruff format --no-cache --check tests/emulator tests/histories
 	scripts/python-env lint ruff check --no-cache tests/emulator tests/histories
 	scripts/python-env lint mypy --cache-dir=/dev/null --config-file tests/emulator/pyproject.toml tests/emulator
+	scripts/test-chart
 
 torture: stage ## random writes, schema changes and faults against an oracle (SINK, CAPTURE, SEED, SEEDS, CHANGES, FAULTS)
 	@scripts/torture $(if $(SINK),--sink $(SINK)) $(if $(SEED),--seed $(SEED)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(CHANGES),--changes $(CHANGES)) $(if $(FAULTS),--faults $(FAULTS))

@@ -19,7 +19,7 @@ BUILT=$CARGO_TARGET_DIR/${PROFILE/#dev/debug}
 
 # Programs from conda-forge.
 FETCHED=$CACHE/datasync
-PATH=$PATH:$FETCHED/cargo-deny/bin
+PATH=$PATH:$FETCHED/cargo-deny/bin:$FETCHED/helm/bin
 
 # Tests make and delete a data directory each, which is quickest in memory.
 default_stage() {

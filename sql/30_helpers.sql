@@ -104,6 +104,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._target_name IS 'Internal: a target table''s name as it is stored';
 
+-- Dialect::table_name says the same.
+CREATE OR REPLACE FUNCTION datasync._usual_target(sync datasync.sync, schema_name text, table_name text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN CASE WHEN sync.sink_kind = 'postgres' AND sync.target_schema IS NULL THEN jsonb_build_object('schema', schema_name, 'name', table_name)
+            ELSE jsonb_build_object('schema', coalesce(sync.target_schema, ''), 'name', concat_ws('_', nullif(schema_name, 'public'), table_name)) END;
+COMMENT ON FUNCTION datasync._usual_target IS 'Internal: the name that a relation has at the target unless it is given another';
+
 CREATE OR REPLACE FUNCTION datasync._check_column_name(sync_id integer, name text) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -167,6 +173,14 @@ BEGIN
     RETURN synced_table;
 END $$;
 COMMENT ON FUNCTION datasync._find_table IS 'Internal: finds a table of a sync by name';
+
+CREATE OR REPLACE FUNCTION datasync._present_tables(sync_id integer) RETURNS SETOF datasync._sync_table LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT m.* FROM datasync._sync_table m WHERE m.sync_id = _present_tables.sync_id AND NOT m.removed
+       AND EXISTS (SELECT FROM pg_class WHERE oid = m.relid)
+       AND NOT EXISTS (SELECT FROM datasync.table_plan WHERE table_id = m.id AND state = 'excluded')
+       AND NOT EXISTS (SELECT FROM datasync.change c WHERE c.sync_id = m.sync_id AND table_id = m.id AND open AND status = 'rejected' AND column_name IS NULL);
+END;
+COMMENT ON FUNCTION datasync._present_tables IS 'Internal: the tables of a sync that have been neither removed, dropped nor rejected';
 
 CREATE OR REPLACE FUNCTION datasync._check_present(sync datasync.sync, synced_table datasync._sync_table) RETURNS void LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$

@@ -30,15 +30,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._chosen_type IS 'Internal: the type that map_column was given, as it is stored';
 
-CREATE OR REPLACE FUNCTION datasync.map_column(sync text, table_name text, column_name text, target text DEFAULT NULL, type text DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._set_column(synced_table datasync._sync_table, column_name text, target text, type text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    s datasync.sync := datasync._sync(sync);
-    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
     named jsonb := datasync._named(synced_table, column_name);
     said jsonb := named;
 BEGIN
-    PERFORM datasync._check_column_name(s.id, target), datasync._touch(s.id);
+    PERFORM datasync._check_column_name(synced_table.sync_id, target);
     IF type IS NOT NULL THEN
         said := said || jsonb_build_object('chosen_type', datasync._chosen_type(synced_table, type));
     END IF;
@@ -49,6 +47,16 @@ BEGIN
         SELECT r FROM jsonb_array_elements(t.columns) r WHERE NOT r @> (named - 'name' - 'format')
         UNION ALL SELECT coalesce((SELECT r FROM jsonb_array_elements(t.columns) r WHERE r @> (named - 'name' - 'format')), '{}') || said))
     WHERE t.id = synced_table.id;
+END $$;
+COMMENT ON FUNCTION datasync._set_column IS 'Internal: stores a column''s name or type at the target';
+
+CREATE OR REPLACE FUNCTION datasync.map_column(sync text, table_name text, column_name text, target text DEFAULT NULL, type text DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s datasync.sync := datasync._sync(sync);
+    synced_table datasync._sync_table := datasync._readable_table(s, table_name);
+BEGIN
+    PERFORM datasync._touch(s.id), datasync._set_column(synced_table, column_name, target, type);
     PERFORM datasync._report_blockers(s.id, synced_table.id, '{column_name, chosen_type}', column_name);
     PERFORM datasync._audit(sync, 'map_column', jsonb_build_object('table_name', synced_table.name, 'column_name', column_name, 'target', target, 'type', type));
 END $$;
@@ -73,27 +81,35 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._select IS 'Internal: stores which columns of a table are carried';
 
+CREATE OR REPLACE FUNCTION datasync._set_derivation(sync datasync.sync, synced_table datasync._sync_table, target text, expression text, caller_path text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rule jsonb;
+BEGIN
+    PERFORM datasync._check_column_name(sync.id, coalesce(target, ''));
+    IF expression IS NOT NULL THEN
+        PERFORM datasync._check_present(sync, synced_table);
+        rule := datasync._derivation('expression', synced_table.relid, expression, caller_path)::jsonb
+                || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', synced_table.relid::bigint,
+                                      'name', target, 'author', datasync._role(), 'text', expression);
+    ELSIF NOT synced_table.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
+        RAISE 'table % has no derived column "%"', synced_table.name, target USING ERRCODE = 'undefined_column',
+            HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND state = ''derived'';', sync.name);
+    END IF;
+    UPDATE datasync.sync_table t SET derived = to_jsonb(ARRAY(
+        SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> _set_derivation.target
+        UNION ALL SELECT rule WHERE rule IS NOT NULL))
+    WHERE t.id = synced_table.id;
+END $$;
+COMMENT ON FUNCTION datasync._set_derivation IS 'Internal: stores a derived column, or with NULL removes it';
+
 CREATE OR REPLACE FUNCTION datasync._derive_column(sync text, table_name text, target text, expression text, caller_path text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table := datasync._readable_table(s, table_name);
-    rule jsonb;
 BEGIN
-    PERFORM datasync._check_column_name(s.id, coalesce(target, '')), datasync._touch(s.id);
-    IF expression IS NOT NULL THEN
-        PERFORM datasync._check_present(s, synced_table);
-        rule := datasync._derivation('expression', synced_table.relid, expression, caller_path)::jsonb
-                || jsonb_build_object('format', datasync._format(), 'version', nextval('datasync.edit'), 'relid', synced_table.relid::bigint,
-                                      'name', target, 'author', datasync._role());
-    ELSIF NOT synced_table.derived @> jsonb_build_array(jsonb_build_object('name', target)) THEN
-        RAISE 'table % has no derived column "%"', synced_table.name, target USING ERRCODE = 'undefined_column',
-            HINT = format('SELECT * FROM datasync.columns WHERE sync = %L AND state = ''derived'';', sync);
-    END IF;
-    UPDATE datasync.sync_table t SET derived = to_jsonb(ARRAY(
-        SELECT r FROM jsonb_array_elements(t.derived) r WHERE r ->> 'name' <> _derive_column.target
-        UNION ALL SELECT rule WHERE rule IS NOT NULL))
-    WHERE t.id = synced_table.id;
+    PERFORM datasync._touch(s.id), datasync._set_derivation(s, synced_table, target, expression, caller_path);
     PERFORM datasync._report_blockers(s.id, synced_table.id, '{derivation, column_name}', target);
     PERFORM datasync._audit(sync, 'derive_column', jsonb_build_object('table_name', synced_table.name, 'target', target, 'expression', expression));
 END $$;

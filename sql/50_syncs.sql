@@ -25,7 +25,7 @@ END $$;
 COMMENT ON FUNCTION datasync._set_owner IS 'Internal: gives a sync to a role that the caller is a member of';
 
 CREATE OR REPLACE FUNCTION datasync._settings(sync text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, flush_ms, auto_approved_by, era, created_by, created_at}'::text[]
+RETURN (SELECT to_jsonb(s) - '{id, name, home, sink_kind, sink_shown, slot_name, recording, rehearsing, flush_ms, auto_approved_by, era, created_by, created_at}'::text[]
                || jsonb_build_object('sink', sink_shown) FROM datasync.sync s WHERE name = sync);
 COMMENT ON FUNCTION datasync._settings IS 'Internal: a sync''s settings, for the audit log';
 
@@ -105,11 +105,16 @@ BEGIN
         PERFORM datasync._check_private('datasync.credential', 'the sink''s password') WHERE sink <> address ->> 'shown';
         DELETE FROM datasync.credential WHERE sync_id = old_sync.id;
         INSERT INTO datasync.credential SELECT old_sync.id, sink WHERE sink <> address ->> 'shown';
-        UPDATE datasync.progress SET described_at = NULL, may_share = may_share AND old_sync.sink_shown = address ->> 'shown' WHERE sync_id = old_sync.id;
+        UPDATE datasync.progress SET described_at = NULL, may_share = may_share AND old_sync.sink_shown = address ->> 'shown'
+        WHERE sync_id = old_sync.id AND old_sync.rehearsing IS NOT TRUE;
     END IF;
     IF (address ->> 'has_password')::boolean THEN
         RAISE WARNING 'the sink''s address holds a password, and servers log statements'
             USING HINT = 'Put the password in a file in the sidecar''s --secrets-dir and pass its name as secret, or in its .pgpass.';
+    END IF;
+    IF guard AND NOT old_sync.recording THEN
+        RAISE NOTICE 'guard is not armed until sync "%" is started or rehearsed', sync
+            USING HINT = format('In a throwaway database: SELECT datasync.rehearse(%L);', sync);
     END IF;
     PERFORM datasync._touch(old_sync.id);
     PERFORM datasync._follow_exceptions(datasync._sync(sync), old_sync.except_tables) WHERE except_tables <> old_sync.except_tables;
@@ -124,9 +129,31 @@ BEGIN
     PERFORM datasync._audit(sync, 'alter_sync', (
         SELECT coalesce(jsonb_object_agg(key, jsonb_build_object('from', was -> key, 'to', value)), '{}')
         FROM jsonb_each(datasync._settings(sync)) WHERE value <> was -> key OR key = 'sink' AND moves))
-    WHERE old_sync.sink_shown <> '';
+    WHERE old_sync.sink_shown <> '' OR old_sync.created_at <> now();
 END $$;
 COMMENT ON FUNCTION datasync.alter_sync IS 'Changes a sync''s settings, running or not. NULL leaves a setting alone';
+
+CREATE OR REPLACE FUNCTION datasync._new_sync(sync text, kind text) RETURNS integer LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    new_id integer;
+BEGIN
+    IF sync IS NULL OR octet_length(sync) NOT BETWEEN 1 AND 63 THEN
+        RAISE 'a sync''s name must have 1 to 63 bytes' USING ERRCODE = 'invalid_name', HINT = 'Give it a short name, such as ''dw''.';
+    END IF;
+    INSERT INTO datasync.sync (name, sink_kind, sink_shown, policy, created_by, evolve_schema, auto_create_table, flush_interval, hold_after, types)
+    VALUES (sync, kind, '', coalesce((SELECT d.policy FROM datasync.defaults d), 'approve'), datasync._role(), kind <> 'postgres', kind = 'bigquery',
+            CASE kind WHEN 'bigquery' THEN interval '1 min' ELSE '0' END, pg_size_bytes('10 GB'), CASE kind WHEN 'bigquery' THEN 'native' ELSE 'text' END)
+    ON CONFLICT (name) DO NOTHING RETURNING id INTO new_id;
+    IF NOT FOUND THEN
+        RAISE 'sync "%" already exists', sync USING ERRCODE = 'duplicate_object',
+            HINT = format('Choose another name, or drop it first: SELECT datasync.drop_sync(%L);', sync);
+    END IF;
+    INSERT INTO datasync.sync_state (sync_id) VALUES (new_id);
+    INSERT INTO datasync.progress (sync_id, may_share) VALUES (new_id, false);
+    PERFORM datasync._make_seal(), datasync._answer_for(datasync._sync(sync));
+    RETURN new_id;
+END $$;
+COMMENT ON FUNCTION datasync._new_sync IS 'Internal: makes a sync with the defaults for a kind of sink, and with no address or table';
 
 CREATE OR REPLACE FUNCTION datasync.create_sync(
     sync text, sink text, tables text[], policy text DEFAULT NULL, evolve_schema boolean DEFAULT NULL,
@@ -143,9 +170,7 @@ DECLARE
     kind text;
     table_name text;
 BEGIN
-    IF sync IS NULL OR octet_length(sync) NOT BETWEEN 1 AND 63 THEN
-        RAISE 'a sync''s name must have 1 to 63 bytes' USING ERRCODE = 'invalid_name', HINT = 'Give it a short name, such as ''dw''.';
-    ELSIF sink IS NULL THEN
+    IF sink IS NULL THEN
         RAISE 'a sync needs a sink' USING ERRCODE = 'null_value_not_allowed', HINT = 'Pass sink => ''postgresql://host/database''.';
     ELSIF coalesce(cardinality(tables), 0) = 0 THEN
         RAISE 'a sync needs at least one table' USING ERRCODE = 'invalid_parameter_value',
@@ -153,22 +178,11 @@ BEGIN
     END IF;
 
     kind := datasync._sink(sink)::json ->> 'kind';
-    INSERT INTO datasync.sync (name, sink_kind, sink_shown, policy, created_by, evolve_schema, auto_create_table, flush_interval)
-    VALUES (sync, kind, '', coalesce((SELECT d.policy FROM datasync.defaults d), 'approve'), datasync._role(),
-            kind <> 'postgres', kind = 'bigquery', CASE kind WHEN 'bigquery' THEN interval '1 min' ELSE '0' END)
-    ON CONFLICT (name) DO NOTHING RETURNING id INTO new_id;
-    IF NOT FOUND THEN
-        RAISE 'sync "%" already exists', sync USING ERRCODE = 'duplicate_object',
-            HINT = format('Choose another name, or drop it first: SELECT datasync.drop_sync(%L);', sync);
-    END IF;
-    INSERT INTO datasync.sync_state (sync_id) VALUES (new_id);
-    INSERT INTO datasync.progress (sync_id, may_share) VALUES (new_id, false);
-    PERFORM datasync._make_seal();
+    new_id := datasync._new_sync(sync, kind);
     PERFORM datasync.alter_sync(sync, sink, policy, evolve_schema, auto_backfill, new_columns, on_truncate, guard,
                                 copy_workers, copy_rate, secret, auto_create_table, on_bad_value, flush_interval,
                                 deny_columns, max_retained_wal, owner, auto_approve, target_names, target_schema, except_tables, recreate_views,
-                                coalesce(hold_after, '10 GB'), mode, metadata, source_id,
-                                coalesce(types, CASE kind WHEN 'bigquery' THEN 'native' END), daily_budget);
+                                hold_after, mode, metadata, source_id, types, daily_budget);
     FOREACH table_name IN ARRAY tables LOOP
         PERFORM datasync._add(datasync._sync(sync), table_name);
     END LOOP;
@@ -216,20 +230,22 @@ COMMENT ON FUNCTION datasync._forget_history IS 'Internal: leaves each table of 
 CREATE OR REPLACE FUNCTION datasync._begin_recording(starting datasync.sync) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM datasync._check_slot_free(starting);
     IF NOT datasync._defer(starting.id, 'start') THEN
         PERFORM datasync._forget_history(starting.id, pg_current_xact_id()::text::bigint);
     END IF;
     UPDATE datasync.sync SET recording = true WHERE id = starting.id;
 END $$;
-COMMENT ON FUNCTION datasync._begin_recording IS 'Internal: prepares a sync''s first start';
+COMMENT ON FUNCTION datasync._begin_recording IS 'Internal: has a sync record changes from now on';
 
 CREATE OR REPLACE FUNCTION datasync.start(sync text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
 BEGIN
-    PERFORM datasync._check_home(s);
-    IF datasync._slot_fault(s.id) IS NOT NULL THEN
+    PERFORM datasync._check_home(s), datasync._check_real(s);
+    IF s.sink_shown = '' THEN
+        RAISE 'sync "%" has no sink', sync USING ERRCODE = 'object_not_in_prerequisite_state',
+            HINT = format('SELECT datasync.alter_sync(%L, sink => <address>);', sync);
+    ELSIF datasync._slot_fault(s.id) IS NOT NULL THEN
         RAISE 'sync "%" cannot go on, as %', sync, datasync._slot_fault(s.id) USING ERRCODE = 'object_not_in_prerequisite_state',
             HINT = datasync._recovery(sync);
     ELSIF current_setting('wal_level') <> 'logical' THEN
@@ -239,9 +255,10 @@ BEGIN
     END IF;
     PERFORM datasync._touch(s.id);
     s := datasync._sync(sync);
+    PERFORM datasync._check_real(s);
     IF NOT s.recording THEN
         PERFORM datasync._report_blockers(s.id, NULL, '{table_name, key, excluded_key, width, column_name, derivation}');
-        PERFORM datasync._begin_recording(s);
+        PERFORM datasync._check_slot_free(s), datasync._begin_recording(s);
     END IF;
     DELETE FROM datasync.row_error WHERE sync_id = s.id;
     UPDATE datasync.hold SET cause = 'change', detail = NULL WHERE sync_id = s.id AND cause = 'failure';

@@ -117,6 +117,7 @@ LANGUAGE sql BEGIN ATOMIC
              (NOT datasync._is_served(sync.id), 'warning', 'sidecar', 'none serves this sync', 'Start one: datasync run --source <conninfo>'),
              (NOT datasync._may_replicate(r.oid), 'error', 'sidecar', format('its role %s may not replicate', r.oid::regrole),
               format('ALTER ROLE %s REPLICATION;', r.oid::regrole)),
+             (sync.sink_shown = '', 'error', 'sink', 'the sync has none', format('SELECT datasync.alter_sync(%L, sink => <address>);', sync.name)),
              (p.trouble IS NOT NULL, 'error', 'sink', p.trouble, 'Mend that, or set another sink or secret with datasync.alter_sync().'),
              (datasync._address(sync.id) <> sync.sink_shown, 'warning', 'sink', 'its address holds a password',
               'Put it in a file in the sidecar''s --secrets-dir, and set sink and secret with datasync.alter_sync().')

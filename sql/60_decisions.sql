@@ -120,39 +120,80 @@ END $$;
 COMMENT ON FUNCTION datasync.approve IS
     'Approves a change with an action, or with its default one, and says what will happen. A destructive one needs confirm';
 
+-- The planner judges a change as if the earlier ones had their default actions, so one judgement serves for many decisions.
+-- It doesn't past a withheld column, nor where it has an objection, and there the table's turn ends.
+CREATE OR REPLACE FUNCTION datasync._approve_round(sync_id integer, only_table integer, note text, INOUT stuck integer[], OUT approved bigint[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    v record;
+    c datasync.change;
+    woken datasync.change;
+    ended integer[] := stuck;
+    withholding integer[] := '{}';
+    begun integer[] := '{}';
+BEGIN
+    approved := '{}';
+    FOR v IN SELECT j.*, h.table_id, h.obstacle FROM datasync._change_verdicts(sync_id, only_table) j JOIN datasync.change h USING (id)
+             WHERE j.route IN ('wait', 'withhold', 'fail') ORDER BY j.id LOOP
+        CONTINUE WHEN v.table_id = ANY (ended);
+        IF v.action IS NOT NULL AND v.blocker_kind IS NULL AND v.obstacle IS NULL AND v.possible[1] <> ALL (v.destructive)
+           AND (v.route = 'withhold' OR v.table_id <> ALL (withholding))
+        THEN
+            UPDATE datasync.change h SET status = 'approved', action = v.possible[1], note = note, decided_by = datasync._role(), decided_at = now(),
+                target_column = NULL, target_table = NULL, backfill = NULL
+            WHERE h.id = v.id AND h.status = 'pending' RETURNING * INTO c;
+            CONTINUE WHEN NOT FOUND;
+            PERFORM datasync._audit_decision(c, 'approve');
+            approved := approved || v.id;
+            begun := begun || v.table_id;
+            withholding := CASE v.route WHEN 'withhold' THEN withholding || v.table_id ELSE withholding END;
+            IF woken.id IS NULL OR c.xid <> pg_current_xact_id()::text::bigint THEN
+                woken := c;
+            END IF;
+            CONTINUE;
+        END IF;
+        ended := ended || v.table_id;
+        CONTINUE WHEN v.table_id = ANY (begun);
+        IF v.action IS NULL THEN
+            RAISE NOTICE 'change % has no default action, as %', v.id, v.blocker
+                USING DETAIL = 'It is passed over, with the later changes of its table.', HINT = v.fix;
+            stuck := stuck || v.table_id;
+        ELSE
+            PERFORM datasync.approve(v.id, note => note);
+            approved := approved || v.id;
+        END IF;
+    END LOOP;
+    IF woken.id IS NULL THEN
+        RETURN;
+    END IF;
+    FOR v IN SELECT * FROM datasync._change_verdicts(sync_id, only_table) WHERE route = 'reopen' AND id = ANY (approved) ORDER BY id LOOP
+        RAISE 'change % cannot be approved that way: %', v.id, v.blocker USING ERRCODE = 'invalid_parameter_value',
+            DETAIL = format('The possible actions are: %s.', array_to_string(v.possible, ', ')),
+            HINT = datasync._choices(v.id, v.possible, v.destructive, v.may_reject);
+    END LOOP;
+    PERFORM datasync._decided(woken);
+END $$;
+COMMENT ON FUNCTION datasync._approve_round IS
+    'Internal: approves as many changes as one judgement allows, and notes the tables that are stuck at one without a default action';
+
 CREATE OR REPLACE FUNCTION datasync.approve_all(sync text, table_name text DEFAULT NULL, note text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s datasync.sync := datasync._sync(sync);
     only_table integer := CASE WHEN table_name IS NOT NULL THEN (datasync._find_table(s, table_name)).id END;
-    approved bigint := 0;
-    before bigint;
-    change record;
-    verdict record;
+    total bigint := 0;
+    approved bigint[];
     stuck integer[] := '{}';
 BEGIN
-    PERFORM datasync._catch_up(s.id);
+    PERFORM datasync._check_home(s), datasync._catch_up(s.id);
     -- One decision can bring another change to need one.
     LOOP
-        before := approved;
-        FOR change IN SELECT v.id, c.table_id FROM datasync._change_verdicts(s.id, only_table) v JOIN datasync.change c USING (id)
-                      WHERE v.route IN ('wait', 'withhold', 'fail') ORDER BY v.id LOOP
-            CONTINUE WHEN change.table_id = ANY (stuck);
-            -- One decision can also settle a later change.
-            SELECT * INTO verdict FROM datasync._change_verdicts(s.id, change.table_id) v WHERE v.id = change.id AND v.route IN ('wait', 'withhold', 'fail');
-            CONTINUE WHEN NOT FOUND;
-            IF verdict.action IS NULL THEN
-                RAISE NOTICE 'change % has no default action, as %', change.id, verdict.blocker
-                    USING DETAIL = 'It is passed over, with the later changes of its table.', HINT = verdict.fix;
-                stuck := stuck || change.table_id;
-                CONTINUE;
-            END IF;
-            PERFORM datasync.approve(change.id, note => note);
-            approved := approved + 1;
-        END LOOP;
-        EXIT WHEN approved = before;
+        SELECT * INTO stuck, approved FROM datasync._approve_round(s.id, only_table, note, stuck);
+        EXIT WHEN approved = '{}';
+        total := total + cardinality(approved);
     END LOOP;
-    RETURN approved;
+    RETURN total;
 END $$;
 COMMENT ON FUNCTION datasync.approve_all IS
     'Approves each pending change of a sync, or of one table, with its default action, which destroys nothing. Gives their number';

@@ -36,11 +36,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     state text := (SELECT p.state FROM datasync.table_plan p WHERE table_id = synced_table.id);
 BEGIN
-    IF NOT sync.recording THEN
-        RAISE 'sync "%" has never been started', sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
-            HINT = format('SELECT datasync.start(%L);', sync.name);
-    END IF;
-    PERFORM datasync._check_present(sync, synced_table);
+    PERFORM datasync._check_started(sync), datasync._check_present(sync, synced_table);
     IF state = 'missing' THEN
         RAISE 'table % is not carried by sync "%"', synced_table.name, sync.name USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = 'It is missing at the target.', HINT = 'TABLE datasync.tables;';

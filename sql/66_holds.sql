@@ -104,11 +104,7 @@ DECLARE
     s datasync.sync := datasync._sync(sync);
     synced_table datasync._sync_table := datasync._find_table(s, table_name);
 BEGIN
-    IF NOT s.recording THEN
-        RAISE 'sync "%" has never been started', sync USING ERRCODE = 'object_not_in_prerequisite_state',
-            HINT = format('SELECT datasync.start(%L);', sync);
-    END IF;
-    PERFORM datasync._touch(s.id);
+    PERFORM datasync._check_started(s), datasync._touch(s.id);
     IF datasync._mode(synced_table.id) = 'append' THEN
         RAISE 'table % is in append mode, and cannot be held', synced_table.name USING ERRCODE = 'object_not_in_prerequisite_state',
             DETAIL = 'The versions that it gets meanwhile would be lost. A sync that is stopped keeps them in the WAL.',

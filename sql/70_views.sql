@@ -43,7 +43,7 @@ CREATE OR REPLACE VIEW datasync.changes AS
 SELECT c.id, s.name AS sync, table_name, column_name, kind, class, fit, detail, action, alternatives, changed_by, changed_at,
        statement, status, decided_by, decided_at, note
 FROM datasync.sync s, datasync._changes(s.id, true) c ORDER BY c.id;
-COMMENT ON VIEW datasync.changes IS 'Every schema change that a sync has seen, with its statement and its decision';
+COMMENT ON VIEW datasync.changes IS 'Each schema change that is open, or has closed in the last 90 days, with its statement and its decision';
 
 CREATE OR REPLACE VIEW datasync._mapping AS
 SELECT s.name AS sync, m.id AS table_id, datasync._qualified(m.source) AS table_name,

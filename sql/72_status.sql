@@ -38,7 +38,7 @@ COMMENT ON FUNCTION datasync._pending IS 'Internal: how many of a sync''s change
 
 -- Each finding is a health, a sentence and a command. They come by their health, and then in the order in which a person
 -- should see to them. The next step is the first one's, or that of a remark if all is well.
-CREATE OR REPLACE VIEW datasync.status AS
+CREATE OR REPLACE VIEW datasync._sync_status AS
 SELECT s.name AS sync, h.state, f.health, f.detail COLLATE "default" AS detail, f.next_step COLLATE "default" AS next_step,
        t.since,
        CASE WHEN away THEN NULL WHEN t.state = 'running' AND served THEN p.lag
@@ -93,7 +93,9 @@ FROM datasync.sync s
              (13, t.state = 'running' AND p.flush_due > now(), 'ok',
               format('Rows wait for daily_budget until %s.', to_char(p.flush_due AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')), NULL),
              (13, p.remark IS NOT NULL, 'ok', p.remark, NULL),
-             (14, t.state = 'stopped', 'ok', NULL, start)
+             (13, s.rehearsing, 'ok', 'It is a rehearsal, and never runs.', 'datasync check --source <conninfo>'),
+             (14, s.sink_shown = '' AND s.rehearsing IS NOT TRUE, 'ok', 'It has no sink yet.', format('SELECT datasync.alter_sync(%L, sink => <address>);', s.name)),
+             (15, t.state = 'stopped', 'ok', NULL, start)
              UNION ALL (SELECT 5.5, true, 'warn',
                                format('%s has been held since %s %s', m.name, to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'), CASE cause
                                    WHEN 'person' THEN 'by hand. To let it go on: ' || release
@@ -123,4 +125,18 @@ FROM datasync.sync s
          ) finding (priority, holds, health, sentence, command)
          -- What keeps a sync from running at all makes the rest moot.
          WHERE holds AND CASE WHEN away THEN priority = 1 WHEN t.state = 'failed' THEN priority IN (2, 2.5, 3, 6) ELSE true END) f;
+COMMENT ON VIEW datasync._sync_status IS 'Internal: the view status, as it is worked out';
+
+-- The planner's guess at that view's cost would have it compiled, which takes many times as long as to run it.
+CREATE OR REPLACE FUNCTION datasync._status(sync_name text) RETURNS SETOF datasync._sync_status LANGUAGE plpgsql SECURITY DEFINER ROWS 1
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM datasync._sync_status WHERE sync = sync_name;
+END $$;
+COMMENT ON FUNCTION datasync._status IS 'Internal: one sync''s row of status';
+
+CREATE OR REPLACE VIEW datasync.status AS
+SELECT s.name AS sync, state, health, detail, next_step, since, lag, retained_wal, wal_headroom, pending, percent_copied, time_left, sidecar, sidecar_seen_at,
+       held, held_for, billed_today
+FROM datasync.sync s, datasync._status(s.name);
 COMMENT ON VIEW datasync.status IS 'Each sync''s state and health, why, and the command to run next';

@@ -105,12 +105,13 @@ COMMENT ON FUNCTION datasync._advance_job IS 'Internal: notes a job''s chunk, an
 
 CREATE OR REPLACE FUNCTION datasync._store_table_plans(sync_id integer, tables jsonb) RETURNS void LANGUAGE sql BEGIN ATOMIC
     DELETE FROM datasync.table_plan WHERE table_id = ANY (ARRAY(SELECT t.table_id FROM jsonb_to_recordset(tables) t (table_id integer)));
-    INSERT INTO datasync.table_plan (table_id, sync_id, shape_id, body, state, relid, relations, schema_name, table_name, target, retains)
-    SELECT t.table_id, _store_table_plans.sync_id, t.shape_id, t.body, t.state, t.relid, t.relations, t.schema_name, t.table_name, t.target, t.retains
+    INSERT INTO datasync.table_plan (table_id, sync_id, shape_id, body, state, relid, relations, schema_name, table_name, target, retains, selected)
+    SELECT t.table_id, _store_table_plans.sync_id, t.shape_id, t.body, t.state, t.relid, t.relations, t.schema_name, t.table_name, t.target, t.retains,
+           t.selected
     FROM jsonb_populate_recordset(NULL::datasync.table_plan, tables) t;
     INSERT INTO datasync.claim SELECT sync_id, c.target, t.table_id, c.live
     FROM jsonb_to_recordset(tables) t (table_id integer, claims jsonb), jsonb_to_recordset(t.claims) c (target text, live boolean);
-    INSERT INTO datasync.column_plan SELECT t.table_id, c.column_id, c.name, c.is_derived, c.target, c.state
+    INSERT INTO datasync.column_plan SELECT t.table_id, c.column_id, c.name, c.is_derived, c.target, c.state, c.is_unlisted, c.denied_by
     FROM jsonb_to_recordset(tables) t (table_id integer, columns jsonb), jsonb_populate_recordset(NULL::datasync.column_plan, t.columns) c;
 END;
 COMMENT ON FUNCTION datasync._store_table_plans IS 'Internal: replaces the plans of some tables, each with its claims and columns';

@@ -31,7 +31,7 @@ BEGIN
         SELECT replace(pg_get_functiondef(p.oid), prosrc, regexp_replace(prosrc, '^(\s*#\w+ \w+)?', '\1 BEGIN') || handler)
         FROM pg_proc p JOIN pg_language l ON l.oid = prolang
         WHERE pronamespace = 'datasync'::regnamespace AND lanname = 'plpgsql' AND prokind = 'f' AND (
-            proname !~ '^_' OR proname IN ('_changes', '_await', '_await_job', '_ticket', '_backfill', '_derive_column', '_add_table', '_alter_table')))
+            proname !~ '^_' OR proname IN ('_changes', '_await', '_await_job', '_ticket', '_backfill', '_derive_column', '_add_table', '_alter_table', '_apply')))
     LOOP
         EXECUTE statement;
     END LOOP;

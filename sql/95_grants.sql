@@ -23,14 +23,14 @@ BEGIN
              '{status, pending_approvals, changes, tables, columns, jobs, differences, quarantine, errors, syncs, audit, alerts}'),
             ('datasync_monitor', '{EXECUTE}', 'ROUTINE',
              '{_level, _changes, _change_verdicts, _judge, _pending, _mappings, _qualified, _is_served, _home, _slot_fault, _source_warnings, _recovery, _time_left,
-               _may_see, _unreadable, _retains, _mode, _is_deferred, _shown_size}'),
+               _may_see, _unreadable, _retains, _mode, _is_deferred, _shown_size, _status, export}'),
 
             ('datasync_approver', '{EXECUTE}', 'ROUTINE', '{approve, approve_all, reject, note_changes, wait, _ticket, _await, wait_job, _await_job}'),
 
             ('datasync_admin', '{EXECUTE}', 'ROUTINE',
              '{set_default_policy, create_sync, alter_sync, start, stop, drop_sync, recover, add_table, remove_table, alter_table, take_over, hold_table, release_table,
                map_column, derive_column, target_ddl, cleanup_ddl, dry_run, check_sync, backfill, resync, verify, cancel_job, create_alert, drop_alert,
-               test_alert, attach_triggers, detach_triggers, _follow_level, _raise_bare}'),
+               test_alert, apply, _place, rehearse, verify_all, sequence_ddl, attach_triggers, detach_triggers, _follow_level, _raise_bare}'),
 
             -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
             ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, observation, table_plan, claim, hold, _sync_table, _slot, ticket}'),
@@ -43,7 +43,8 @@ BEGIN
                _publication_fault, _rights_fault, _timeline, _free_slot, _enforce_wal_limit, _finish_recovery, _finish_plan, _refill,
                _start_job, _advance_job, _expected_rows, _derive, _generated, _quarantine, _gather_output, _stand_aside, _writers,
                _taken_over, _usual_path, _look_at_alerts, _claim_alerts, _settle_alert, _version, _stored, _backlog, _store_recording,
-               _basis, _fingerprint, _table_to_sample, _partition_query, _type_name, _hold_blocking, _set_hold_detail, _note_keys}'),
+               _basis, _fingerprint, _table_to_sample, _partition_query, _type_name, _hold_blocking, _set_hold_detail, _note_keys,
+               _successor, _ask_for, _record_truncations, _prune}'),
 
             -- What pg_dump reads, and no more.
             ('pg_database_owner', '{USAGE}', 'SCHEMA', '{datasync}'),

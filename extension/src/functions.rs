@@ -181,6 +181,11 @@ fn rematched_tables(sync: i32) -> Vec<u8> {
 }
 
 #[pg_extern]
+fn rehearsal(sync: i32) -> Vec<u8> {
+    of_sync(sync, |latest, settings| forecast::rehearsal(latest, settings))
+}
+
+#[pg_extern]
 fn evaluate(role: pg_sys::Oid, query: &[u8], parameter: &[u8], search_path: &[u8]) -> Option<Vec<u8>> {
     preserve_error_encoding(|| {
         let [query, parameter, search_path] = [query, parameter, search_path].map(text::from_server);

@@ -69,6 +69,10 @@ CREATE OR REPLACE FUNCTION datasync._rematch(sync_id integer) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rematched_tables_wrapper';
 COMMENT ON FUNCTION datasync._rematch IS 'Internal: a restored sync''s plans and mappings, in the numbers that this database has for their names';
 
+CREATE OR REPLACE FUNCTION datasync._rehearsal(sync_id integer) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'rehearsal_wrapper';
+COMMENT ON FUNCTION datasync._rehearsal IS 'Internal: the plans and the target that a sync would have after target_ddl and start';
+
 CREATE OR REPLACE FUNCTION datasync._evaluate(role oid, query text, parameter text, search_path text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'evaluate_wrapper';
 COMMENT ON FUNCTION datasync._evaluate IS 'Internal: runs a query as another role. Granting it is as good as granting superuser';

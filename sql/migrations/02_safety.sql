@@ -78,8 +78,10 @@ ALTER TABLE datasync.table_plan
     ADD table_name text COLLATE "C",
     ADD target jsonb,
     -- The target has rows that a person chose to keep.
-    ADD retains boolean NOT NULL DEFAULT false;
-UPDATE datasync.table_plan SET state = body ->> 'state', relid = (body #>> '{shape,oid}')::oid,
+    ADD retains boolean NOT NULL DEFAULT false,
+    -- The version of include and exclude that it has taken in.
+    ADD selected bigint;
+UPDATE datasync.table_plan SET selected = (body -> 'selected')::bigint, state = body ->> 'state', relid = (body #>> '{shape,oid}')::oid,
     relations = ARRAY(SELECT jsonb_array_elements_text((body #> '{shape,oid}') || jsonb_path_query_array(body, '$.shape.leaves[*].oid'))::oid),
     schema_name = body #>> '{shape,name,schema}', table_name = body #>> '{shape,name,name}', target = body -> 'target',
     retains = body ->> 'surplus' IS NOT DISTINCT FROM 'retained';
@@ -90,13 +92,17 @@ CREATE TABLE datasync.column_plan (
     name text NOT NULL,
     is_derived boolean NOT NULL,
     target text NOT NULL,
-    state text NOT NULL
+    state text NOT NULL,
+    -- Whether include or exclude keeps it out, and the pattern of deny_columns that does.
+    is_unlisted boolean NOT NULL,
+    denied_by text
 );
 ALTER TABLE datasync.column_plan REPLICA IDENTITY FULL;
 CREATE INDEX column_plan_by_table ON datasync.column_plan (table_id);
 COMMENT ON TABLE datasync.column_plan IS 'Internal: the columns of each table''s plan';
 INSERT INTO datasync.column_plan
-SELECT table_id, number, c #>> '{source,name}', number >= 2000, c ->> 'target', c ->> 'state'
+SELECT table_id, number, c #>> '{source,name}', number >= 2000, c ->> 'target', c ->> 'state',
+       (body -> 'unlisted' @> to_jsonb(number)) IS TRUE, body -> 'denied' ->> number::text
 FROM datasync.table_plan, jsonb_array_elements(body -> 'columns') c, CAST(c #>> '{source,number}' AS smallint) number;
 
 -- Another sync writes the table too.
@@ -112,7 +118,7 @@ CREATE TABLE datasync.observation (
     id bigserial PRIMARY KEY,
     sync_id integer NOT NULL,
     xid bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
-    kind text NOT NULL CHECK (kind IN ('ddl', 'note', 'join', 'rekey', 'remove', 'start', 'restore')),
+    kind text NOT NULL CHECK (kind IN ('ddl', 'note', 'join', 'rekey', 'remove', 'start', 'rehearse', 'restore')),
     -- Whether the sync had been started by then.
     recording boolean NOT NULL,
     -- The synced tables that a call of the API was about.
@@ -271,3 +277,11 @@ CREATE TABLE datasync.dropped_sync (
     dropped_at timestamptz NOT NULL DEFAULT now()
 );
 COMMENT ON TABLE datasync.dropped_sync IS 'Internal: the syncs whose checkpoints a sidecar has yet to remove from their targets';
+
+ALTER TABLE datasync.sync ADD rehearsing boolean;
+ALTER TABLE datasync.progress
+    -- In a rehearsal, the file that each table and partition had when it was last looked at.
+    ADD rehearsed_files jsonb,
+    -- The sidecar that has asked for the sync, and when.
+    ADD successor text,
+    ADD asked_at timestamptz;

@@ -94,7 +94,7 @@ DECLARE
     relids oid[] := CASE
         WHEN kind IN ('join', 'rekey') THEN ARRAY(
             SELECT relid FROM unnest(table_ids) WITH ORDINALITY t (id, n) JOIN datasync._sync_table m USING (id) WHERE relid IS NOT NULL ORDER BY n)
-        WHEN kind = 'remove' THEN '{}' ELSE datasync._watched(sync_id) END;
+        WHEN kind IN ('remove', 'rehearse') THEN '{}' ELSE datasync._watched(sync_id) END;
 BEGIN
     PERFORM datasync._observe(s, kind, relids, table_ids, jsonb_build_object('role', datasync._role()) || details) FROM datasync.sync s WHERE id = sync_id;
     RETURN true;

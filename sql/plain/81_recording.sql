@@ -85,8 +85,10 @@ BEGIN
     ELSIF last.kind = 'remove' THEN
         PERFORM datasync._welcome_back(sync_id, last.table_ids) WHERE last.statement -> 'may_return' = 'true';
         PERFORM datasync._close_changes(sync_id, last.table_ids);
+    ELSIF last.kind = 'rehearse' THEN
+        PERFORM datasync._store_rehearsal(sync_id, (recording -> 'outcome')::jsonb);
     ELSIF last.kind = 'restore' THEN
-        PERFORM datasync._settle(sync_id, recording -> 'restored');
+        PERFORM datasync._settle(sync_id, recording -> 'outcome');
     END IF;
 END $$;
 COMMENT ON FUNCTION datasync._store_recording IS 'Internal: stores the shapes and changes that the sidecar has worked out, and deletes their observations';

@@ -3,6 +3,7 @@
 mod bigquery;
 mod bill;
 mod checks;
+mod costs;
 mod ddl;
 mod growth;
 mod holds;
@@ -39,6 +40,7 @@ enum Part {
     Verify,
     DryRun,
     Ddl,
+    Costs,
     Bigquery,
     Bill,
     Spanner,
@@ -85,6 +87,7 @@ fn main() {
             Part::Verify => checks::report_verify(usual),
             Part::DryRun => checks::report_dry_run(usual),
             Part::Ddl => ddl::report(rounds.unwrap_or(21)),
+            Part::Costs => costs::report(usual),
             Part::Bigquery => bigquery::report(),
             Part::Bill => bill::report(),
             Part::Spanner => spanner::report(usual),

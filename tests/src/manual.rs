@@ -206,6 +206,22 @@ impl Console {
         }
     }
 
+    /// Types a command into the shell. Gives whether it succeeded, and what it printed.
+    #[track_caller]
+    pub fn try_run(&mut self, command: &str) -> (bool, String) {
+        let command = format!("{command}\necho \"exit $?\"\n");
+        let output =
+            self.enter(&Step { prompt: Prompt::Shell, printed: String::new(), command, output: String::new() });
+        let (output, status) = output.rsplit_once("exit ").expect("the shell has printed the status");
+        (status.starts_with("0\n"), output.to_owned())
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, command: &str) {
+        let (succeeded, output) = self.try_run(command);
+        assert!(succeeded, "{command}\n{output}");
+    }
+
     #[track_caller]
     fn check(&mut self, location: &str, step: &Step) {
         let mut attempt = || {

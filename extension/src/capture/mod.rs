@@ -54,7 +54,7 @@ pub fn end(trigger: &Trigger) {
     }
     let concerns_a_sync = |latest: &Latest, relid| match reach {
         Reach::Anything => !candidates(latest, relid).is_empty(),
-        Reach::Details | Reach::Columns => !latest.concerned(relid, None).is_empty(),
+        Reach::Rights | Reach::Details | Reach::Columns => !latest.concerned(relid, None).is_empty(),
     };
     if Latest::with(|latest| relids.iter().any(|&relid| concerns_a_sync(latest, relid))) {
         call_own_function(c"_after_ddl", &text::to_json(&statement::read(trigger, relids, altered)));

@@ -63,6 +63,8 @@ pub fn begin() {
 /// The most that a statement can do to a table. The less it is, the fewer indexes are probed.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Ord, Eq)]
 pub enum Reach {
+    /// It changes only rights, which are nothing to the tables above a partition.
+    Rights,
     /// It leaves the table's row type as it is.
     Details,
     /// It can't bring the table into a sync, by making, naming, moving or detaching it.
@@ -94,6 +96,9 @@ pub fn reach(event: &pg_sys::EventTriggerData) -> Reach {
                 _ => Reach::Anything,
             };
             return pg::pointers(alter.cmds).into_iter().map(reach).max().unwrap_or(Reach::Anything);
+        }
+        if (*event.parsetree).type_ == NodeTag::T_GrantStmt {
+            return Reach::Rights;
         }
         match pg::downcast::<pg_sys::RenameStmt>(event.parsetree, NodeTag::T_RenameStmt) {
             Some(rename) if rename.renameType == pg_sys::ObjectType::OBJECT_COLUMN => Reach::Columns,
@@ -148,7 +153,7 @@ pub fn relations(event: &pg_sys::EventTriggerData, altered: Option<u32>, reach: 
                     queue.extend(lookup::table_of_index(relid).map(Dependent::Relation));
                 }
                 Some(relation) => {
-                    if relation.is_partition && relation.row_type != 0 {
+                    if relation.is_partition && relation.row_type != 0 && reach > Reach::Rights {
                         queue.extend(lookup::parents(relid).into_iter().map(Dependent::Relation));
                     }
                     if relation.row_type != 0 && reach > Reach::Details {

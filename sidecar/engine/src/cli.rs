@@ -27,7 +27,11 @@ pub enum Command {
     Install(Source),
     /// Drops every sync of a database, and all that install has made. The targets keep their tables.
     Uninstall(Source),
-    /// Prints what each open schema change would do, and exits with 1 if one needs a decision.
+    /// Prints a sync's definition as JSON, for a file in git.
+    Export(Export),
+    /// Creates or alters a sync to match a file, and says what it did. It starts nothing.
+    Apply(Apply),
+    /// Prints what each open schema change would do, and exits with 1 if one needs a person.
     Check(Check),
     /// Prints some of a table's rows as the sink would get them, a line of JSON each. It writes none.
     DryRun(DryRun),
@@ -124,6 +128,41 @@ pub struct Check {
     /// Checks only this sync. May be repeated [default: every sync]
     #[arg(long = "sync", value_name = "NAME", value_parser = sync_name)]
     pub only: Vec<String>,
+    /// How to print. json is one array, and github is annotations for GitHub Actions
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub format: ReportFormat,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub at: Source,
+    /// The sync's name
+    #[arg(value_parser = sync_name)]
+    pub sync: String,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub at: Source,
+    /// A definition, as export prints it
+    pub file: PathBuf,
+    /// The sink's address, as for create_sync [default: the one that the sync has]
+    #[arg(long, value_name = "ADDRESS")]
+    pub sink: Option<String>,
+    /// The name of the sink's secret, as for create_sync [default: the one that the sync has]
+    #[arg(long, value_name = "NAME")]
+    pub secret: Option<String>,
+    /// Prints what it would do, and changes nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Allows changes that destroy or newly expose data
+    #[arg(long)]
+    pub confirm: bool,
+    /// For a throwaway database: has the sync record changes from now on, for check
+    #[arg(long, conflicts_with = "dry_run")]
+    pub rehearse: bool,
 }
 
 #[derive(Args)]
@@ -160,6 +199,13 @@ pub enum Listen {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    Github,
 }
 
 fn sync_name(name: &str) -> Result<String, &'static str> {

@@ -13,6 +13,7 @@ mod alerts;
 mod bill;
 mod binding;
 mod catalog;
+mod check;
 mod cleanup;
 mod cli;
 mod command;
@@ -20,6 +21,7 @@ mod committer;
 mod copier;
 mod counters;
 mod crash;
+mod definition;
 mod describe;
 mod environment;
 mod error;
@@ -28,6 +30,7 @@ mod hold;
 mod idle;
 mod install;
 mod jobs;
+mod lease;
 mod logging;
 mod manual;
 mod metrics;
@@ -65,7 +68,7 @@ use clap::Parser;
 use datasync_conninfo::Conninfo;
 
 use crate::alerts::Alerts;
-use crate::cli::{Check, Cli, Command, DryRun, LogFormat, Run};
+use crate::cli::{Check, Cli, Command, DryRun, Export, LogFormat, Run};
 use crate::command::{Failure, Outcome};
 use crate::options::Options;
 use crate::signals::stop_signal;
@@ -93,10 +96,19 @@ fn main() -> ExitCode {
         Command::Uninstall(at) => {
             return finish(command::run(&at.source, async |source, _| install::uninstall(source).await));
         }
-        Command::Check(Check { at, only }) => {
-            return finish(command::run(&at.source, async |source, conninfo| {
-                preview::check(source, conninfo, &only).await
-            }));
+        Command::Export(Export { at, sync }) => {
+            let export = async |source: &_, conninfo: &_| definition::export(source, conninfo, &sync).await;
+            return finish(command::run(&at.source, export));
+        }
+        Command::Apply(arguments) => {
+            // The server's warnings reach a person through the log.
+            logging::start(tracing::Level::WARN, LogFormat::Text);
+            let apply = async |source: &_, conninfo: &_| definition::apply(source, conninfo, &arguments).await;
+            return finish(command::run(&arguments.at.source, apply));
+        }
+        Command::Check(Check { at, only, format }) => {
+            let check = async |source: &_, conninfo: &_| check::run(source, conninfo, &only, format).await;
+            return finish(command::run(&at.source, check));
         }
         Command::DryRun(DryRun { at, sync, table, sample }) => {
             let dry_run =

@@ -1,6 +1,4 @@
-//! `datasync check` and `datasync dry-run`: what a sync would do, with the library or without, and with no sidecar running.
-
-use std::sync::Arc;
+//! `datasync dry-run`: the rows that a sync would write, with the library or without, and with no sidecar running.
 
 use datasync_connect::Connection;
 use datasync_conninfo::Conninfo;
@@ -10,43 +8,8 @@ use tokio::runtime::Handle;
 use tokio_postgres::types::{ToSql, Type};
 
 use crate::catalog::PlanCatalog;
-use crate::command::{Failure, Outcome};
-use crate::pg::{self, PgCatalog};
+use crate::command::{Failure, Outcome, catch_up};
 use crate::text;
-
-/// The catalogs of the syncs in `only`, or of all. Those that no sidecar serves are recorded and judged first.
-async fn catch_up(source: &Connection, conninfo: &Conninfo, only: &[String]) -> Result<Vec<Arc<PgCatalog>>, Failure> {
-    let mut syncs = pg::syncs(source).await?.ok_or_else(|| pg::NOT_INSTALLED.to_owned())?;
-    if let Some(unknown) = only.iter().find(|name| syncs.iter().all(|sync| sync.name != **name)) {
-        return Err(format!("sync \"{unknown}\" does not exist, or was made in another database").into());
-    }
-    syncs.retain(|sync| only.is_empty() || only.contains(&sync.name));
-    let mut catalogs = Vec::new();
-    for sync in syncs {
-        let catalog = Arc::new(PgCatalog::new(pg::listen(conninfo).await?.0, conninfo.clone(), sync));
-        if catalog.poll().await?.is_some() && !catalog.has_library() && catalog.lease().await? {
-            while !catalog.update_forecast().await? {}
-        }
-        catalogs.push(catalog);
-    }
-    Ok(catalogs)
-}
-
-/// Lists each open change with what it would do. It is no success if one needs a person.
-pub async fn check(source: &Connection, conninfo: &Conninfo, only: &[String]) -> Result<Outcome, Failure> {
-    const SQL: &str = "
-        SELECT needs_person, format('%s: change %s (%s) %s: %s', s.name, c.id, class,
-                                    CASE WHEN needs_person THEN 'needs a decision' ELSE 'needs no decision' END, detail)
-        FROM datasync.sync s, datasync._changes(s.id, false) c
-        WHERE home = datasync._home() AND ($1 = '{}' OR s.name = ANY ($1)) ORDER BY c.id";
-    let _leases = catch_up(source, conninfo, only).await?;
-    let changes = source.query_typed(SQL, &[(&only, Type::TEXT_ARRAY)]).await?;
-    let mut lines: Vec<String> = changes.iter().map(|change| change.get(1)).collect();
-    if lines.is_empty() {
-        lines.push("No change is open.".into());
-    }
-    Ok(Outcome { lines, is_success: !changes.iter().any(|change| change.get(0)) })
-}
 
 /// Some of a table's rows as the sink would get them, a line of JSON each.
 pub async fn dry_run(

@@ -5,17 +5,17 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use datasync_schema::{OnBadValue, literal};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, Interval, interval, sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::catalog::{ChangeCatalog, HoldCatalog, Identity, PlanCatalog, StatusCatalog, SyncState};
 use crate::error::{self, Next, Result};
 use crate::idle;
+use crate::lease::Lease;
 use crate::options::Options;
 use crate::pg::{self, PgCatalog, Poll};
 use crate::servers::Servers;
@@ -25,32 +25,18 @@ const POLL: Duration = Duration::from_secs(1);
 /// How often the source's catalogs are looked at for changes, if it has no library and few tables.
 const LOOK: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
+const PRUNING: Duration = Duration::from_secs(3600);
 /// How often the slot is looked at, in a pause that the cost of a failure has made long.
 const WAL_WATCH: Duration = Duration::from_secs(60);
 
 /// How often in a row an error is tried again that DDL at the target may have caused as well as a row.
 const MOST_DOUBTS: u32 = 5;
 
-/// How often a sidecar that stands by asks for the lease, and how much later for each that it holds.
-const STANDBY: Duration = Duration::from_millis(500);
-const DEFERENCE: Duration = Duration::from_millis(20);
-
-/// The syncs that this process serves.
-static LEASES: AtomicU32 = AtomicU32::new(0);
-
-struct Lease;
-
-impl Lease {
-    fn count() -> Self {
-        LEASES.fetch_add(1, Ordering::Relaxed);
-        Self
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        LEASES.fetch_sub(1, Ordering::Relaxed);
-    }
+/// Why a sidecar no longer serves a sync.
+enum Parting {
+    /// It has been dropped, or has another slot.
+    Gone,
+    HandedOver,
 }
 
 pub async fn run(options: Arc<Options>, sync: Identity) {
@@ -58,7 +44,8 @@ pub async fn run(options: Arc<Options>, sync: Identity) {
     loop {
         let began = Instant::now();
         match serve(&options, &sync).await {
-            Ok(()) => return tracing::info!("slot {} is no longer the sync's", sync.slot_name),
+            Ok(Parting::Gone) => return tracing::info!("slot {} is no longer the sync's", sync.slot_name),
+            Ok(Parting::HandedOver) => tracing::info!("handed over to a sidecar that has fewer syncs"),
             Err(error) => tracing::warn!("{error}; connecting again"),
         }
         if began.elapsed() > STEADY {
@@ -68,32 +55,28 @@ pub async fn run(options: Arc<Options>, sync: Identity) {
     }
 }
 
-/// Ends when the sync is dropped, or with an error when the connection to the catalog is lost.
-async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
+/// Ends with an error when the connection to the catalog is lost.
+async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<Parting> {
     let (source, mut notifications) = pg::listen(&options.source).await?;
     let catalog = Arc::new(PgCatalog::new(source, options.source.clone(), sync.clone()));
     let servers = Servers { options: options.clone(), catalog: catalog.clone() };
-    let mut waited = false;
-    // A sidecar with fewer syncs asks sooner, which spreads them.
-    let deference = || DEFERENCE * LEASES.load(Ordering::Relaxed).min(10);
-    sleep(deference()).await;
-    while catalog.poll().await?.is_some() && !catalog.lease().await? {
-        if !std::mem::replace(&mut waited, true) {
-            tracing::info!("another sidecar serves this sync; standing by");
-        }
-        sleep(STANDBY + deference()).await;
-        while notifications.try_recv().is_ok() {}
-    }
-    let _lease = Lease::count();
+    let _lease = Lease::take(&catalog, &mut notifications).await?;
     if catalog.poll().await?.is_some() {
         catalog.restore_account().await?;
     }
     let (wake, mut wakes) = watch::channel(());
     let forecast_wakes = wakes.clone();
+    let mut pruning = interval(PRUNING);
     while let Some(poll) = catalog.poll().await? {
+        if poll.is_asked_for {
+            catalog.store_account().await?;
+            return Ok(Parting::HandedOver);
+        }
         let work = async {
             if poll.started {
                 run_sessions(&servers, &mut wakes).await
+            } else if poll.sink.is_none() {
+                std::future::pending().await
             } else {
                 idle::describe_target(&servers, &mut wakes).await.map(|never| match never {})
             }
@@ -102,16 +85,18 @@ async fn serve(options: &Arc<Options>, sync: &Identity) -> Result<()> {
             biased;
             changed = watch_catalog(&catalog, &poll, &mut notifications, &wake) => changed?,
             Err(error) = stand_in_for_library(&catalog, forecast_wakes.clone()) => return Err(error),
+            Err(error) = prune(&catalog, &mut pruning) => return Err(error),
             ended = work => ended?,
         }
         catalog.note_stream_closed().await?;
     }
     // The slot may have been in the making when the sync was dropped.
-    catalog.drop_slot().await
+    catalog.drop_slot().await?;
+    Ok(Parting::Gone)
 }
 
-/// Forwards notifications to the session, and sends heartbeats. Ends when the sync is started, stopped, dropped or
-/// given another sink.
+/// Forwards notifications to the session, and sends heartbeats. Ends when the sync is started, stopped, dropped,
+/// asked for or given another sink.
 async fn watch_catalog(
     catalog: &PgCatalog,
     was: &Poll,
@@ -144,6 +129,7 @@ async fn watch_catalog(
             return Ok(());
         }
         match now {
+            Some(now) if now.is_asked_for => return Ok(()),
             Some(now) if (now.started, &now.sink, &now.secret) == (was.started, &was.sink, &was.secret) => {
                 if heard || now.suspects {
                     wake.send_replace(());
@@ -184,6 +170,13 @@ async fn stand_in_for_library(catalog: &PgCatalog, mut wakes: Wakes) -> Result<I
             _ = wakes.changed() => {}
             () = catalog.until_written() => sleep(began.elapsed().min(LOOK)).await,
         }
+    }
+}
+
+async fn prune(catalog: &PgCatalog, turns: &mut Interval) -> Result<Infallible> {
+    loop {
+        turns.tick().await;
+        catalog.prune().await?;
     }
 }
 

@@ -18,6 +18,7 @@ pub struct TablePlanRow<'a> {
     table_name: &'a str,
     target: &'a Name,
     retains: bool,
+    selected: i64,
     body: &'a TablePlan,
     claims: Vec<ClaimRow>,
     columns: Vec<ColumnPlanRow<'a>>,
@@ -38,6 +39,8 @@ struct ColumnPlanRow<'a> {
     is_derived: bool,
     target: &'a str,
     state: ColumnState,
+    is_unlisted: bool,
+    denied_by: Option<&'a String>,
 }
 
 impl<'a> From<&'a TablePlan> for TablePlanRow<'a> {
@@ -48,6 +51,8 @@ impl<'a> From<&'a TablePlan> for TablePlanRow<'a> {
             is_derived: column.source.is_added(),
             target: &column.target,
             state: column.state,
+            is_unlisted: plan.unlisted.contains(&column.source.id),
+            denied_by: plan.denied.get(&column.source.id),
         };
         Self {
             table_id: plan.id,
@@ -59,6 +64,7 @@ impl<'a> From<&'a TablePlan> for TablePlanRow<'a> {
             table_name: &plan.shape.name.name,
             target: &plan.target,
             retains: plan.surplus == Some(Surplus::Retained),
+            selected: plan.selected,
             body: plan,
             claims: plan.claims().map(|(name, live)| ClaimRow { target: name.key(), live }).collect(),
             columns: plan.columns.iter().map(column).collect(),

@@ -107,7 +107,7 @@ pub struct Derivation {
     #[serde(deserialize_with = "crate::describe::read_type")]
     pub ty: Type,
     pub expression: Expression,
-    /// A `where_clause` as it was written.
+    /// The expression as it was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }

@@ -102,6 +102,14 @@ fn the_readme() {
 }
 
 #[test]
+fn syncs_in_git() {
+    let (_rig, mut console) = running_shop(EVOLVING);
+    console.follow("git.md", "The file");
+    console.follow("git.md", "Applying it");
+    console.follow("git.md", "Checking migrations");
+}
+
+#[test]
 fn concepts() {
     let (rig, mut console) = running_shop(EVOLVING);
     console.follow("concepts.md", "Keys and replica identity");

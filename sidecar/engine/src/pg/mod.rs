@@ -45,13 +45,16 @@ type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 /// What the worker watches.
 pub struct Poll {
     pub started: bool,
-    pub sink: String,
+    /// `None` for a rehearsal, and for a sync that has yet to be given one.
+    pub sink: Option<String>,
     pub secret: Option<String>,
     pub suspects: bool,
     /// Its slot keeps more than `max_retained_wal`.
     pub overflows: bool,
     /// It has failed for a table's sake, and may come to hold that.
     pub may_hold: bool,
+    /// Another sidecar has asked for it.
+    pub is_asked_for: bool,
 }
 
 /// One sync's catalog, on one connection.
@@ -81,6 +84,12 @@ pub async fn listen(source: &Conninfo) -> Result<(Connection, UnboundedReceiver<
     let notifications = connection.take_notifications().expect("a new connection has its notifications");
     connection.batch_execute("LISTEN datasync").await?;
     Ok((connection, notifications))
+}
+
+/// What `status.sidecar` shows.
+fn own_name() -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    format!("{}:{}", host.trim(), std::process::id())
 }
 
 fn is_uninstalled(error: &tokio_postgres::Error) -> bool {
@@ -193,12 +202,13 @@ impl PgCatalog {
     /// `None` once the sync is gone, or has another slot.
     pub async fn poll(&self) -> Result<Option<Poll>> {
         const SQL: &str = "
-            SELECT state NOT IN ('stopped', 'failed'), datasync._address(id), secret,
+            SELECT state NOT IN ('stopped', 'failed'), CASE WHEN rehearsing IS NOT TRUE THEN nullif(datasync._address(id), '') END, secret,
                    EXISTS (SELECT FROM datasync.suspect WHERE sync_id = $1),
                    CASE WHEN max_retained_wal > 0 THEN (SELECT retained FROM datasync._slot WHERE sync_id = $1) > max_retained_wal END IS TRUE,
                    coalesce((SELECT extversion FROM pg_extension WHERE extname = 'datasync'), datasync._version()) <> $3,
                    datasync._level() = 'library',
-                   state = 'failed' AND hold_after IS NOT NULL AND (SELECT failed_table IS NOT NULL FROM datasync.progress WHERE sync_id = $1)
+                   state = 'failed' AND hold_after IS NOT NULL AND (SELECT failed_table IS NOT NULL FROM datasync.progress WHERE sync_id = $1),
+                   datasync._successor(id) IS NOT NULL
             FROM datasync.sync JOIN datasync.sync_state ON sync_id = id WHERE id = $1 AND slot_name = $2 AND home = datasync._home()";
         let row = match self.try_query(SQL, &[&self.sync.slot_name, &VERSION]).await {
             Err(error) if is_uninstalled(&error) => None,
@@ -218,15 +228,29 @@ impl PgCatalog {
                 suspects: row.get(3),
                 overflows: row.get(4),
                 may_hold: row.get(7),
+                is_asked_for: row.get(8),
             })),
         }
     }
 
     /// Takes the lease that makes this the sync's sidecar, for as long as the connection lasts and isn't silent.
     pub async fn lease(&self) -> Result<bool> {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let name = format!("{}:{}", host.trim(), std::process::id());
-        Ok(self.one("SELECT datasync._lease($1, $2)", &[&name]).await?.get(0))
+        Ok(self.one("SELECT datasync._lease($1, $2)", &[&own_name()]).await?.get(0))
+    }
+
+    /// Asks the sync's sidecar to hand it over, if that would share the syncs more evenly.
+    pub async fn ask_for_lease(&self) -> Result<()> {
+        self.execute("SELECT datasync._ask_for($1, $2)", &[&own_name()]).await
+    }
+
+    /// Deletes what the catalog need keep no longer.
+    pub async fn prune(&self) -> Result<()> {
+        self.execute("SELECT datasync._prune($1)", &[]).await
+    }
+
+    /// In a rehearsal, records the truncations that no stream will show.
+    pub async fn record_truncations(&self) -> Result<()> {
+        self.execute("SELECT datasync._record_truncations($1)", &[]).await
     }
 
     fn raw_text(&self) -> Option<&RawText> {

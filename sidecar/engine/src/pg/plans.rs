@@ -100,8 +100,9 @@ impl PlanCatalog for PgCatalog {
 
     async fn store_target(&self, found: &Target, gone: &[Name], whole: bool) -> Result<()> {
         const SQL: &str = "
-            WITH found AS (SELECT * FROM jsonb_to_recordset($2) f (kind text, name text, body jsonb, is_shared boolean)),
-                 forgotten AS (DELETE FROM datasync.target t WHERE sync_id = $1 AND ($4 OR kind = 'type' OR name = ANY ($3))
+            WITH me AS (SELECT FROM datasync.sync WHERE id = $1 AND rehearsing IS NOT TRUE),
+                 found AS (SELECT f.* FROM me, jsonb_to_recordset($2) f (kind text, name text, body jsonb, is_shared boolean)),
+                 forgotten AS (DELETE FROM datasync.target t USING me WHERE sync_id = $1 AND ($4 OR kind = 'type' OR name = ANY ($3))
                                AND (kind, name) NOT IN (SELECT kind, name FROM found)),
                  stored AS (INSERT INTO datasync.target AS t SELECT $1, f.* FROM found f
                             WHERE f.body IS DISTINCT FROM (SELECT body FROM datasync.target WHERE (sync_id, kind, name) = ($1, f.kind, f.name))

@@ -27,7 +27,7 @@ pub struct Recording {
     shapes: Vec<Value>,
     deleted_changes: BTreeSet<i64>,
     changes: Vec<Value>,
-    restored: Vec<Value>,
+    outcome: Value,
 }
 
 impl Recording {
@@ -78,8 +78,8 @@ impl<'a> CopyJournal<'a> {
         self.copy.rows.borrow_mut().sync_tables.insert(sync_table.id, sync_table);
     }
 
-    /// All that has been written for these `observations`, and the tables that the last has `restored`, if it has.
-    pub fn finish(self, observations: Vec<i64>, restored: Vec<Value>) -> Recording {
+    /// All that has been written for these `observations`, and the `outcome` that SQL needs of the last, if it does.
+    pub fn finish(self, observations: Vec<i64>, outcome: Value) -> Recording {
         let rows = self.copy.rows.borrow();
         let mut changes: Vec<_> =
             self.added_changes.into_inner().iter().filter_map(|key| rows.changes.get(key)).collect();
@@ -92,7 +92,7 @@ impl<'a> CopyJournal<'a> {
         };
         Recording {
             observations,
-            restored,
+            outcome,
             changes: changes.into_iter().map(storable).collect(),
             ..self.recording.into_inner()
         }

@@ -6,7 +6,7 @@ use datasync_schema::describe;
 use datasync_schema::recording::{
     self, Cause, Journal, Live, NewShape, Newcomer, Recorder, Statement, approve_ahead, inheritable, restored_tables,
 };
-use datasync_schema::{Facts, Settings, ShapeRow, Stored, SyncTable, TableId};
+use datasync_schema::{Facts, Settings, ShapeRow, Stored, SyncTable, TableId, forecast};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -57,6 +57,8 @@ enum Kind {
     Remove,
     /// The sync's first start.
     Start,
+    /// What follows the start of a rehearsal.
+    Rehearse,
     /// A `recover` in a restored dump.
     Restore,
 }
@@ -95,7 +97,7 @@ impl Backlog {
 pub fn replay(copy: &CatalogCopy, mut backlog: Backlog) -> Result<Replayed, describe::Error> {
     let joining = backlog.rewind(copy);
     let mut replay =
-        Replay { copy, journal: CopyJournal::new(copy), live: Surveyed::new(copy), joining, restored: Vec::new() };
+        Replay { copy, journal: CopyJournal::new(copy), live: Surveyed::new(copy), joining, outcome: Value::Null };
     let mut recorded = Vec::new();
     let mut is_whole = !backlog.has_more;
     for observation in backlog.observations {
@@ -105,7 +107,7 @@ pub fn replay(copy: &CatalogCopy, mut backlog: Backlog) -> Result<Replayed, desc
             backlog.reserved.retain(|relid| !observation.relids.contains(relid));
         }
         replay.observation(observation, &backlog.reserved)?;
-        if matches!(kind, Kind::Remove | Kind::Start | Kind::Restore) {
+        if matches!(kind, Kind::Remove | Kind::Start | Kind::Rehearse | Kind::Restore) {
             is_whole = false;
             break;
         }
@@ -120,7 +122,7 @@ pub fn replay(copy: &CatalogCopy, mut backlog: Backlog) -> Result<Replayed, desc
         }
         is_compared = true;
     }
-    let recording = replay.journal.finish(recorded, replay.restored);
+    let recording = replay.journal.finish(recorded, replay.outcome);
     Ok(Replayed { recording, is_whole, is_compared })
 }
 
@@ -129,7 +131,7 @@ struct Replay<'a> {
     journal: CopyJournal<'a>,
     live: Surveyed<'a>,
     joining: BTreeMap<TableId, SyncTable>,
-    restored: Vec<Value>,
+    outcome: Value,
 }
 
 impl Replay<'_> {
@@ -166,7 +168,8 @@ impl Replay<'_> {
             Kind::Remove => {
                 named().for_each(|sync_table| self.journal.remap(inheritable(copy, &settings, &sync_table)))
             }
-            Kind::Restore => self.restored = restored_tables(copy, &self.live, &settings),
+            Kind::Rehearse => self.outcome = forecast::rehearsal(copy, &settings),
+            Kind::Restore => self.outcome = restored_tables(copy, &self.live, &settings).into(),
         }
         Ok(())
     }

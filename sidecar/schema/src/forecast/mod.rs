@@ -2,12 +2,14 @@
 
 mod ddl;
 mod mappings;
+mod rehearsal;
 mod verdicts;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use self::ddl::{cleanup_ddl, target_ddl};
 pub use self::mappings::{Mapping, mappings};
+pub use self::rehearsal::rehearsal;
 pub use self::verdicts::{BlockerRow, VerdictRow, verdict_rows, verdict_rows_with_previews, verdicts};
 use crate::stored::{Stored, StoredTarget};
 use crate::{

@@ -1,5 +1,6 @@
 //! Gives rows the sync's own columns, and makes of each operation what the table's mode asks.
 
+use std::fmt::Write;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::BufMut;
@@ -18,10 +19,36 @@ fn microseconds(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64
 }
 
-/// As the source would print it.
-fn timestamp(time: SystemTime) -> String {
-    let time = jiff::Timestamp::from_microsecond(microseconds(time)).unwrap_or_default();
-    time.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string()
+/// A time, and its text as the source would print it.
+#[derive(Clone)]
+struct Timestamp {
+    time: SystemTime,
+    text: String,
+}
+
+impl Timestamp {
+    const UNUSED: Self = Self { time: UNIX_EPOCH, text: String::new() };
+    /// The length of the text up to its seconds.
+    const WHOLE: usize = "2000-01-01 00:00:00".len();
+
+    fn new(time: SystemTime) -> Self {
+        let parsed = jiff::Timestamp::from_microsecond(microseconds(time)).unwrap_or_default();
+        Self { time, text: parsed.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string() }
+    }
+
+    /// Thousands of transactions can commit in one second, and only their fractions are printed anew.
+    fn set(&mut self, time: SystemTime) {
+        let [was, now] = [self.time, time].map(microseconds);
+        if was / 1_000_000 != now / 1_000_000 {
+            *self = Self::new(time);
+            return;
+        }
+        self.time = time;
+        self.text.truncate(Self::WHOLE);
+        write!(self.text, ".{:06}", now % 1_000_000).expect("a string takes any text");
+        self.text.truncate(self.text.trim_end_matches('0').trim_end_matches('.').len());
+        self.text += "+00";
+    }
 }
 
 /// Marks a run of operations. Their rows are in the output layout, but for its last columns.
@@ -31,8 +58,8 @@ pub struct Marker<'a> {
     /// The indexes of the source's key.
     key: Vec<usize>,
     era: i64,
-    synced_at: (SystemTime, String),
-    committed_at: (SystemTime, String),
+    synced_at: Timestamp,
+    committed_at: Timestamp,
     /// The own cells of a row that is there, for as long as `committed_at` stays.
     tail: Option<Row>,
     /// The keys of rows that have moved without all their values.
@@ -50,14 +77,14 @@ impl<'a> Marker<'a> {
             Some(versions) => versions.key.iter().filter_map(index).collect(),
             None => layout.source_key().to_vec(),
         };
-        let now = SystemTime::now();
-        let synced_at = (now, if count > 0 { timestamp(now) } else { String::new() });
-        Self { layout, own, key, era, committed_at: synced_at.clone(), synced_at, tail: None, stale_keys: Vec::new() }
+        let synced_at = if count > 0 { Timestamp::new(SystemTime::now()) } else { Timestamp::UNUSED };
+        let committed_at = synced_at.clone();
+        Self { layout, own, key, era, committed_at, synced_at, tail: None, stale_keys: Vec::new() }
     }
 
     fn note_time(&mut self, stamp: Stamp) {
-        if self.committed_at.0 != stamp.committed_at && self.own.contains(&OwnColumn::CommittedAt) {
-            self.committed_at = (stamp.committed_at, timestamp(stamp.committed_at));
+        if self.committed_at.time != stamp.committed_at && self.own.contains(&OwnColumn::CommittedAt) {
+            self.committed_at.set(stamp.committed_at);
             self.tail = None;
         }
     }
@@ -68,8 +95,8 @@ impl<'a> Marker<'a> {
             OwnColumn::Deleted => Some(if op == "delete" { "t" } else { "f" }),
             OwnColumn::Op => Some(op),
             OwnColumn::Position => Some(position),
-            OwnColumn::CommittedAt => Some(self.committed_at.1.as_str()),
-            OwnColumn::SyncedAt => Some(self.synced_at.1.as_str()),
+            OwnColumn::CommittedAt => Some(self.committed_at.text.as_str()),
+            OwnColumn::SyncedAt => Some(self.synced_at.text.as_str()),
         };
         self.own.iter().map(|own| Cell::of(text(own))).collect()
     }
@@ -91,8 +118,10 @@ impl<'a> Marker<'a> {
         for (own, text) in self.own.iter().zip(cells.texts()) {
             let field = match own {
                 OwnColumn::Deleted => vec![0],
-                OwnColumn::CommittedAt => (microseconds(self.committed_at.0) - POSTGRES_EPOCH).to_be_bytes().to_vec(),
-                OwnColumn::SyncedAt => (microseconds(self.synced_at.0) - POSTGRES_EPOCH).to_be_bytes().to_vec(),
+                OwnColumn::CommittedAt => {
+                    (microseconds(self.committed_at.time) - POSTGRES_EPOCH).to_be_bytes().to_vec()
+                }
+                OwnColumn::SyncedAt => (microseconds(self.synced_at.time) - POSTGRES_EPOCH).to_be_bytes().to_vec(),
                 _ => text.into_bytes(),
             };
             tail.put_u32(field.len() as u32);
@@ -172,4 +201,21 @@ fn whole(row: &Row) -> Row {
     }
     let lacking = format!("{}the stream lacks it, since the table's replica identity wasn't FULL", char::from(RAISED));
     row.cells().map(|cell| if cell == Cell::Keep { Cell::of(Some(&lacking)) } else { cell }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_timestamp_that_is_set_reads_like_a_new_one() {
+        let mut timestamp = Timestamp::new(UNIX_EPOCH);
+        for microseconds in [10_000_000, 10_000_001, 10_120_000, 10_000_000, 10_999_999, 11_000_000, 10_500_000] {
+            let time = UNIX_EPOCH + Duration::from_micros(microseconds);
+            timestamp.set(time);
+            assert_eq!(timestamp.text, Timestamp::new(time).text);
+        }
+    }
 }

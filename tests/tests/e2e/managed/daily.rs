@@ -44,7 +44,10 @@ fn no_stale_answer_is_given_without_a_sidecar() {
     assert_eq!(error.assert_mentions("datasync run").code, "55000");
 
     let (succeeded, text) = command(&rig.source, &["check"]);
-    assert!(!succeeded && text.contains("(breaking) needs a decision: public.plant.name dropped"), "{text}");
+    assert!(
+        !succeeded && text.contains("(breaking) needs a decision, and pauses the sync\n  public.plant.name dropped"),
+        "{text}"
+    );
     admin(&rig).run("SELECT datasync.approve_all('dw')");
     assert!(succeeds(&rig.source, &["check"]).contains("needs no decision"));
 }
