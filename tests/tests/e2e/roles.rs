@@ -50,8 +50,14 @@ fn each_role_may_call_exactly_its_own_functions() {
                AND has_function_privilege('{role}', oid, 'EXECUTE') AND NOT has_function_privilege('{besides}', oid, 'EXECUTE')"
         ))
     };
-    assert_eq!([callable("datasync_monitor", "public"), callable("datasync_sidecar", "public")], ["", ""]);
-    assert_eq!(callable("datasync_approver", "public"), "approve approve_all note_changes reject wait wait_job");
+    assert_eq!(
+        [callable("datasync_monitor", "public"), callable("datasync_sidecar", "datasync_monitor")],
+        ["export", ""]
+    );
+    assert_eq!(
+        callable("datasync_approver", "datasync_monitor"),
+        "approve approve_all note_changes reject wait wait_job"
+    );
     assert_eq!(callable("postgres", "datasync_admin"), "");
     let writable = "pg_class, unnest('{datasync_monitor, datasync_approver, datasync_admin}'::text[]) r
         WHERE relnamespace = 'datasync'::regnamespace AND relkind IN ('r', 'v')
