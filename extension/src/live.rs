@@ -24,7 +24,7 @@ impl Live for Latest {
             let table = |table: &describe::Table| Ok((table.oid, LiveTable::read(&description, table, &obstacles)?));
             description.tables.iter().map(table).collect::<Result<_, describe::Error>>()
         };
-        let json = read(describe::QUERY, &[&relids, "{}"]).unwrap_or_default();
+        let json = pg::with_plain_output(|| spi::read_planned(describe::QUERY, &[&relids, "{}"])).unwrap_or_default();
         Description::parse(&json).and_then(tables).unwrap_or_else(|error| report::internal(error))
     }
 

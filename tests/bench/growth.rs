@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::payments::database;
 use crate::replicator::{Datasync, Replicator};
 use crate::throughput::{Workload, measure};
-use crate::{medians, patient, time};
+use crate::{median, medians, patient, time};
 
 pub fn report(rounds: u16) {
     println!(
@@ -15,7 +15,12 @@ pub fn report(rounds: u16) {
     compare(rounds, "300,000 rows", |times| measure(&Workload::copy_of(300_000 * times), Datasync::new));
     compare(rounds, "500 tables", |times| copy(500 * times, 3, 10));
     compare(rounds, "100 columns", |times| copy(1, 100 * times, 30_000));
-    println!("{:24} {:7.2}\n", "1,000 tables", copy(1000, 3, 10).as_secs_f64());
+    println!();
+}
+
+pub fn report_small_tables(rounds: u16) {
+    let time = median((0..rounds).map(|_| copy(1000, 3, 10)).collect());
+    println!("Seconds for a first copy of 1,000 small tables, median of {rounds}: {:.2}\n", time.as_secs_f64());
 }
 
 fn compare(rounds: u16, name: &str, measure: impl Fn(u32) -> Duration) {

@@ -14,6 +14,7 @@ mod pgbench;
 mod replicator;
 mod spanner;
 mod throughput;
+mod workers;
 
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ enum Part {
     Update,
     Oltp,
     Scattered,
+    Workers,
+    SmallTables,
     Distance,
     Metadata,
     Latency,
@@ -76,6 +79,8 @@ fn main() {
         let usual = rounds.unwrap_or(3);
         match part {
             Part::Copy | Part::Insert | Part::Update | Part::Oltp | Part::Scattered => {}
+            Part::Workers => workers::report(usual),
+            Part::SmallTables => growth::report_small_tables(usual),
             Part::Distance => throughput::report_distance(usual),
             Part::Latency => latency::report(usual),
             Part::Decisions => latency::report_decisions(),

@@ -37,8 +37,11 @@ pub fn identify(session: &mut Session, history: &mut [Transaction]) {
         if session.value(&format!("SELECT count(*) FROM datasync.observation WHERE xid = {xid}")) != "0" {
             return;
         }
-        let recorded = session
-            .rows(&format!("SELECT id, kind FROM datasync.change WHERE xid = {xid} AND NOT reached ORDER BY id"));
+        // By polling, the transaction notes the changes to the shards' tables too.
+        let recorded = session.rows(&format!(
+            "SELECT c.id, kind FROM datasync.change c JOIN datasync.sync s ON s.id = sync_id
+             WHERE s.name = 'dw' AND xid = {xid} AND NOT reached ORDER BY c.id"
+        ));
         let kinds: Vec<_> = recorded.iter().filter_map(|row| row[1].as_deref()).collect();
         assert_eq!(kinds, Vec::from_iter(changes.iter().map(|change| change.kind)), "the changes of transaction {xid}");
         for (change, row) in changes.iter_mut().zip(&recorded) {

@@ -3,12 +3,13 @@
 use std::pin::pin;
 
 use bytes::{Bytes, BytesMut};
-use datasync_connect::{Connection, RawText};
+use datasync_connect::{Connection, RawText, connect};
+use datasync_conninfo::Conninfo;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::describe::{self, Description};
 use datasync_schema::{Keyset, Leaf, Row, Shape, ident, list, literal, oid};
 use futures_util::{TryFutureExt, TryStreamExt};
-use tokio_postgres::CopyOutStream;
+use tokio_postgres::{CopyOutStream, Statement};
 use tokio_postgres::types::Type;
 
 use crate::partitions::{self, Group};
@@ -21,8 +22,11 @@ pub const BLOCK: usize = 128 * 1024;
 const LEAST_RANGE: f64 = 2e6;
 const SAMPLED: f64 = 4e5;
 
+/// The setting is for the description, which comes next. The transaction's other queries have no parameters to speak of.
+const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text, set_config('plan_cache_mode', 'force_generic_plan', true)";
+
 /// Settings for a connection that reads chunks.
-pub const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 4] = [
     // Waiting for a lock while holding others could deadlock a migration, so it gives up before the server would look.
     ("lock_timeout", "50ms"),
     // A sidecar that is frozen or cut off can't give way to a migration.
@@ -30,6 +34,26 @@ pub const SETTINGS: [(&str, &str); 4] = [
     ("client_connection_check_interval", "200ms"),
     ("max_parallel_workers_per_gather", "0"),
 ];
+
+/// A connection for reading chunks.
+pub struct Backend {
+    pub connection: Connection,
+    /// Its server process.
+    pub pid: i32,
+    /// Planning that query takes longer than copying a small table.
+    describe: Statement,
+}
+
+impl Backend {
+    pub async fn connect(conninfo: &Conninfo, settings: &[(&str, &str)]) -> Result<Self, datasync_connect::Error> {
+        let connection = connect(conninfo, &[&SETTINGS[..], settings].concat()).await?;
+        let (pid, describe) = futures_util::try_join!(
+            connection.query_typed_one("SELECT pg_backend_pid()", &[]),
+            connection.prepare_typed(describe::QUERY, &[Type::TEXT, Type::TEXT]),
+        )?;
+        Ok(Self { connection, pid: pid.get(0), describe })
+    }
+}
 
 /// Which rows to read.
 #[derive(Default)]
@@ -63,7 +87,7 @@ impl<'a> Reading<'a> {
     ///
     /// The rows are read under `search_path`, if there is one, so their queries qualify what has no exact match in `pg_catalog`.
     pub async fn begin(
-        source: &'a Connection,
+        Backend { connection: source, describe, .. }: &'a Backend,
         shape: &'a Shape,
         search_path: Option<&str>,
     ) -> Result<Option<Self>, Error> {
@@ -72,11 +96,11 @@ impl<'a> Reading<'a> {
         // The lock comes before the snapshot: one that is older than a rewrite would find the table empty.
         let lock = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {table} IN ACCESS SHARE MODE");
         let relids = describe::oid_array([shape.oid]);
-        let parameters = [(&relids as _, Type::TEXT), (&"{}" as _, Type::TEXT)];
+        let parameters = [&relids as _, &"{}" as _];
         let (_, snapshot, description) = futures_util::try_join!(
             source.batch_execute(&lock),
-            source.query_typed_one("SELECT pg_current_snapshot()::text", &[]),
-            source.query_typed_one(describe::QUERY, &parameters),
+            source.query_typed_one(SNAPSHOT, &[]),
+            source.query_one(describe, &parameters),
         )?;
         if let Some(path) = search_path {
             source.batch_execute(&format!("SELECT set_config('search_path', {}, true)", literal(path))).await?;

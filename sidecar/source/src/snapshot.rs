@@ -1,5 +1,7 @@
 //! Which transactions a read at the source saw.
 
+use std::collections::BTreeSet;
+
 /// A parsed `pg_snapshot`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
@@ -13,6 +15,14 @@ impl Snapshot {
         let [_, xmax, running] = text.split(':').collect::<Vec<_>>()[..] else { return None };
         let running = running.split_terminator(',').map(|xid| xid.parse().ok()).collect::<Option<_>>()?;
         Some(Self { xmax: xmax.parse().ok()?, running })
+    }
+
+    /// One that sees what both do.
+    #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        let xmax = self.xmax.min(other.xmax);
+        let running: BTreeSet<u64> = self.running.iter().chain(&other.running).copied().collect();
+        Self { xmax, running: running.range(..xmax).copied().collect() }
     }
 
     /// The 64-bit form of an id from the stream, which is within two billion transactions of the snapshot.
@@ -34,6 +44,14 @@ impl Snapshot {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_intersection_sees_what_both_do() {
+        let [early, late] = ["3:7:3,5", "4:9:4,8"].map(|text| Snapshot::parse(text).unwrap());
+        for xid in 1..11 {
+            assert_eq!(late.intersection(&early).sees(xid), early.sees(xid) && late.sees(xid), "{xid}");
+        }
+    }
 
     #[test]
     fn sees_across_a_wraparound() {

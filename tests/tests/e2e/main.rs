@@ -85,4 +85,5 @@ mod unseen;
 mod upgrade;
 mod values;
 mod versions;
+mod workers;
 mod writers;

@@ -204,6 +204,7 @@ mod tests {
         Chunk {
             body,
             count: 0,
+            ranges: 1,
             snapshot: Snapshot::parse("10:10:").unwrap(),
             stamp: datasync_schema::Stamp::read_at(Default::default()),
             after: None,

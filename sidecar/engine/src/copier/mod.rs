@@ -10,8 +10,8 @@
 //!    writers, so a transaction that was streamed before it was visible is either seen by S or logged.
 //! 4. A new plan for the table, which every shape change and truncation brings, discards its chunks and its log.
 //!
-//! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it. For some sinks, several
-//! chunks are written as one: see `round`.
+//! Writing a chunk twice does no harm, so a job's cursor is saved after the sink has stored it. A chunk may have
+//! parts that were read under several snapshots: see `ranges` and `round`. S is then what all of them saw.
 
 mod log;
 mod queue;
@@ -21,6 +21,7 @@ mod report;
 mod round;
 mod source;
 mod throttle;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -43,6 +44,7 @@ pub use self::report::{Body, Chunk, Report, Rows};
 use self::round::{Gathered, Round};
 pub use self::source::{Attempt, Query, Read, TableSource, Wanted};
 use self::throttle::Throttle;
+use self::workers::Workers;
 use crate::catalog::{Catalog, Job, JobProgress};
 use crate::crash;
 use crate::error::{Error, ErrorKind, Result};
@@ -52,8 +54,6 @@ use crate::tables::Tables;
 const REFETCH: usize = 10_000;
 /// The bytes that all running jobs may hold in their logs, and again in their chunks, past which those go to disk.
 const MEMORY: usize = 48 << 20;
-/// Google advises ten ranges for each of Spanner's nodes, and `copy_workers` is two by default.
-const RANGES_A_WORKER: usize = 5;
 
 /// Owns the sync's jobs: it starts their readers, and holds each chunk until it may be written.
 pub struct Copier {
@@ -62,7 +62,6 @@ pub struct Copier {
     /// The tables that are held. Their jobs aren't in the queue.
     paused: BTreeSet<TableId>,
     runs: Vec<Run>,
-    workers: usize,
     /// The keys that must be queued for a refetch before the next commit, by table.
     stale: BTreeMap<TableId, Vec<Row>>,
     /// What chunks have done that the sink has committed, but not yet durably.
@@ -104,7 +103,6 @@ pub struct Ready {
     pub truncates: bool,
     /// See [`Load`](datasync_sink::Load).
     pub is_new: bool,
-    pub ranges: usize,
 }
 
 impl Copier {
@@ -117,20 +115,20 @@ impl Copier {
             spool_dir,
             limits,
             throttle: Throttle::default(),
+            workers: Workers::default(),
         };
         Self {
             shared: Arc::new(shared),
             queue: JobQueue::default(),
             paused: BTreeSet::new(),
             runs: Vec::new(),
-            workers: 1,
             stale: BTreeMap::new(),
             unsaved: Vec::new(),
         }
     }
 
     pub fn configure(&mut self, settings: &Settings) {
-        self.workers = settings.copy_workers;
+        self.shared.workers.set_count(settings.copy_workers);
         self.shared.throttle.set_rate(settings.copy_rate);
     }
 
@@ -221,16 +219,16 @@ impl Copier {
 
     /// The job that should start now, if one should.
     pub fn next_job(&self, position: Lsn, tables: &Tables) -> Option<Job> {
-        if self.runs.len() >= self.workers {
+        if self.runs.len() >= self.workers() {
             return None;
         }
         let running: Vec<_> = self.runs.iter().map(|run| &run.job).collect();
         self.queue.next(&running, position, tables).cloned()
     }
 
-    /// How many ranges of keys a load is spread over, at a sink that does that.
-    pub fn ranges(&self) -> usize {
-        self.workers * RANGES_A_WORKER
+    /// The sync's `copy_workers`.
+    pub fn workers(&self) -> usize {
+        self.shared.workers.count()
     }
 
     /// Starts `job`. `whole` is its table's layout.
@@ -247,7 +245,7 @@ impl Copier {
             spare_retained_rows(&mut job, &plan)?;
         }
         job.scope.filter = job.scope.condition(&plan.shape).map_err(|reason| Error::new(ErrorKind::Blocked, reason))?;
-        let share = MEMORY / self.workers;
+        let share = MEMORY / self.workers();
         let log = Log::new(self.shared.slot.snapshot().await?, share);
         let (reader, reports) = Reader::new(self.shared.clone(), &job, plan, &whole, manner, share / 2);
         let indexes = reader.indexes.clone();
@@ -256,7 +254,7 @@ impl Copier {
         let reader = tokio::spawn(reader.run().in_current_span());
         let limits = self.shared.limits;
         let gathers =
-            (limits.bills_scans || manner.ranges > 1) && !whole.key.is_empty() && job.kind != JobKind::Refetch;
+limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
         let round = gathers.then(|| Round::new(limits, whole.filter.is_some()));
         let is_watched = manner.is_watched;
         self.runs.push(Run {
@@ -318,26 +316,27 @@ impl Copier {
     /// A chunk that the stream has reached, and that is to be written now. Before it comes a flush of about `flush_cost`.
     pub fn take_ready(&mut self, position: Lsn, flush_cost: u64) -> Result<Option<Ready>> {
         let spool_dir = &self.shared.spool_dir;
+        let spool_limit = MEMORY / self.workers() / 2;
         for run in &mut self.runs {
             let reached = run.held.take_if(|chunk| chunk.stamp.lsn <= position);
-            let (mut chunk, ranges, latest) = match (&mut run.round, reached) {
+            let (mut chunk, latest) = match (&mut run.round, reached) {
                 (None, None) => continue,
-                (None, Some(chunk)) => (chunk, 1, None),
+                (None, Some(chunk)) => (chunk, None),
                 (Some(round), reached) => {
                     reached.into_iter().try_for_each(|chunk| round.add(chunk))?;
                     let due = round.take_due(run.log.is_filling(), flush_cost, spool_dir);
-                    let Some(Gathered { chunk, parts, latest, .. }) = due else { continue };
-                    (chunk, parts, Some(latest))
+                    let Some(Gathered { chunk, latest, .. }) = due else { continue };
+                    (chunk, Some(latest))
                 }
             };
             let is_whole = run.job.scope.filter.is_none() && run.job.scope.leaf.is_none();
-            let spool = Spool::new(spool_dir.clone(), MEMORY / self.workers / 2);
+            let spool = Spool::new(spool_dir.clone(), spool_limit);
             chunk.stamp.lsn = position;
-            let overtaken =
-                run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, latest.is_some(), spool)?;
+            let is_gathered = latest.is_some() || chunk.ranges > 1;
+            let overtaken = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, is_gathered, spool)?;
             latest.into_iter().for_each(|snapshot| run.log.forget_seen(snapshot));
             let (job, layout) = (run.job.clone(), run.layout.clone());
-            return Ok(Some(Ready { job, layout, chunk, overtaken, truncates: false, is_new: run.is_watched, ranges }));
+            return Ok(Some(Ready { job, layout, chunk, overtaken, truncates: false, is_new: run.is_watched }));
         }
         Ok(None)
     }
@@ -350,7 +349,7 @@ impl Copier {
 
     /// An empty spool for what is made of a chunk.
     pub fn spool(&self) -> Spool {
-        Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers / 2)
+        Spool::new(self.shared.spool_dir.clone(), MEMORY / self.workers() / 2)
     }
 
     /// Notes a chunk that the sink has been given. Its progress is saved by [`save_progress`](Self::save_progress).

@@ -1,4 +1,4 @@
-//! Takes a job's cursor through several ranges of keys in turn, a chunk of each at a time.
+//! Takes a job's cursor through several ranges of keys. Each chunk has the next rows of them all, read side by side.
 
 use crate::catalog::{Cursor, KeyRange};
 
@@ -10,7 +10,15 @@ impl Cursor {
         self.ranges = bounds.iter().cloned().zip(ends).map(|(after, until)| KeyRange { after, until }).collect();
     }
 
-    /// Goes to the next range, after a chunk of this one that went `through` a key or to its end. Gives the key after
+    /// A cursor for each range that is left, in the order in which [`next_range`](Self::next_range) comes to them.
+    pub(super) fn each_range(&self) -> Vec<Self> {
+        let first = Self { ranges: Default::default(), ..self.clone() };
+        let in_range =
+            |range: &KeyRange| Self { after: Some(range.after.clone()), until: range.until.clone(), ..first.clone() };
+        std::iter::once(first.clone()).chain(self.ranges.iter().map(in_range)).collect()
+    }
+
+    /// Goes to the next range, after a read of this one that went `through` a key or to its end. Gives the key after
     /// which to read, unless all ranges are done.
     pub(super) fn next_range(&mut self, through: Option<Vec<String>>) -> Option<Vec<String>> {
         let until = self.until.take();

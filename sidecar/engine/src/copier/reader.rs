@@ -10,12 +10,14 @@ use datasync_schema::{ColumnId, JobKind, Row, Scope, Stamp, TablePlan, list};
 use datasync_sink::{Layout, Limits};
 use datasync_source::{Spool, partitions};
 use foldhash::HashSet;
+use futures_util::future::try_join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::report::{Body, Chunk, Report};
 use super::source::{Attempt, Query, Read, TableSource, Wanted};
 use super::throttle::Throttle;
+use super::workers::Workers;
 use crate::catalog::{Cursor, HoldCatalog, Job, JobCatalog, JobProgress, SlotCatalog};
 use crate::error::{Error, Result};
 use crate::hold::PAGE;
@@ -25,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A chunk has at most this many times the rows of the one before.
 const GROWTH: u64 = 3;
-/// A chunk of each range is in memory at once, so those are this many times smaller.
+/// A chunk's ranges share its usual size, but none gets less than this part of that.
 const RANGED_SHARE: u64 = 4;
 
 /// What all of a sync's readers use.
@@ -37,6 +39,7 @@ pub struct Shared {
     pub spool_dir: Arc<Path>,
     pub limits: Limits,
     pub throttle: Throttle,
+    pub workers: Workers,
 }
 
 /// How a job is to be read, for its sink's sake.
@@ -144,10 +147,10 @@ impl Reader {
 
     /// Publishes the table, and waits out the transactions whose rows might reach neither the stream nor a snapshot.
     async fn prepare(&self) -> Result<()> {
-        let Shared { jobs, tables, .. } = &*self.shared;
+        let Shared { jobs, tables, workers, .. } = &*self.shared;
         let since = Instant::now();
         jobs.start_job(self.job.id, self.job.cursor.as_ref() != Some(&self.cursor)).await?;
-        while !tables.publish(&self.plan.shape).await? {
+        while !workers.run(tables.publish(&self.plan.shape)).await? {
             self.wait(since, "waiting for a lock on the table, to publish it").await?;
         }
         let relations: Vec<u32> = self.plan.shape.relations().collect();
@@ -175,27 +178,18 @@ impl Reader {
             // At most one chunk waits here, besides the one that the session has.
             let Ok(permit) = reports.reserve().await else { return Ok(()) };
             self.reading.store(true, Ordering::Relaxed);
-            let Read { mut body, count, through, bounds, snapshot } = match self.attempt(keys.as_deref()).await? {
-                Attempt::Read(read) => read,
-                Attempt::Later(reason) => {
+            let cursors = self.cursor.each_range();
+            let attempts = cursors.iter().map(|cursor| shared.workers.run(self.attempt(cursor, keys.as_deref())));
+            let reads = match Attempt::all(try_join_all(attempts).await?) {
+                Ok(reads) => reads,
+                Err(reason) => {
                     self.reading.store(false, Ordering::Relaxed);
                     self.wait(since, reason).await?;
                     continue;
                 }
             };
             let after = self.cursor.after.clone();
-            self.add_repeated_keys(&mut body);
-            if !bounds.is_empty() {
-                self.cursor.split(bounds);
-            }
-            let last = self.advance(through);
-            if let Body::Rows { rows, .. } = &body {
-                // They grow by steps, so that the sink has one to write while the next is read.
-                let bytes = shared.limits.chunk_bytes / if self.cursor.ranges.is_empty() { 1 } else { RANGED_SHARE };
-                self.rows = (bytes * count / (rows.0.size() as u64).max(1))
-                    .clamp(1, shared.limits.most_rows.min(self.rows * GROWTH))
-                    .max(if count == 0 { self.rows } else { 1 });
-            }
+            let (Read { body, count, snapshot, .. }, last) = self.take_in(reads)?;
             let fresh = self.job.scope.leaf.is_some()
                 || self.layout.appends()
                 || (self.job.kind == JobKind::Copy && !self.job.scope.prune && self.plan.surplus.is_none());
@@ -205,6 +199,7 @@ impl Reader {
             permit.send(Report::Chunk(Box::new(Chunk {
                 body,
                 count,
+                ranges: cursors.len(),
                 snapshot,
                 stamp,
                 after,
@@ -220,6 +215,38 @@ impl Reader {
             shared.throttle.pay(keys.map_or(count, |keys| keys.len() as u64)).await;
             since = Instant::now();
         }
+    }
+
+    /// Takes the cursor past the `reads` of its ranges. Gives them as one, and whether they are the job's last.
+    fn take_in(&mut self, reads: Vec<Read>) -> Result<(Read, bool)> {
+        let mut whole: Option<Read> = None;
+        let mut is_last = false;
+        for mut read in reads {
+            self.add_repeated_keys(&mut read.body);
+            if !read.bounds.is_empty() {
+                self.cursor.split(std::mem::take(&mut read.bounds));
+            }
+            is_last = self.advance(read.through.take());
+            match &mut whole {
+                Some(whole) => whole.append(read)?,
+                None => whole = Some(read),
+            }
+        }
+        let whole = whole.expect("a cursor has a range");
+        if let Body::Rows { rows, .. } = &whole.body
+            && whole.count > 0
+        {
+            // They grow by steps, so that the sink has one to write while the next is read.
+            let limits = self.shared.limits;
+            let bytes = limits.chunk_bytes / self.ranges_left().min(RANGED_SHARE);
+            let fitting = bytes * whole.count / (rows.0.size() as u64).max(1);
+            self.rows = fitting.clamp(1, limits.most_rows.min(self.rows * GROWTH));
+        }
+        Ok((whole, is_last))
+    }
+
+    fn ranges_left(&self) -> u64 {
+        self.cursor.ranges.len() as u64 + 1
     }
 
     /// A sink that enforces no key may have one twice. Its rows count as extra, so a resync deletes them and writes one.
@@ -249,13 +276,13 @@ impl Reader {
     }
 
     /// Tries to read the next rows, or else to find which of the target's `keys` the source lacks.
-    async fn attempt(&self, keys: Option<&[Row]>) -> Result<Attempt> {
+    async fn attempt(&self, cursor: &Cursor, keys: Option<&[Row]>) -> Result<Attempt> {
         if self.job.kind != JobKind::CatchUp {
-            return self.read(&self.job.scope, &self.cursor, keys).await;
+            return self.read(&self.job.scope, cursor, keys).await;
         }
         // Its cursor is among the noted keys, which aren't in the table's order.
         let limit = PAGE.min(self.rows.min(self.shared.throttle.chunk_rows()) as usize);
-        let page = self.shared.holds.noted_keys(self.plan.id, self.cursor.after.as_deref(), limit, false).await?;
+        let page = self.shared.holds.noted_keys(self.plan.id, cursor.after.as_deref(), limit, false).await?;
         let through = page.get(limit - 1).cloned();
         Ok(match self.read(&Scope { keys: Some(page), ..Scope::default() }, &Cursor::default(), None).await? {
             Attempt::Read(read) => Attempt::Read(Read { through, ..read }),
@@ -279,11 +306,13 @@ impl Reader {
             layout: &self.layout,
             format: self.format,
             cursor,
-            rows: self.rows.min(self.shared.throttle.chunk_rows()),
+            rows: self.rows.min(self.shared.throttle.chunk_rows().div_ceil(self.ranges_left())),
             ranges: if cursor.after.is_none() { self.ranges } else { 1 },
             throttle: &self.shared.throttle,
         };
-        let rows = || Wanted::Rows(Spool::new(self.shared.spool_dir.clone(), self.spool_limit));
+        // The first range's spool takes in the others.
+        let limit = self.spool_limit / if cursor.after == self.cursor.after { 1 } else { self.ranges_left() as usize };
+        let rows = || Wanted::Rows(Spool::new(self.shared.spool_dir.clone(), limit));
         self.shared.tables.read(&query, keys.map_or_else(rows, Wanted::Absent)).await
     }
 

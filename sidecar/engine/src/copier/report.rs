@@ -24,13 +24,16 @@ pub enum Report {
     Error(Error),
 }
 
-/// What a reader has read under one snapshot.
+/// What a reader has read under one snapshot, or under one for each range of keys.
 pub struct Chunk {
     pub body: Body,
     /// The rows that were read.
     pub count: u64,
+    /// How many ranges they are from.
+    pub ranges: usize,
+    /// It sees only what all of those snapshots did.
     pub snapshot: Snapshot,
-    /// Its position is after all that the snapshot saw.
+    /// Its position is after all that any of them saw.
     pub stamp: Stamp,
     /// The last key before it.
     pub after: Option<Vec<String>>,
@@ -60,6 +63,23 @@ pub enum Body {
 }
 
 pub struct Rows(pub Spool);
+
+impl Body {
+    /// Adds what has been read next.
+    pub fn append(&mut self, next: Self) -> std::io::Result<()> {
+        match (self, next) {
+            (Self::Rows { rows, .. }, Self::Rows { rows: more, .. }) => {
+                more.read().try_for_each(|block| rows.0.push(block?))?
+            }
+            (Self::Absent { keys, scanned, .. }, Self::Absent { keys: more, scanned: more_scanned, .. }) => {
+                keys.extend(more);
+                scanned.extend(more_scanned);
+            }
+            _ => unreachable!("a chunk ends with the last of the target's keys"),
+        }
+        Ok(())
+    }
+}
 
 impl Blocks for Rows {
     fn read(&self) -> Box<dyn Iterator<Item = std::io::Result<Bytes>> + Send> {

@@ -1,8 +1,7 @@
-//! Gathers a job's chunks into one, where the sink does better with more rows at a time than one snapshot should read.
+//! Gathers a job's chunks into one, at a sink that bills scans.
 //!
-//! At a sink that bills scans, a chunk whose keys don't lie together there costs as much as the whole table. A round then
-//! grows until its bill is a fixed multiple of its rows, which keeps a job's bill linear in them. At a sink that spreads a
-//! load, a round has a chunk of each range of keys.
+//! A chunk whose keys don't lie together there costs as much as the whole table. A round grows until its bill is a fixed
+//! multiple of its rows, which keeps a job's bill linear in them.
 //!
 //! The gathered chunk has the snapshot of its first part, so the log keeps all that any part may have missed.
 
@@ -11,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use datasync_schema::Row;
-use datasync_sink::{Blocks, Limits};
+use datasync_sink::Limits;
 use datasync_source::Snapshot;
 use tokio::time::Instant;
 
@@ -37,7 +36,6 @@ pub struct Round {
 
 pub struct Gathered {
     pub chunk: Chunk,
-    pub parts: usize,
     /// The snapshot of the last part.
     pub latest: Snapshot,
     bytes: u64,
@@ -73,26 +71,16 @@ impl Round {
             *scanned = Vec::new();
         }
         let added = bytes_of(&next.body);
-        let Some(Gathered { chunk, parts, latest, bytes, .. }) = &mut self.gathered else {
+        let Some(Gathered { chunk, latest, bytes, .. }) = &mut self.gathered else {
             let latest = next.snapshot.clone();
-            self.gathered = Some(Gathered { chunk: next, parts: 1, latest, bytes: added, began: Instant::now() });
+            self.gathered = Some(Gathered { chunk: next, latest, bytes: added, began: Instant::now() });
             return Ok(());
         };
-        match (&mut chunk.body, next.body) {
-            (Body::Rows { rows, .. }, Body::Rows { rows: more, .. }) => {
-                more.read().try_for_each(|block| rows.0.push(block?))?
-            }
-            (Body::Absent { keys, scanned, .. }, Body::Absent { keys: more, scanned: more_scanned, .. }) => {
-                keys.extend(more);
-                scanned.extend(more_scanned);
-            }
-            _ => unreachable!("a round ends with the last of the target's keys"),
-        }
+        chunk.body.append(next.body)?;
         chunk.count += next.count;
         chunk.stamp = next.stamp;
         chunk.cursor = next.cursor;
         chunk.last = next.last;
-        *parts += 1;
         *latest = next.snapshot;
         *bytes += added;
         Ok(())
@@ -100,12 +88,10 @@ impl Round {
 
     /// Gives what it has if that is enough, or if it `must_end`. The stream's rows go before it, for about `flush_cost`.
     pub fn take_due(&mut self, must_end: bool, flush_cost: u64, spool_dir: &Path) -> Option<Gathered> {
-        let Limits { bills_scans, chunk_bytes, .. } = self.limits;
+        let chunk_bytes = self.limits.chunk_bytes;
         let worth = (self.billed + flush_cost) / RATIO;
-        self.gathered.take_if(|Gathered { chunk, parts, bytes, began, .. }| {
+        self.gathered.take_if(|Gathered { chunk, bytes, began, .. }| {
             let is_enough = match chunk.body {
-                Body::Absent { .. } if !bills_scans => true,
-                Body::Rows { .. } if !bills_scans => *parts > chunk.cursor.ranges.len(),
                 Body::Absent { .. } => chunk.cursor.pruned || *bytes >= KEY_BYTES,
                 Body::Rows { .. } if worth <= chunk_bytes => *bytes >= chunk_bytes || began.elapsed() > PATIENCE,
                 Body::Rows { .. } => *bytes >= worth.min(free_bytes(spool_dir) / DISK_SHARE).max(chunk_bytes),

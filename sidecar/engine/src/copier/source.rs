@@ -56,6 +56,17 @@ pub enum Attempt {
     Later(&'static str),
 }
 
+impl Attempt {
+    /// What each has read, or else what one of them is waiting for.
+    pub fn all(attempts: Vec<Self>) -> std::result::Result<Vec<Read>, &'static str> {
+        let read = |attempt| match attempt {
+            Self::Read(read) => Ok(read),
+            Self::Later(reason) => Err(reason),
+        };
+        attempts.into_iter().map(read).collect()
+    }
+}
+
 pub struct Read {
     pub body: Body,
     pub count: u64,
@@ -64,4 +75,13 @@ pub struct Read {
     /// The keys at which to cut the rest.
     pub bounds: Vec<Vec<String>>,
     pub snapshot: Snapshot,
+}
+
+impl Read {
+    /// Adds the rows of another range.
+    pub fn append(&mut self, other: Self) -> std::io::Result<()> {
+        self.count += other.count;
+        self.snapshot = self.snapshot.intersection(&other.snapshot);
+        self.body.append(other.body)
+    }
 }

@@ -80,7 +80,7 @@ pub async fn start_afresh(pipeline: &mut Pipeline, Ready { job, layout, chunk, .
 /// Gives the number of rows that differed at the target.
 async fn write_rows(
     pipeline: &mut Pipeline,
-    Ready { job, layout, chunk, truncates, is_new, ranges, .. }: &Ready,
+    Ready { job, layout, chunk, truncates, is_new, .. }: &Ready,
 ) -> Result<u64> {
     let is_keyless = layout.key.is_empty();
     let Body::Rows { rows, format } = &chunk.body else { return Ok(0) };
@@ -106,7 +106,8 @@ async fn write_rows(
         inserts: job.scope.columns.is_none() && !job.scope.prune_only,
         fresh: chunk.fresh,
         is_new: *is_new,
-        ranges: *ranges,
+        ranges: chunk.ranges,
+        workers: pipeline.copier.workers(),
         prune,
     };
     match pipeline.committer.load(load).await {

@@ -26,6 +26,9 @@ pub async fn run(pipeline: &mut Pipeline, plans: &mut PlanRunner, status: &dyn S
             fail(pipeline, status, &job, error).await?;
         }
     }
+    if pipeline.copier.queue().is_empty() {
+        pipeline.committer.sink().end_loads();
+    }
     Ok(())
 }
 
@@ -58,8 +61,8 @@ async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
     let sink = pipeline.committer.sink();
     let has_key = !layout.key.is_empty();
     let is_watched = has_key && job.kind == JobKind::Copy && !job.scope.prune && sink.watch_if_empty(&layout).await?;
-    let is_spread = has_key && job.loads() && job.kind != JobKind::CatchUp && sink.spreads_loads(&layout);
-    let ranges = if is_spread { pipeline.copier.ranges() } else { 1 };
+    let is_spread = has_key && job.loads() && job.kind != JobKind::CatchUp;
+    let ranges = if is_spread { (pipeline.copier.workers() * sink.ranges_a_worker(&layout)).max(1) } else { 1 };
     pipeline.copier.start(job.clone(), plan, layout, Manner { plan_number, binary, is_watched, ranges }).await
 }
 

@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use datasync_connect::Connection;
-
 use datasync_schema::{Leaf, Row, list};
-
-use datasync_source::chunk::{Output, Reading, Selection};
+use datasync_source::chunk::{Backend, Output, Reading, Selection};
 use datasync_source::{Error, Spool, partitions};
 
 use crate::copier::{Body, Query, Read, Rows};
@@ -26,7 +23,7 @@ fn groups<'q>(query: &Query<'q>, range: Option<&std::ops::RangeInclusive<u32>>) 
 /// Those of the target's `keys` that the source lacks. `None` if the table is no longer of its shape.
 pub async fn absent(
     query: &Query<'_>,
-    source: &Connection,
+    source: &Backend,
     search_path: Option<&str>,
     keys: &[Row],
 ) -> Result<Option<Read>, Error> {
@@ -64,7 +61,7 @@ pub async fn absent(
 /// The rows that follow the cursor. `None` if the table is no longer of its shape.
 pub async fn rows(
     query: &Query<'_>,
-    source: &Connection,
+    source: &Backend,
     search_path: Option<&str>,
     mut spool: Spool,
 ) -> Result<Option<Read>, Error> {

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datasync_connect::{Connection, connect};
+use datasync_connect::Connection;
 use datasync_schema::{Shape, TableId};
+use datasync_source::chunk::Backend;
 use datasync_source::partitions;
 use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
@@ -25,12 +26,6 @@ pub struct PgTables {
     idle: Mutex<Vec<Backend>>,
     /// For the tables whose indexes or `where_clause` have a function that fails without a search path.
     search_paths: Mutex<BTreeMap<TableId, String>>,
-}
-
-/// A connection, and its server process.
-struct Backend {
-    connection: Connection,
-    pid: i32,
 }
 
 impl PgTables {
@@ -54,10 +49,7 @@ impl PgTables {
         }
         // The sidecar that takes the sync over finds it by this name.
         let own = [("synchronous_commit", "local"), ("application_name", &self.catalog.sync.slot_name)];
-        let settings = [&datasync_source::chunk::SETTINGS[..], &own].concat();
-        let connection = connect(&self.catalog.conninfo, &settings).await?;
-        let pid = connection.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);
-        Ok(Backend { connection, pid })
+        Ok(Backend::connect(&self.catalog.conninfo, &own).await?)
     }
 
     async fn try_publish(&self, source: &Connection, shape: &Shape) -> std::result::Result<(), tokio_postgres::Error> {
@@ -122,8 +114,8 @@ impl TableSource for PgTables {
         let search_path = self.search_paths().get(&query.table_id).cloned();
         let read = async {
             match wanted {
-                Wanted::Rows(spool) => chunk::rows(query, &backend.connection, search_path.as_deref(), spool).await,
-                Wanted::Absent(keys) => chunk::absent(query, &backend.connection, search_path.as_deref(), keys).await,
+                Wanted::Rows(spool) => chunk::rows(query, &backend, search_path.as_deref(), spool).await,
+                Wanted::Absent(keys) => chunk::absent(query, &backend, search_path.as_deref(), keys).await,
             }
         };
         let read = tokio::select! {

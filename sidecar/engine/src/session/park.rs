@@ -33,6 +33,7 @@ pub async fn close_stream(
 ) -> Result<()> {
     committer.commit(copier).await?;
     copier.suspend();
+    committer.sink().end_loads();
     stream.confirm(committer.durable());
     stream.close().await;
     status.note_stream_closed().await

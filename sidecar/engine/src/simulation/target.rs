@@ -227,8 +227,12 @@ impl Sink for FakeSink {
         false
     }
 
-    fn spreads_loads(&self, _: &Layout) -> bool {
-        self.limits().capacity.is_some() && !self.limits().bills_scans
+    fn ranges_a_worker(&self, _: &Layout) -> usize {
+        match self.limits() {
+            Limits { bills_scans: true, .. } => 0,
+            Limits { capacity: Some(_), .. } => 5,
+            Limits { capacity: None, .. } => 1,
+        }
     }
 
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {

@@ -70,8 +70,10 @@ pub struct Load<'a> {
     pub fresh: bool,
     /// The sink [watches](Sink::watch_if_empty) the table, and no load since then has had any of these keys.
     pub is_new: bool,
-    /// How many [ranges of keys](Sink::spreads_loads) they are from, one after another and each with about as many.
+    /// How many [ranges of keys](Sink::ranges_a_worker) they are from, one after another and each with about as many.
     pub ranges: usize,
+    /// How many connections may write them.
+    pub workers: usize,
     pub prune: Prune<'a>,
 }
 
@@ -87,8 +89,7 @@ pub enum Prune<'a> {
 impl<'a> Load<'a> {
     /// Rows of text that are only to be compared, unless the other fields say more.
     pub fn of(layout: &'a Layout, blocks: &'a dyn Blocks) -> Self {
-        let (format, prune) = (Format::Text, Prune::Nothing);
-        Self { layout, format, blocks, updates: &[], inserts: false, fresh: false, is_new: false, ranges: 1, prune }
+        Self { layout, format: Format::Text, blocks, updates: &[], inserts: false, fresh: false, is_new: false, ranges: 1, workers: 1, prune: Prune::Nothing }
     }
 
     /// Those of the [`updates`](Self::updates) that decide whether a row differs.
@@ -199,10 +200,13 @@ pub trait Sink: Send {
     /// Whether [`load`](Self::load) takes rows of this layout in the binary format.
     fn takes_binary(&self, layout: &Layout) -> bool;
 
-    /// Whether the table is better loaded in several ranges of keys side by side.
-    fn spreads_loads(&self, _layout: &Layout) -> bool {
-        false
+    /// How many ranges of a large table's keys to load side by side for each of `copy_workers`. Zero keeps the keys in order.
+    fn ranges_a_worker(&self, _layout: &Layout) -> usize {
+        0
     }
+
+    /// Closes the connections that it keeps for loads alone.
+    fn end_loads(&mut self) {}
 
     /// At a sink that [bills scans](Limits::bills_scans), says whether the table is empty. If so, it notes the keys that
     /// the stream writes there until [`end_watch`](Self::end_watch), so that a first copy needn't look for them.

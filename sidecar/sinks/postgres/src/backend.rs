@@ -1,6 +1,7 @@
 //! The parts that writing to the target takes. `write`, `load` and `commit` each use them together.
 
-use datasync_sink::{Access, Error};
+use datasync_conninfo::Conninfo;
+use datasync_sink::Error;
 
 use crate::checkpoint::CheckpointRow;
 use crate::guard::Guards;
@@ -15,8 +16,8 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
-        let target = Target::connect(access).await?;
+    pub async fn connect(conninfo: &Conninfo) -> Result<Self, Error> {
+        let target = Target::connect(conninfo).await?;
         Ok(Self {
             target,
             checkpoint: CheckpointRow::default(),

@@ -42,6 +42,10 @@ pub const ADVANCE: &str = "
            set_config('search_path', current_setting('datasync.search_path'), true),
            CASE WHEN NOT $7 THEN set_config('synchronous_commit', 'off', true) END FROM ours";
 
+/// The lock keeps another sidecar from claiming the row until this transaction has ended.
+const STILL_OURS: &str = "
+    SELECT set_config('synchronous_commit', 'off', true) FROM datasync.checkpoint WHERE (sync_id, epoch, lsn) = ($1, $2, $3) FOR SHARE";
+
 const MARK_ALTERED: &str = "
     UPDATE datasync.checkpoint c SET altered = $3 FROM datasync.checkpoint was
     WHERE c.sync_id = $1 AND c.epoch = $2 AND was.sync_id = $1 RETURNING was.altered";
@@ -70,7 +74,7 @@ pub async fn forget(target: &Target, sync: &str) -> Result<(), Error> {
 }
 
 /// This session's row of the table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CheckpointRow {
     sync: String,
     epoch: i64,
@@ -104,6 +108,21 @@ impl CheckpointRow {
         let row = claimed.context("could not claim the target's checkpoint")?.ok_or_else(fenced)?;
         self.lsn = Lsn(row.get::<_, PgLsn>(0).into());
         Ok(Checkpoint { lsn: self.lsn, ordinal: row.get(1), plan: row.get(2) })
+    }
+
+    /// Names a further connection of this session, so that the next claim ends it too.
+    pub async fn join(&self, target: &Target) -> Result<(), Error> {
+        const SQL: &str = "SELECT set_config('application_name', $1, false)";
+        target.query_typed(SQL, &[(&self.sync, Type::TEXT)]).await.map(drop).context("could not set up the target session")
+    }
+
+    /// Commits the open transaction and leaves the checkpoint where it is, unless that is no longer this session's.
+    pub async fn commit_under(&self, target: &Target) -> Result<(), Error> {
+        const DOING: &str = "could not commit at the target";
+        let lsn = PgLsn::from(self.lsn.0);
+        let parameters = [(&self.sync as _, Type::TEXT), (&self.epoch as _, Type::INT8), (&lsn as _, Type::PG_LSN)];
+        target.query_typed_opt(STILL_OURS, &parameters).await.context(DOING)?.ok_or_else(fenced)?;
+        target.batch_execute("COMMIT").await.context(DOING)
     }
 
     /// Notes in the open transaction that the alterations of `plan` are made, and gives the plan that was noted before.

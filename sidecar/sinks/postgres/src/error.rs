@@ -45,6 +45,10 @@ pub fn failed(message: String) -> Error {
     Error::new(ErrorKind::Refused, message)
 }
 
+pub fn unreadable_spool(error: std::io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("could not read the spool: {error}"))
+}
+
 /// Passwords are rotated and databases created while the sidecar waits, so no failure to log in is final.
 pub fn unreachable_target(error: datasync_connect::Error) -> Error {
     let kind = if error.is_pooled() { ErrorKind::Refused } else { ErrorKind::Unavailable };

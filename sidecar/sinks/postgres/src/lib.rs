@@ -13,6 +13,7 @@ mod compare;
 mod error;
 mod guard;
 mod load;
+mod loaders;
 mod prepared;
 mod queue;
 mod replica;
@@ -36,6 +37,7 @@ use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use crate::backend::Backend;
 use crate::error::Context;
+use crate::loaders::Loaders;
 use crate::queue::Queue;
 use crate::sets::Batch;
 
@@ -48,18 +50,20 @@ pub struct PostgresSink {
     queue: Queue<Backend>,
     /// A small batch that waits to go in one round trip with its commit. It comes after all in the queue.
     held: Option<Batch>,
+    loaders: Loaders,
     limits: Limits,
     major_version: u32,
 }
 
 impl PostgresSink {
     pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
-        let backend = Backend::connect(access).await?;
+        let conninfo = target::conninfo(&access)?;
+        let backend = Backend::connect(&conninfo).await?;
         let mut limits = Limits { durable_interval: Duration::from_secs(1), ..Limits::default() };
         limits.batch_bytes *= if backend.target.round_trip() > FAR { 2 } else { 1 };
         // Two full batches, each of which may end a little past its size.
         let room = limits.batch_bytes / 3 * 7;
-        Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend, room), held: None, limits })
+        Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend, room), held: None, loaders: Loaders::new(conninfo), limits })
     }
 
     /// Lends the connection, once all that has been handed over is written.
@@ -132,6 +136,7 @@ impl Sink for PostgresSink {
     }
 
     async fn alter(&mut self, plan: i64, alters: &[Alter]) -> Result<(), Error> {
+        self.loaders.close();
         let backend = &mut *self.backend().await?;
         backend.guards.clear(&backend.target).await?;
         schema::alter_once(&backend.target, &backend.checkpoint, plan, alters).await
@@ -163,8 +168,20 @@ impl Sink for PostgresSink {
         load::agrees_in_binary(layout, self.major_version)
     }
 
+    fn ranges_a_worker(&self, _: &Layout) -> usize {
+        1
+    }
+
+    fn end_loads(&mut self) {
+        self.loaders.close();
+    }
+
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {
         let mut backend = self.backend().await?;
+        let pieces = loaders::cut(&load).map_err(error::unreadable_spool)?;
+        if pieces.len() > 1 {
+            return self.loaders.load(&mut backend, load, &pieces).await;
+        }
         let result = backend.load_rows(&load).await;
         if result.is_err() {
             backend.target.roll_back().await?;

@@ -3,13 +3,13 @@
 use bytes::Bytes;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::{Form, Type, ident, list};
-use datasync_sink::{Error, ErrorKind, Layout, Load, Prune};
+use datasync_sink::{Error, Layout, Load, Prune};
 use futures_util::SinkExt;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
-use crate::error::{AtTable, Context, writing};
+use crate::error::{AtTable, Context, unreadable_spool, writing};
 use crate::schema;
 use crate::sets::COPY_BLOCK;
 use crate::sql::{Input, Pairing, Table};
@@ -111,9 +111,7 @@ async fn copy_rows(target: &Client, sql: &str, load: &Load<'_>) -> Result<Result
     let mut unreadable = None;
     let rows = load.blocks.read().map_while(|block| block.map_err(|error| unreadable = Some(error)).ok());
     let copied = copy_in(target, sql, frame(BINARY_HEADER).into_iter().chain(rows).chain(frame(BINARY_TRAILER))).await;
-    unreadable.map_or(Ok(copied), |error| {
-        Err(Error::new(ErrorKind::Unavailable, format!("could not read the spool: {error}")))
-    })
+    unreadable.map_or(Ok(copied), |error| Err(unreadable_spool(error)))
 }
 
 /// It streams, where a pipeline would hold all the rows in memory.

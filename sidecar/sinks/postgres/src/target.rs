@@ -1,4 +1,4 @@
-//! The sink's one connection to the target, and the transaction that is open on it.
+//! A connection to the target, and the transaction that is open on it.
 
 use std::time::{Duration, Instant};
 
@@ -54,17 +54,20 @@ pub struct Target {
     transaction: Transaction,
 }
 
+/// The sink's address, with its secret as the password.
+pub fn conninfo(access: &Access<'_>) -> Result<Conninfo, Error> {
+    let mut conninfo =
+        Conninfo::parse(access.address).map_err(|error| failed(format!("invalid sink address: {error}")))?;
+    if let Some(secret) = access.secret {
+        let password = secret.trim_end_matches(['\r', '\n']);
+        conninfo.set("password", password).map_err(|error| failed(format!("the secret is no password: {error}")))?;
+    }
+    Ok(conninfo)
+}
+
 impl Target {
-    pub async fn connect(access: Access<'_>) -> Result<Self, Error> {
-        let mut conninfo =
-            Conninfo::parse(access.address).map_err(|error| failed(format!("invalid sink address: {error}")))?;
-        if let Some(secret) = access.secret {
-            let password = secret.trim_end_matches(['\r', '\n']);
-            conninfo
-                .set("password", password)
-                .map_err(|error| failed(format!("the secret is no password: {error}")))?;
-        }
-        let connection = connect(&conninfo, &SETTINGS).await.map_err(error::unreachable_target)?;
+    pub async fn connect(conninfo: &Conninfo) -> Result<Self, Error> {
+        let connection = connect(conninfo, &SETTINGS).await.map_err(error::unreachable_target)?;
         let began = Instant::now();
         connection.batch_execute(PREPARE).await.context("could not set up the target session")?;
         let first = began.elapsed();

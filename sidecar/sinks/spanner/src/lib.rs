@@ -149,8 +149,9 @@ impl Sink for SpannerSink {
         false
     }
 
-    fn spreads_loads(&self, layout: &Layout) -> bool {
-        self.catalog.get(&layout.table.name).is_some_and(|table| !table.refers_to_itself)
+    /// Google advises ten ranges for each of Spanner's nodes, and `copy_workers` is two by default.
+    fn ranges_a_worker(&self, layout: &Layout) -> usize {
+        if self.catalog.get(&layout.table.name).is_some_and(|table| !table.refers_to_itself) { 5 } else { 0 }
     }
 
     async fn load(&mut self, load: Load<'_>) -> Result<u64, Error> {
