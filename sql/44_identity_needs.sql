@@ -50,7 +50,8 @@ COMMENT ON FUNCTION datasync._other_publications IS 'Internal: what other public
 
 -- "previous" is what a table had before a FULL of ours, and "undoing" what it can go back to. Another's row filter may
 -- need FULL by now. An objector is a publication whose updates FULL would break, unless the table's owner chose that.
-CREATE OR REPLACE FUNCTION datasync._identities(root oid) RETURNS TABLE (
+-- With a "part", it looks only at that partition and those below it.
+CREATE OR REPLACE FUNCTION datasync._identities(root oid, part oid DEFAULT NULL) RETURNS TABLE (
     relid oid, identity "char", identity_key smallint[], previous "char", undoing "char", needs_full boolean, wants_full boolean,
     has_covering_primary_key boolean, virtual_column text, objector text
 ) LANGUAGE plpgsql STABLE ROWS 1 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -63,7 +64,7 @@ BEGIN
     RETURN QUERY
     SELECT c.oid, relreplident, CASE WHEN relreplident = 'i' THEN i.identity_key END, f.previous,
            CASE WHEN NOT w.is_spare THEN u.undoing END, n.needs_full, n.needs_full OR w.is_spare, i.by_primary IS TRUE, v.name, o.objector
-    FROM datasync._leaves(root) leaf,
+    FROM datasync._leaves(coalesce(part, root)) leaf,
          LATERAL (SELECT * FROM pg_class WHERE oid = leaf AND relkind = 'r' AND relpersistence = 'p' OFFSET 0) c,
          json_to_record(CASE WHEN c.oid IS NOT NULL THEN coalesce(datasync._forced(c.oid), '{}')::json END) f (previous "char", previous_key smallint[]),
          LATERAL (SELECT bool_or(covers AND indisprimary) AS by_primary, bool_or(covers AND indisreplident) AS by_index,
@@ -162,18 +163,21 @@ SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_
 BEGIN
     RETURN (
         WITH kin AS (
-            SELECT r AS oid FROM unnest(relids) r
-            UNION SELECT k FROM unnest(relids) r, LATERAL (SELECT relkind, relispartition FROM pg_class WHERE oid = r OFFSET 0) c,
-                       LATERAL (SELECT * FROM datasync._ancestors(r) WHERE relispartition UNION ALL SELECT * FROM datasync._leaves(r) WHERE relkind = 'p') t (k)),
+            SELECT r AS oid, r AS part FROM unnest(relids) r
+            UNION SELECT k.* FROM unnest(relids) r, LATERAL (SELECT relkind, relispartition FROM pg_class WHERE oid = r OFFSET 0) c,
+                       LATERAL (SELECT up, CASE WHEN up = ANY (relids) THEN up ELSE r END FROM datasync._ancestors(r) up WHERE relispartition
+                                UNION ALL SELECT leaf, leaf FROM datasync._leaves(r) leaf WHERE relkind = 'p') k),
         published AS MATERIALIZED (
-            SELECT kin.oid AS root, m.oid AS membership
+            SELECT kin.oid AS root, part, m.oid AS membership
             FROM kin, LATERAL (SELECT * FROM pg_publication_rel WHERE prrelid = kin.oid OFFSET 0) m JOIN pg_publication p ON p.oid = prpubid
             WHERE pubname LIKE 'datasync\_%'),
         found AS MATERIALIZED (
-            SELECT *, bool_or(needs_full AND num_nonnulls(virtual_column, objector) > 0) OVER (PARTITION BY root) AS is_barred
-            FROM (SELECT DISTINCT root FROM published) t, datasync._identities(root))
+            SELECT DISTINCT ON (root, relid) root, i.*,
+                   bool_or(needs_full AND num_nonnulls(virtual_column, objector) > 0) OVER (PARTITION BY root) AS is_barred
+            FROM (SELECT DISTINCT root, part FROM published) t, datasync._identities(root, part) i)
         SELECT json_agg(step) FROM (
-            SELECT json_build_object('membership', membership) FROM published WHERE root IN (SELECT root FROM found WHERE is_barred)
+            SELECT json_build_object('membership', membership)
+            FROM (SELECT DISTINCT membership FROM published WHERE root IN (SELECT root FROM found WHERE is_barred)) barred
             UNION ALL
             SELECT json_build_object('relid', relid, 'identity', previous) FROM found
             WHERE is_barred AND objector IS NOT NULL AND identity = 'f' AND previous IS NOT NULL

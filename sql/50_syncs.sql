@@ -295,6 +295,7 @@ BEGIN
     PERFORM datasync._forget_keys(ARRAY(SELECT id FROM datasync.sync_table WHERE sync_id = s.id));
     DELETE FROM datasync.sync_table WHERE sync_id = s.id;
     DELETE FROM datasync.shape WHERE sync_id = s.id;
+    DELETE FROM datasync.new_partition WHERE sync_id = s.id;
     DELETE FROM datasync.change WHERE sync_id = s.id;
     DELETE FROM datasync.suspect WHERE sync_id = s.id;
     DELETE FROM datasync.observation WHERE sync_id = s.id;

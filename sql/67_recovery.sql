@@ -28,6 +28,7 @@ DECLARE
 BEGIN
     DELETE FROM datasync.change c WHERE c.sync_id = sync_id AND open;
     DELETE FROM datasync.suspect s WHERE s.sync_id = sync_id;
+    DELETE FROM datasync.new_partition n WHERE n.sync_id = sync_id;
     FOR m IN SELECT r.* FROM json_to_recordset(tables) AS r (id integer, relid oid, schema_name text, table_name text, shape jsonb, plan jsonb,
                                                              columns jsonb, selection jsonb, derived jsonb)
                              JOIN datasync.sync_table t USING (id) WHERE t.sync_id = sync_id LOOP

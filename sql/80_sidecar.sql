@@ -134,6 +134,8 @@ BEGIN
 
     DELETE FROM datasync.table_plan t WHERE t.table_id = ANY (removed);
     PERFORM datasync._store_table_plans(sync_id, tables);
+    DELETE FROM datasync.new_partition n WHERE n.table_id = ANY (removed || changed) AND NOT EXISTS (
+        SELECT FROM datasync.table_plan t WHERE t.table_id = n.table_id AND n.id > t.shape_id AND n.relid <> ALL (t.relations));
     UPDATE datasync.shape s SET observation = NULL WHERE s.xid = passed_xid AND s.sync_id = sync_id AND s.observation IS NOT NULL;
     IF datasync._may_forget_shapes(sync_id) THEN
         PERFORM datasync._remember_names(ARRAY(

@@ -14,7 +14,7 @@ COMMENT ON FUNCTION datasync._refuse_at IS 'Internal: refuses a definition for w
 -- A model is a value of the right form. In an object, the key * stands for any. No value is repeated, as it may be a secret.
 CREATE OR REPLACE FUNCTION datasync._check_form(path text[], given jsonb, model jsonb) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    forms CONSTANT jsonb := '{"object": "an object", "array": "a list of strings", "string": "a string", "boolean": "true or false", "number": "a whole number"}';
+    forms CONSTANT jsonb := '{"object": "an object", "array": "a list of strings", "string": "a string", "boolean": "true or false", "number": "a whole number, with no decimal point"}';
     field record;
 BEGIN
     IF jsonb_typeof(given) IS DISTINCT FROM jsonb_typeof(model) OR (CASE jsonb_typeof(given)

@@ -33,7 +33,7 @@ BEGIN
                test_alert, apply, _place, rehearse, verify_all, sequence_ddl, attach_triggers, detach_triggers, _follow_level, _raise_bare}'),
 
             -- The sidecar writes what it reports, and none of what people have set. Nothing that runs with more rights trusts that.
-            ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, suspect, observation, table_plan, claim, hold, _sync_table, _slot, ticket}'),
+            ('datasync_sidecar', '{SELECT}', 'TABLE', '{sync, sync_table, shape, new_partition, suspect, observation, table_plan, claim, hold, _sync_table, _slot, ticket}'),
             ('datasync_sidecar', '{SELECT, DELETE}', 'TABLE', '{held_key, dropped_sync}'),
             ('datasync_sidecar', '{SELECT, UPDATE}', 'TABLE', '{sync_state, progress}'),
             ('datasync_sidecar', '{SELECT, INSERT, UPDATE, DELETE}', 'TABLE', '{change, plan, target, job, bad_value, row_error, forecast}'),

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datasync_schema::{
-    ChangeRow, Claim, Name, Settings, ShapeRow, Stored, SyncTable, TableId, TablePlan, TargetTable, Type,
+    ChangeRow, Claim, Name, NewPartitionRow, Settings, ShapeRow, Stored, SyncTable, TableId, TablePlan, TargetTable,
+    Type,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +63,10 @@ impl Stored for Latest {
 
     fn last_shape_of(&self, xid: u64, table_id: TableId) -> Option<ShapeRow> {
         self.last(c"shape_by_xid", &[Key::Big(xid.cast_signed()), Key::Int(table_id.0)])
+    }
+
+    fn new_partitions(&self, table_id: TableId) -> Vec<NewPartitionRow> {
+        self.map(c"new_partition_pkey", &[Key::Int(table_id.0)], Tuple::parse)
     }
 
     fn table_plan(&self, table_id: TableId) -> Option<TablePlan> {

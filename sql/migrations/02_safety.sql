@@ -285,3 +285,15 @@ ALTER TABLE datasync.progress
     -- The sidecar that has asked for the sync, and when.
     ADD successor text,
     ADD asked_at timestamptz;
+
+CREATE TABLE datasync.new_partition (
+    -- That of the shape row which marked it in the stream.
+    id bigint,
+    sync_id integer NOT NULL,
+    table_id integer,
+    xid bigint NOT NULL,
+    relid oid NOT NULL,
+    body jsonb NOT NULL,
+    PRIMARY KEY (table_id, id)
+);
+COMMENT ON TABLE datasync.new_partition IS 'Internal: the partitions that were made since their table''s last shape, until its plan has them';

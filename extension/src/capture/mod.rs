@@ -7,6 +7,7 @@
 //! which turns any error into a warning, and has the [`Recorder`] compare the tables with their last shapes.
 
 mod announce;
+mod partitions;
 mod statement;
 mod touched;
 
@@ -56,9 +57,15 @@ pub fn end(trigger: &Trigger) {
         Reach::Anything => !candidates(latest, relid).is_empty(),
         Reach::Rights | Reach::Details | Reach::Columns => !latest.concerned(relid, None).is_empty(),
     };
-    if Latest::with(|latest| relids.iter().any(|&relid| concerns_a_sync(latest, relid))) {
-        call_own_function(c"_after_ddl", &text::to_json(&statement::read(trigger, relids, altered)));
+    if !Latest::with(|latest| relids.iter().any(|&relid| concerns_a_sync(latest, relid))) {
+        return;
     }
+    let mut statement = statement::read(trigger, relids, altered);
+    Latest::with(|latest| {
+        statement.relids = partitions::without_covered(latest, &statement.relids);
+        statement.new_partition = partitions::take_new(latest, event, &mut statement.relids);
+    });
+    call_own_function(c"_after_ddl", &text::to_json(&statement));
 }
 
 /// Calls a function of ours that takes one `text` and gives `void`, without the check of EXECUTE, which whoever runs
@@ -85,6 +92,9 @@ fn recorder<'a>(latest: &'a Latest, settings: &'a Settings, cause: Cause<'a>) ->
 /// Records what a statement did, and gives what its author should be told.
 pub fn statement(statement: &Statement) -> Vec<Notice> {
     crate::home::require_own_catalog();
+    if let Some((partition, table_ids)) = &statement.new_partition {
+        partitions::record(partition, table_ids);
+    }
     let recorded: Vec<_> = Latest::with(|latest| {
         let mut syncs: BTreeMap<i32, BTreeSet<TableId>> = BTreeMap::new();
         for (sync, table_id) in statement.relids.iter().flat_map(|&relid| candidates(latest, relid)) {

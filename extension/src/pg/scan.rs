@@ -121,7 +121,7 @@ impl Tuple {
         text::from_json(&json)
     }
 
-    /// An `integer` column, without the cost of reading the rest.
+    /// An `integer` or `oid` column, without the cost of reading the rest. It is zero if it is null.
     pub fn int(&self, column: &CStr) -> i32 {
         // SAFETY: the tuple is of the open table; a wrong name gives a null, and the datum isn't followed.
         unsafe {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::FormatNumber;
 use crate::ids::{ColumnId, TableId};
+use crate::new_partition::NewPartition;
 use crate::shape::{Column, Shape};
 use crate::storage::Rewrite;
 use crate::types::{Drift, oid};
@@ -38,6 +39,9 @@ pub struct Facts {
     /// The table has become a partition of a synced table.
     pub absorbed: bool,
     pub detached: Option<Detached>,
+    /// In a row that has no shapes, and only marks where in the stream this was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_partition: Option<NewPartition>,
 }
 
 /// Where a table comes from that was a partition of a synced table until it joined.

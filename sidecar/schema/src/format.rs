@@ -6,7 +6,7 @@
 //! | Format | Since | Adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | it has no number |
-//! | 2 | 0.2.0 | unique indexes as keys, whether an expression can drift, a range's order, a copy's partitions, a table's storage, a derived column's type as described, setting aside, partitions that were or become tables, row filters, our own columns, chosen types |
+//! | 2 | 0.2.0 | unique indexes as keys, whether an expression can drift, a range's order, a copy's partitions, a table's storage, a derived column's type as described, setting aside, partitions that were or become tables, row filters, our own columns, chosen types, a new partition by itself |
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

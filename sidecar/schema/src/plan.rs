@@ -205,6 +205,11 @@ impl TablePlan {
             && !self.shape.key.iter().any(has_seam)
     }
 
+    /// Whether it knows of a difference that a job could mend.
+    pub fn has_seams(&self) -> bool {
+        self.surplus.is_some() || self.gap.is_some() || self.columns.iter().any(|column| column.seam.is_some())
+    }
+
     /// Forgets the differences that a job has mended, which began under the plan `since`.
     pub fn close_seams(&mut self, scope: &Scope, since: i64) {
         if scope.filter.is_some() || scope.leaf.is_some() || scope.keys.is_some() {

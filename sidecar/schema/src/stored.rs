@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use crate::ids::TableId;
 use crate::name::Name;
+use crate::new_partition::NewPartitionRow;
 use crate::plan::TablePlan;
 use crate::planner::{Claim, TargetView};
 use crate::records::{ChangeRow, ShapeRow};
+use crate::shape::Shape;
 use crate::sync_table::SyncTable;
 use crate::target::TargetTable;
 use crate::types::Type;
@@ -36,6 +38,11 @@ pub trait Stored {
 
     /// The last shape row that the transaction `xid` wrote for the synced table.
     fn last_shape_of(&self, xid: u64, table_id: TableId) -> Option<ShapeRow>;
+
+    /// Oldest first. Only the library records any.
+    fn new_partitions(&self, _table_id: TableId) -> Vec<NewPartitionRow> {
+        Vec::new()
+    }
 
     fn table_plan(&self, table_id: TableId) -> Option<TablePlan>;
 
@@ -86,4 +93,27 @@ impl TargetView for StoredTarget<'_> {
         claims.retain(|claim| self.catalog.sync_table(claim.table_id).is_some_and(|sync_table| !sync_table.removed));
         claims.iter().rfind(|claim| claim.live).or(claims.first()).copied()
     }
+}
+
+impl ShapeRow {
+    /// Adds the partitions that `plan` has gained since it passed this row.
+    pub fn add_planned(&mut self, plan: &TablePlan) {
+        if let Some(after) = self.after.as_mut().filter(|after| plan.shape_id >= self.id && after.oid == plan.shape.oid)
+        {
+            plan.shape.leaves().iter().for_each(|leaf| after.put_leaf(leaf));
+        }
+    }
+}
+
+/// A synced table's shape as it has last been recorded, with all its partitions.
+pub(crate) fn present_shape(catalog: &dyn Stored, table_id: TableId) -> Option<Shape> {
+    let mut last = catalog.last_shape(table_id)?;
+    catalog.table_plan(table_id).inspect(|plan| last.add_planned(plan));
+    let mut shape = last.after?;
+    catalog
+        .new_partitions(table_id)
+        .iter()
+        .filter(|row| row.id > last.id)
+        .for_each(|row| shape.add_partition(&row.body));
+    Some(shape)
 }

@@ -9,8 +9,8 @@ use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::describe::{self, Description};
 use datasync_schema::{Keyset, Leaf, Row, Shape, ident, list, literal, oid};
 use futures_util::{TryFutureExt, TryStreamExt};
-use tokio_postgres::{CopyOutStream, Statement};
 use tokio_postgres::types::Type;
+use tokio_postgres::{CopyOutStream, Statement};
 
 use crate::partitions::{self, Group};
 use crate::{Error, Snapshot, Spool};

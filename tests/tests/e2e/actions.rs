@@ -2,7 +2,7 @@
 
 use datasync_tests::{Rig, Setup};
 
-use crate::fixtures::{BOOK, EVOLVING, columns_of};
+use crate::fixtures::{BOOK, EVOLVING, aside, columns_of};
 
 fn evolving(schema: &str) -> Rig {
     Setup::new(schema).settings(EVOLVING).target_from_dump().start()
@@ -77,7 +77,7 @@ fn a_new_column_does_not_overwrite_a_retained_one_of_its_name() {
     rig.source.run("ALTER TABLE book DROP title; ALTER TABLE book ADD title text; UPDATE book SET title = 'new';");
     rig.settle();
     rig.assert_equal();
-    assert_eq!(rig.target.value("SELECT title_before_2, title FROM book WHERE id = 1"), "Emma|new");
+    assert_eq!(rig.target.value(&format!("SELECT {}, title FROM book WHERE id = 1", aside(&rig, "title"))), "Emma|new");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn a_type_that_the_target_column_cannot_hold_gets_a_new_column() {
     rig.source.run("ALTER TABLE book ALTER pages TYPE text; UPDATE book SET pages = 'xii + 129' WHERE id = 3;");
     approve_expecting(&rig, "change_type|set_aside");
     assert_eq!(
-        rig.target.lines("SELECT pages_before_1, pages FROM book ORDER BY id"),
+        rig.target.lines(&format!("SELECT {}, pages FROM book ORDER BY id", aside(&rig, "pages"))),
         ["474|474", "730|730", "129|xii + 129"]
     );
 }

@@ -47,6 +47,12 @@ pub fn columns_of(database: &Database, table: &str) -> String {
     ))
 }
 
+/// The name under which a target column has been set aside. By polling, a change may be found twice, so its id isn't known.
+#[track_caller]
+pub fn aside(rig: &Rig, column: &str) -> String {
+    rig.target.value(&format!("SELECT attname FROM pg_attribute WHERE attname ~ '^{column}_before_[0-9]+$'"))
+}
+
 /// Opens a transaction that runs `sql`, and keeps it open with its locks.
 #[track_caller]
 pub fn hold(database: &Database, sql: &str) -> Session {

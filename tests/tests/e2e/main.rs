@@ -54,6 +54,7 @@ mod migrations;
 mod monitoring;
 mod neighbours;
 mod new_columns;
+mod new_partitions;
 mod obstacles;
 mod parking;
 mod partitions;

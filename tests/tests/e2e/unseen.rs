@@ -2,6 +2,7 @@
 
 use datasync_tests::{Capture, Rig, capture};
 
+use crate::fixtures::aside;
 use crate::garden::{BLOOM, HARVEST, PLANT, REPLACE_PLANT, WEEDING, careful, evolving, settle_equal, sorted_changes};
 
 /// Runs a script with capture off.
@@ -250,7 +251,11 @@ fn a_drop_beside_an_add_of_another_type_is_two_changes() {
 fn a_column_that_is_dropped_and_added_under_its_own_name_is_found() {
     let rig =
         finds(PLANT, "ALTER TABLE plant DROP height, ADD height int", &["add_column|height", "drop_column|height"]);
-    rig.assert_target("plant", "id, height_before_2, height, name", &["1|40|NULL|fern", "2|2|NULL|moss"]);
+    rig.assert_target(
+        "plant",
+        &format!("id, {}, height, name", aside(&rig, "height")),
+        &["1|40|NULL|fern", "2|2|NULL|moss"],
+    );
 }
 
 #[test]

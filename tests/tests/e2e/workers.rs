@@ -65,7 +65,10 @@ fn no_piece_commits_once_another_sidecar_has_claimed_the_target() {
 fn the_piece_of_a_connection_that_is_lost_is_written_again() {
     let rig = parcels().define();
     let keeper = close_the_gate(&rig);
-    rig.target.run(&format!("SELECT pg_terminate_backend(pid) FROM {} ORDER BY backend_start DESC LIMIT 2", connections(&rig)));
+    rig.target.run(&format!(
+        "SELECT pg_terminate_backend(pid) FROM {} ORDER BY backend_start DESC LIMIT 2",
+        connections(&rig)
+    ));
     drop(keeper);
     rig.converge();
     assert!(!rig.sidecar.log().contains("WARN"), "the session went on");

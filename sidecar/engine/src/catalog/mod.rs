@@ -158,6 +158,11 @@ pub trait JobCatalog: Send + Sync {
 
     async fn advance_job(&self, progress: &JobProgress) -> Result<()>;
 
+    /// The same for chunks that may be written again, so a crash of the source may undo it.
+    async fn advance_job_async(&self, progress: &JobProgress) -> Result<()> {
+        self.advance_job(progress).await
+    }
+
     async fn fail_job(&self, id: i64, detail: &str) -> Result<()>;
 
     /// Has a table read again that a crash of the target may have emptied, unless a job is about to anyway.

@@ -144,7 +144,8 @@ impl Copier {
     /// Reads the open jobs again. It stops those that have ended, and a verify that must give way.
     pub async fn reload(&mut self) -> Result<()> {
         let mut jobs = self.shared.jobs.open_jobs().await?;
-        jobs.retain(|job| !self.paused.contains(&job.table_id));
+        let done: BTreeSet<i64> = self.unsaved.iter().filter(|it| it.is_done).map(|it| it.job).collect();
+        jobs.retain(|job| !self.paused.contains(&job.table_id) && !done.contains(&job.id));
         self.queue = JobQueue::new(jobs);
         self.runs.retain(|run| {
             let jobs = self.queue.of_table(run.job.table_id);
@@ -253,8 +254,7 @@ impl Copier {
         let reading = reader.reading.clone();
         let reader = tokio::spawn(reader.run().in_current_span());
         let limits = self.shared.limits;
-        let gathers =
-limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
+        let gathers = limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
         let round = gathers.then(|| Round::new(limits, whole.filter.is_some()));
         let is_watched = manner.is_watched;
         self.runs.push(Run {
@@ -333,7 +333,8 @@ limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
             let spool = Spool::new(spool_dir.clone(), spool_limit);
             chunk.stamp.lsn = position;
             let is_gathered = latest.is_some() || chunk.ranges > 1;
-            let overtaken = run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, is_gathered, spool)?;
+            let overtaken =
+                run.log.bring_forward(&mut chunk, &run.whole, &run.indexes, is_whole, is_gathered, spool)?;
             latest.into_iter().for_each(|snapshot| run.log.forget_seen(snapshot));
             let (job, layout) = (run.job.clone(), run.layout.clone());
             return Ok(Some(Ready { job, layout, chunk, overtaken, truncates: false, is_new: run.is_watched }));
@@ -355,6 +356,9 @@ limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
     /// Notes a chunk that the sink has been given. Its progress is saved by [`save_progress`](Self::save_progress).
     pub fn note_progress(&mut self, job: &Job, mut progress: JobProgress) {
         self.set_cursor(job, &progress);
+        if progress.is_done {
+            self.end(job);
+        }
         if let Some(earlier) = self.unsaved.pop_if(|earlier| earlier.job == job.id) {
             progress.rows_read += earlier.rows_read;
             progress.rows_differing += earlier.rows_differing;
@@ -366,7 +370,7 @@ limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
     pub async fn save_progress(&mut self) -> Result<()> {
         for progress in std::mem::take(&mut self.unsaved) {
             crash::point("chunk-committed");
-            self.shared.jobs.advance_job(&progress).await?;
+            self.shared.jobs.advance_job_async(&progress).await?;
         }
         Ok(())
     }
@@ -377,16 +381,20 @@ limits.bills_scans && !whole.key.is_empty() && job.kind != JobKind::Refetch;
         self.set_cursor(job, &progress);
         // A reader ends with the rows, so the keys of a verified table need another.
         let starts_over = progress.cursor.compared && progress.cursor.after.is_none();
-        if progress.is_done || starts_over {
+        if progress.is_done {
+            self.end(job);
+        } else if starts_over {
             self.runs.retain(|run| run.job.id != job.id);
         }
-        if progress.is_done {
-            self.queue.remove(job);
-        }
+        Ok(())
+    }
+
+    fn end(&mut self, job: &Job) {
+        self.runs.retain(|run| run.job.id != job.id);
+        self.queue.remove(job);
         if self.queue.is_empty() {
             self.suspend();
         }
-        Ok(())
     }
 
     fn set_cursor(&mut self, job: &Job, progress: &JobProgress) {

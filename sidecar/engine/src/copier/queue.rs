@@ -39,6 +39,11 @@ impl JobQueue {
         self.by_table.values().flatten().any(Job::loads)
     }
 
+    /// Whether more than one table has jobs.
+    pub fn has_several_tables(&self) -> bool {
+        self.by_table.len() > 1
+    }
+
     /// The ids of the open refetches.
     pub fn refetches(&self) -> impl Iterator<Item = i64> {
         self.by_table.values().flatten().filter(|job| job.kind == JobKind::Refetch).map(|job| job.id)

@@ -162,6 +162,11 @@ impl TransactionDdl {
             return;
         }
         let table_ddl = self.tables.entry(row.table_id).or_insert_with(|| TableDdl::new(tables, row.table_id));
+        if let Some(partition) = &row.facts.new_partition {
+            let mut shape = table_ddl.after().cloned();
+            shape.iter_mut().for_each(|shape| shape.add_partition(partition));
+            return table_ddl.versions.push((index, shape));
+        }
         if let Some((ours, before)) = table_ddl.before().zip(row.before.as_ref()).filter(|_| row.facts.unseen) {
             row.facts.forget_known(before, ours);
         }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use datasync_schema::OwnColumn;
 use datasync_schema::copy::Format;
+use datasync_schema::{JobKind, Layout, OwnColumn};
 use datasync_sink::{Load, Op, Prune};
 
 use super::sift;
-use crate::catalog::{Cursor, JobProgress};
+use crate::catalog::{Cursor, Job, JobProgress};
 use crate::copier::{Body, Ready};
 use crate::crash;
 use crate::error::{Error, ErrorKind, Result};
@@ -42,17 +42,31 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
         findings: None,
         is_done: chunk.last,
     };
-    if progress.is_done {
+    let log_end = || tracing::info!("job {} is done: {} into {}", job.id, job.kind, layout.table.name);
+    if progress.is_done && may_end_unsaved(pipeline, &job, &layout) {
+        log_end();
+    } else if progress.is_done {
         pipeline.committer.make_rows_durable(&mut pipeline.copier).await?;
         pipeline.committer.sink().end_watch(&layout.table.name);
         plans.close_seams(pipeline, &job, &progress.cursor).await?;
-        tracing::info!("job {} is done: {} into {}", job.id, job.kind, layout.table.name);
+        log_end();
         crash::point("chunk-committed");
         return pipeline.copier.advance(&job, progress).await;
     }
     pipeline.copier.note_progress(&job, progress);
     pipeline.committer.commit_rows(&mut pipeline.copier).await?;
     if pipeline.committer.has_undurable_rows() { Ok(()) } else { pipeline.copier.save_progress().await }
+}
+
+/// Whether a job's end may wait for the next durable commit, as its other chunks do, so that many small tables share one. After
+/// a crash its last chunk is then written again, behind rows of the stream, and only a key makes that harmless.
+fn may_end_unsaved(Pipeline { tables, copier, committer, .. }: &Pipeline, job: &Job, layout: &Layout) -> bool {
+    job.kind == JobKind::Copy
+        && !layout.key.is_empty()
+        && !layout.appends()
+        && !committer.limits().durable_interval.is_zero()
+        && copier.queue().has_several_tables()
+        && tables.plan(job.table_id).is_some_and(|plan| !plan.has_seams())
 }
 
 /// Makes way for all the rows of a table in `append` mode, and says whether the target has earlier versions.

@@ -80,7 +80,15 @@ async fn load_piece(
         let blocks = Lines(part.to_vec());
         match (
             committer
-                .load(Load { blocks: &blocks, fresh: false, is_new: false, ranges: 1, workers: 1, prune: Prune::Nothing, ..load })
+                .load(Load {
+                    blocks: &blocks,
+                    fresh: false,
+                    is_new: false,
+                    ranges: 1,
+                    workers: 1,
+                    prune: Prune::Nothing,
+                    ..load
+                })
                 .await,
             part,
         ) {

@@ -27,7 +27,11 @@ impl PgCatalog {
 impl ChangeCatalog for PgCatalog {
     async fn early_shapes(&self) -> Result<Vec<ShapeRow>> {
         const SQL: &str = "
-            SELECT to_json(s)::text FROM datasync.shape s JOIN datasync.progress p USING (sync_id)
+            SELECT to_json(s)::text
+            FROM (SELECT id, sync_id, table_id, xid, schema_name, table_name, before, after, facts, observation FROM datasync.shape
+                  UNION ALL SELECT id, sync_id, table_id, xid, '', '', NULL, NULL, jsonb_build_object('new_partition', body), NULL
+                            FROM datasync.new_partition) s
+                 JOIN datasync.progress p USING (sync_id)
                  LEFT JOIN datasync.table_plan t USING (table_id) LEFT JOIN datasync.hold h USING (table_id)
             WHERE s.sync_id = $1 AND s.id > greatest(t.shape_id, h.shape_id, 0) AND pg_visible_in_snapshot(xid::text::xid8, origin_snapshot::pg_snapshot)
             ORDER BY max(s.id) OVER (PARTITION BY xid), s.id";

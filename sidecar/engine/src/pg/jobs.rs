@@ -8,6 +8,17 @@ use super::PgCatalog;
 use crate::catalog::{Job, JobCatalog, JobProgress, LISTED};
 use crate::error::Result;
 
+impl PgCatalog {
+    async fn store_progress(&self, sql: &'static str, progress: &JobProgress) -> Result<()> {
+        let cursor = serde_json::to_value(&progress.cursor)?;
+        let read = progress.rows_read.cast_signed();
+        let differing = progress.rows_differing.cast_signed();
+        let findings = progress.findings.as_ref().map(serde_json::to_value).transpose()?;
+        self.execute(sql, &[&progress.job, &cursor, &read, &differing, &findings, &(LISTED as i32), &progress.is_done])
+            .await
+    }
+}
+
 #[async_trait]
 impl JobCatalog for PgCatalog {
     async fn open_jobs(&self) -> Result<Vec<Job>> {
@@ -27,7 +38,9 @@ impl JobCatalog for PgCatalog {
     }
 
     async fn start_job(&self, id: i64, afresh: bool) -> Result<()> {
-        self.execute("SELECT datasync._start_job($1, $2, $3)", &[&id, &afresh]).await
+        // The job's first chunk waits for the disk.
+        const SQL: &str = "SELECT datasync._start_job($1, $2, $3), set_config('synchronous_commit', 'off', true)";
+        self.execute(SQL, &[&id, &afresh]).await
     }
 
     async fn job_waits(&self, id: i64, detail: &str) -> Result<()> {
@@ -36,13 +49,12 @@ impl JobCatalog for PgCatalog {
     }
 
     async fn advance_job(&self, progress: &JobProgress) -> Result<()> {
-        const SQL: &str = "SELECT datasync._advance_job($1, $2, $3, $4, $5, $6, $7, $8)";
-        let cursor = serde_json::to_value(&progress.cursor)?;
-        let read = progress.rows_read.cast_signed();
-        let differing = progress.rows_differing.cast_signed();
-        let findings = progress.findings.as_ref().map(serde_json::to_value).transpose()?;
-        self.execute(SQL, &[&progress.job, &cursor, &read, &differing, &findings, &(LISTED as i32), &progress.is_done])
-            .await
+        self.store_progress("SELECT datasync._advance_job($1, $2, $3, $4, $5, $6, $7, $8)", progress).await
+    }
+
+    async fn advance_job_async(&self, progress: &JobProgress) -> Result<()> {
+        const SQL: &str = "SELECT datasync._advance_job($1, $2, $3, $4, $5, $6, $7, $8), set_config('synchronous_commit', 'off', true)";
+        self.store_progress(SQL, progress).await
     }
 
     async fn fail_job(&self, id: i64, detail: &str) -> Result<()> {

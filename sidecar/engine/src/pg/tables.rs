@@ -47,8 +47,9 @@ impl PgTables {
         if let Some(idle) = idle.filter(|backend| !backend.connection.is_closed()) {
             return Ok(idle);
         }
-        // The sidecar that takes the sync over finds it by this name.
-        let own = [("synchronous_commit", "local"), ("application_name", &self.catalog.sync.slot_name)];
+        // It writes only to publish a table, and the first chunk waits for the disk. The sidecar that takes the sync over finds
+        // it by this name.
+        let own = [("synchronous_commit", "off"), ("application_name", &self.catalog.sync.slot_name)];
         Ok(Backend::connect(&self.catalog.conninfo, &own).await?)
     }
 

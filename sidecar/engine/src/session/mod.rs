@@ -286,7 +286,7 @@ impl Session<'_> {
             let mut ddl = TransactionDdl { xid, ..TransactionDdl::default() };
             while let Some(row) = rows.next_if(|row| row.xid == xid) {
                 if self.plans.config().sync_tables.contains_key(&row.table_id)
-                    && (row.after.is_some() || row.before.is_some())
+                    && (row.after.is_some() || row.before.is_some() || row.facts.new_partition.is_some())
                 {
                     ddl.add_shape(&self.pipeline.tables, 0, row);
                 }

@@ -11,7 +11,7 @@ pub use self::ddl::{cleanup_ddl, target_ddl};
 pub use self::mappings::{Mapping, mappings};
 pub use self::rehearsal::rehearsal;
 pub use self::verdicts::{BlockerRow, VerdictRow, verdict_rows, verdict_rows_with_previews, verdicts};
-use crate::stored::{Stored, StoredTarget};
+use crate::stored::{Stored, StoredTarget, present_shape};
 use crate::{
     ChangeRow, Finding, Layout, MayAlter, Planner, Route, Settings, Shape, SourceLocale, SyncTable, TableId, TablePlan,
     TableState, Verdict,
@@ -176,7 +176,7 @@ pub fn layout(catalog: &dyn Stored, settings: &Settings, id: TableId, locale: So
     let (_, plan) =
         project(catalog, settings, &mut planner, vec![catalog.sync_table(id)?], &changes).tables.remove(&id)?;
     let mut plan = plan.filter(|plan| plan.state == TableState::Carried)?;
-    let shape = catalog.last_shape(id)?.after?;
+    let shape = present_shape(catalog, id)?;
     // They are carried only once they are approved.
     let withheld = verdicts(catalog, settings, Some(id));
     for change in changes.iter().filter(|it| withheld.get(&it.id).is_some_and(|it| it.verdict.route == Route::Withhold))

@@ -20,7 +20,7 @@ pub use self::joining::{Newcomer, inheritable, newcomer};
 pub use self::live::{Live, LiveTable, Obstacle};
 pub use self::recorder::{Cause, Recorded, Recorder};
 pub use self::restoring::restored_tables;
-use crate::{Facts, Shape, SyncTable, TableId, Using};
+use crate::{Facts, NewPartition, Shape, SyncTable, TableId, Using};
 
 /// What is known of a DDL statement.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub struct Statement {
     /// The table that an `ALTER TABLE` names and those that inherit from it, to which `using` applies.
     pub altered: Vec<u32>,
     pub using: Vec<Using>,
+    /// A partition that it has made, with the synced tables to which it has done no more. Their relations aren't in `relids`.
+    pub new_partition: Option<(NewPartition, Vec<TableId>)>,
     /// It rewrote the `altered` tables, and its clauses couldn't be read.
     pub is_opaque: bool,
     pub text: Option<String>,

@@ -10,8 +10,8 @@ use super::rotation::{former_parents, note_absorbed};
 use super::{Journal, NewShape, Statement, joining};
 use crate::shape::ReplicaIdentity;
 use crate::{
-    Change, ColumnState, Detached, Facts, Name, NewChange, Settings, Shape, Stored, SyncTable, TableId, TableState,
-    diff, forecast,
+    Change, ColumnState, Detached, Facts, Name, NewChange, NewPartitionRow, Settings, Shape, Stored, SyncTable,
+    TableId, TableState, diff, forecast,
 };
 
 pub struct Recorder<'a> {
@@ -63,17 +63,15 @@ impl Recorder<'_> {
     pub fn record(&self, sync_tables: Vec<SyncTable>, relids: &[u32]) -> Vec<Recorded> {
         let mut tracked_tables: Vec<TrackedTable> =
             sync_tables.into_iter().filter_map(|sync_table| self.track(sync_table)).collect();
-        let mut wanted: BTreeSet<u32> = relids.iter().copied().collect();
+        let given: BTreeSet<u32> = relids.iter().copied().collect();
+        let mut wanted = given.clone();
         for tracked in tracked_tables.iter().filter(|tracked| !tracked.sync_table.removed) {
             wanted.extend(tracked.before.iter().chain(&tracked.previous).map(|shape| shape.oid));
             wanted.extend(tracked.claims_name().and_then(|name| self.live.relation_named(name)));
         }
         // A relation that one of these tables may take or give up can belong to yet another.
         let known: BTreeSet<TableId> = tracked_tables.iter().map(|tracked| tracked.sync_table.id).collect();
-        let others = wanted
-            .iter()
-            .filter(|relid| !relids.contains(relid))
-            .flat_map(|&relid| self.catalog.concerned(relid, None));
+        let others = wanted.difference(&given).flat_map(|&relid| self.catalog.concerned(relid, None));
         let others: BTreeSet<TableId> =
             others.filter(|(sync, id)| *sync == self.settings.id && !known.contains(id)).map(|(_, id)| id).collect();
         for tracked in others.into_iter().filter_map(|id| self.track(self.catalog.sync_table(id)?)) {
@@ -133,6 +131,7 @@ impl Recorder<'_> {
     }
 
     fn track(&self, sync_table: SyncTable) -> Option<TrackedTable> {
+        let partitions = self.catalog.new_partitions(sync_table.id);
         if let Some(own) = self.journal.xid().and_then(|xid| self.catalog.last_shape_of(xid, sync_table.id)) {
             // With no shape before, the synced table is new, unless an earlier transaction dropped its table.
             let older = own
@@ -146,24 +145,27 @@ impl Recorder<'_> {
                 sync_table,
                 name,
                 before: own.before,
-                previous: own.after,
+                previous: with_partitions(own.after, partitions.iter().filter(|row| row.id > own.id)),
                 facts: own.facts,
                 is_new,
                 stale: false,
                 rejected,
             });
         }
-        let last = self.catalog.last_shape(sync_table.id)?;
+        let mut last = self.catalog.last_shape(sync_table.id)?;
         let plan = self
             .catalog
             .table_plan(sync_table.id)
             .filter(|plan| plan.shape_id >= last.id && !plan.dropped && last.after.is_some());
+        plan.iter().for_each(|plan| last.add_planned(plan));
         let name = last.name();
         let planned = plan.map(|plan| plan.shape);
         let stale = planned.is_some() && planned != last.after;
-        let before = planned.or(last.after);
+        let (own, others): (Vec<_>, Vec<_>) =
+            partitions.iter().filter(|row| row.id > last.id).partition(|row| Some(row.xid) == self.journal.xid());
+        let before = with_partitions(planned.or(last.after), others);
         let rejected = before.is_none() && sync_table.followed && self.is_rejected(&sync_table);
-        let previous = before.clone();
+        let previous = with_partitions(before.clone(), own);
         let facts = Facts::default();
         Some(TrackedTable { sync_table, name, previous, before, facts, is_new: false, stale, rejected })
     }
@@ -284,6 +286,12 @@ impl Recorder<'_> {
         }
         fresh
     }
+}
+
+fn with_partitions<'a>(shape: Option<Shape>, rows: impl IntoIterator<Item = &'a NewPartitionRow>) -> Option<Shape> {
+    let mut shape = shape?;
+    rows.into_iter().for_each(|row| shape.add_partition(&row.body));
+    Some(shape)
 }
 
 /// Whether a shape that equals the `recorded` one is worth recording even so: for the indexes that a hint may propose as

@@ -16,8 +16,9 @@ pub fn restored_tables(catalog: &dyn Stored, live: &dyn Live, settings: &Setting
 }
 
 fn rematch(catalog: &dyn Stored, live: &dyn Live, settings: &Settings, mut sync_table: SyncTable) -> Value {
-    let rows = catalog.shapes(sync_table.id);
+    let mut rows = catalog.shapes(sync_table.id);
     let mut plan = catalog.table_plan(sync_table.id);
+    rows.last_mut().zip(plan.as_ref()).into_iter().for_each(|(last, plan)| last.add_planned(plan));
     let last = rows.last().filter(|row| !row.table_name.is_empty()).and_then(|row| row.after.as_ref());
     let live = last.and_then(|last| live_like(live, last));
     let rematch = Rematch { pair: last.zip(live.as_ref()), planned: plan.as_ref().map(|plan| plan.shape.oid) };

@@ -89,7 +89,18 @@ pub enum Prune<'a> {
 impl<'a> Load<'a> {
     /// Rows of text that are only to be compared, unless the other fields say more.
     pub fn of(layout: &'a Layout, blocks: &'a dyn Blocks) -> Self {
-        Self { layout, format: Format::Text, blocks, updates: &[], inserts: false, fresh: false, is_new: false, ranges: 1, workers: 1, prune: Prune::Nothing }
+        Self {
+            layout,
+            format: Format::Text,
+            blocks,
+            updates: &[],
+            inserts: false,
+            fresh: false,
+            is_new: false,
+            ranges: 1,
+            workers: 1,
+            prune: Prune::Nothing,
+        }
     }
 
     /// Those of the [`updates`](Self::updates) that decide whether a row differs.

@@ -113,7 +113,11 @@ impl CheckpointRow {
     /// Names a further connection of this session, so that the next claim ends it too.
     pub async fn join(&self, target: &Target) -> Result<(), Error> {
         const SQL: &str = "SELECT set_config('application_name', $1, false)";
-        target.query_typed(SQL, &[(&self.sync, Type::TEXT)]).await.map(drop).context("could not set up the target session")
+        target
+            .query_typed(SQL, &[(&self.sync, Type::TEXT)])
+            .await
+            .map(drop)
+            .context("could not set up the target session")
     }
 
     /// Commits the open transaction and leaves the checkpoint where it is, unless that is no longer this session's.

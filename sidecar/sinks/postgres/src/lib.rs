@@ -63,7 +63,13 @@ impl PostgresSink {
         limits.batch_bytes *= if backend.target.round_trip() > FAR { 2 } else { 1 };
         // Two full batches, each of which may end a little past its size.
         let room = limits.batch_bytes / 3 * 7;
-        Ok(Self { major_version: backend.target.major_version(), queue: Queue::new(backend, room), held: None, loaders: Loaders::new(conninfo), limits })
+        Ok(Self {
+            major_version: backend.target.major_version(),
+            queue: Queue::new(backend, room),
+            held: None,
+            loaders: Loaders::new(conninfo),
+            limits,
+        })
     }
 
     /// Lends the connection, once all that has been handed over is written.
