@@ -2,6 +2,8 @@
 
 use datasync_tests::{Load, Rig, Session, Setup, literal};
 
+use crate::fixtures::stall_insert;
+
 const ROWS: u64 = 8000;
 
 /// Twelve megabytes, which is enough for four ranges. Every tenth row has a value that is stored out of line.
@@ -18,16 +20,10 @@ fn parcels() -> Setup {
 
 /// Makes the target wait at every row after the first chunk's, for as long as the session lives.
 fn close_the_gate(rig: &Rig) -> Session {
-    rig.target.run(
-        "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
-         AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
-         CREATE TRIGGER gate BEFORE INSERT ON parcel FOR EACH ROW WHEN (NEW.id > 2000) EXECUTE FUNCTION gate();
-         ALTER TABLE parcel ENABLE ALWAYS TRIGGER gate;",
-    );
-    let mut keeper = rig.target.connect();
-    keeper.run("SELECT pg_advisory_lock(1)");
+    let keeper = stall_insert(&rig.target, "parcel", "NEW.id > 2000");
+    rig.target.run("ALTER FUNCTION stall SET lock_timeout = 0");
     rig.launch();
-    rig.target.until("SELECT count(*) = 4 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND objid = 1");
+    rig.target.until("SELECT count(*) = 4 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND objid = 4242");
     keeper
 }
 
@@ -63,15 +59,17 @@ fn no_piece_commits_once_another_sidecar_has_claimed_the_target() {
 
 #[test]
 fn the_piece_of_a_connection_that_is_lost_is_written_again() {
+    const EPOCH: &str = "SELECT epoch FROM datasync.checkpoint";
     let rig = parcels().define();
     let keeper = close_the_gate(&rig);
+    let epoch = rig.target.value(EPOCH);
     rig.target.run(&format!(
         "SELECT pg_terminate_backend(pid) FROM {} ORDER BY backend_start DESC LIMIT 2",
         connections(&rig)
     ));
     drop(keeper);
     rig.converge();
-    assert!(!rig.sidecar.log().contains("WARN"), "the session went on");
+    assert_eq!(rig.target.value(EPOCH), epoch, "the session went on");
 }
 
 #[test]

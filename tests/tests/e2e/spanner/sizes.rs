@@ -138,7 +138,7 @@ fn defaults_count_toward_the_limit() {
 fn a_large_table_is_copied_in_ranges_that_outlast_a_kill() {
     let schema = "CREATE TABLE page (n int PRIMARY KEY, body text); INSERT INTO page SELECT n, repeat('x', 1500) FROM generate_series(1, 12000) n";
     let rig = defined(schema, "", "auto_create_table => true, copy_workers => 1", Spanner::start());
-    rig.sidecar.start_with(&[("FAILPOINTS", "chunk-committed=return")]);
+    rig.sidecar.start_with(&[("FAILPOINTS", "chunk-committed=1*off->return")]);
     rig.start();
     rig.sidecar.wait_for_exit();
     let spread = "SELECT COUNT(*) < 12000, COUNT(DISTINCT DIV(n - 1, 3000)) FROM page";
