@@ -2,6 +2,8 @@
 --
 -- The API runs with its owner's rights, so it checks the caller's itself. A sync that no superuser made has an owner,
 -- who must be able to read every table in it for as long as it runs: tables join a sync without anyone's call.
+--
+-- What runs for each table is in PL/pgSQL, as a function in SQL is planned again for each statement that calls it.
 
 -- Where the server runs one role's code in another's session, as for an index's expression, the session's role says
 -- nothing about who is calling. The server refuses UNLISTEN in just those places.
@@ -21,23 +23,31 @@ END $$;
 COMMENT ON FUNCTION datasync._caller IS 'Internal: the role whose rights a call of the API is held to';
 
 -- It is called with the rights of the catalog's owner. Publishing a table and setting its identity take its ownership.
-CREATE OR REPLACE FUNCTION datasync._unowned(relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
-    WITH RECURSIVE down (oid) AS (
-        SELECT relation UNION SELECT inhrelid FROM down JOIN pg_partitioned_table ON partrelid = down.oid JOIN pg_inherits ON inhparent = down.oid)
-    SELECT format('GRANT %s TO %I;', relowner::regrole, current_user) FROM down JOIN pg_class USING (oid)
-    WHERE datasync._level() <> 'library' AND relkind <> 'f' AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1;
-END;
+CREATE OR REPLACE FUNCTION datasync._unowned(relation oid) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN (
+        WITH RECURSIVE down (oid) AS (
+            SELECT relation UNION SELECT inhrelid FROM down JOIN pg_partitioned_table ON partrelid = down.oid JOIN pg_inherits ON inhparent = down.oid)
+        SELECT format('GRANT %s TO %I;', relowner::regrole, current_user) FROM down JOIN pg_class USING (oid)
+        WHERE datasync._level() <> 'library' AND relkind <> 'f' AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1);
+END $$;
 COMMENT ON FUNCTION datasync._unowned IS 'Internal: the statement that would let datasync publish a table, unless it may';
 
-CREATE OR REPLACE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT CASE
-        WHEN NOT has_schema_privilege(r.oid, relnamespace, 'USAGE') THEN
-            format('GRANT USAGE ON SCHEMA %I TO %I; GRANT SELECT ON %1$I.%3$I TO %2$I;', nspname, rolname, relname)
-        WHEN NOT has_table_privilege(r.oid, c.oid, 'SELECT') THEN format('GRANT SELECT ON %I.%I TO %I;', nspname, relname, rolname)
-        WHEN relrowsecurity AND NOT (rolsuper OR rolbypassrls) AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))
-            THEN format('ALTER ROLE %I BYPASSRLS;', rolname) END
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, pg_roles r WHERE c.oid = relation AND r.oid = reader;
-END;
+CREATE OR REPLACE FUNCTION datasync._unreadable(reader oid, relation oid) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN (
+        SELECT CASE
+            WHEN NOT has_schema_privilege(r.oid, relnamespace, 'USAGE') THEN
+                format('GRANT USAGE ON SCHEMA %I TO %I; GRANT SELECT ON %1$I.%3$I TO %2$I;', nspname, rolname, relname)
+            WHEN NOT has_table_privilege(r.oid, c.oid, 'SELECT') THEN format('GRANT SELECT ON %I.%I TO %I;', nspname, relname, rolname)
+            WHEN relrowsecurity AND NOT (rolsuper OR rolbypassrls) AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))
+                THEN format('ALTER ROLE %I BYPASSRLS;', rolname) END
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, pg_roles r WHERE c.oid = relation AND r.oid = reader);
+END $$;
 COMMENT ON FUNCTION datasync._unreadable IS 'Internal: the statement that would let a role read every row of a table, unless it may';
 
 CREATE OR REPLACE FUNCTION datasync._may_see(relation oid) RETURNS boolean LANGUAGE sql STABLE BEGIN ATOMIC
@@ -75,23 +85,26 @@ CREATE OR REPLACE FUNCTION datasync._answer_for(sync datasync.sync) RETURNS void
 END;
 COMMENT ON FUNCTION datasync._answer_for IS 'Internal: makes the caller the owner of a sync whose reach they change, unless they act for its owner';
 
-CREATE OR REPLACE FUNCTION datasync._rights_fault(sync_id integer, relation oid DEFAULT NULL) RETURNS text LANGUAGE sql STABLE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-    SELECT CASE
-        WHEN s.owner IS NOT NULL AND datasync._owner(s) IS NULL THEN
-            format('the sync''s owner %I does not exist. Give it another: SELECT datasync.alter_sync(%L, owner => current_user);', s.owner, s.name)
-        WHEN datasync._unowned(relation) IS NOT NULL THEN
-            format('role %I, which installed datasync, may not publish %s. To let it: %s', current_user, relation::regclass, datasync._unowned(relation))
-        ELSE (SELECT format('%s %s may not read all rows of %s. To let it: %s', who, reader::regrole, relid::regclass, fix)
-              FROM (SELECT 'the sync''s owner', datasync._owner(s), t.relid FROM datasync.table_plan t
-                    WHERE s.owner IS NOT NULL AND relation IS NULL AND t.sync_id = s.id AND t.state = 'carried'
-                      AND NOT (SELECT removed FROM datasync.sync_table WHERE id = t.table_id)
-                    UNION ALL SELECT 'the sync''s owner', datasync._owner(s), relation
-                    UNION ALL SELECT 'the sidecar''s role', datasync._caller(), relation) r (who, reader, relid),
-                   datasync._unreadable(reader, relid) fix
-              WHERE fix IS NOT NULL LIMIT 1) END
-    FROM datasync.sync s WHERE s.id = _rights_fault.sync_id;
-END;
+CREATE OR REPLACE FUNCTION datasync._rights_fault(sync_id integer, relation oid DEFAULT NULL) RETURNS text LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN (
+        SELECT CASE
+            WHEN s.owner IS NOT NULL AND datasync._owner(s) IS NULL THEN
+                format('the sync''s owner %I does not exist. Give it another: SELECT datasync.alter_sync(%L, owner => current_user);', s.owner, s.name)
+            WHEN datasync._unowned(relation) IS NOT NULL THEN
+                format('role %I, which installed datasync, may not publish %s. To let it: %s', current_user, relation::regclass, datasync._unowned(relation))
+            ELSE (SELECT format('%s %s may not read all rows of %s. To let it: %s', who, reader::regrole, relid::regclass, fix)
+                  FROM (SELECT 'the sync''s owner', datasync._owner(s), t.relid FROM datasync.table_plan t
+                        WHERE s.owner IS NOT NULL AND relation IS NULL AND t.sync_id = s.id AND t.state = 'carried'
+                          AND NOT (SELECT removed FROM datasync.sync_table WHERE id = t.table_id)
+                        UNION ALL SELECT 'the sync''s owner', datasync._owner(s), relation
+                        UNION ALL SELECT 'the sidecar''s role', datasync._caller(), relation) r (who, reader, relid),
+                       datasync._unreadable(reader, relid) fix
+                  WHERE fix IS NOT NULL LIMIT 1) END
+        FROM datasync.sync s WHERE s.id = _rights_fault.sync_id);
+END $$;
 COMMENT ON FUNCTION datasync._rights_fault IS 'Internal: why a sync may not carry its tables, or the sidecar may not copy one';
 
 -- The sidecar runs a backfill's condition with its own rights, so nobody else's code may be in it. The tree is the

@@ -1,11 +1,15 @@
 -- Queueing jobs.
 
 -- The statistics of a table that was never analyzed say nothing, so its live rows are counted too.
-CREATE OR REPLACE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(c.oid)))
-    FROM datasync.table_plan t, unnest(t.relations) r, LATERAL (SELECT * FROM pg_class WHERE oid = r AND relkind = 'r' OFFSET 0) c
-    WHERE t.table_id = _expected_rows.table_id;
-END;
+CREATE OR REPLACE FUNCTION datasync._expected_rows(table_id integer) RETURNS bigint LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN (
+        SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(c.oid)))
+        FROM datasync.table_plan t, unnest(t.relations) r, LATERAL (SELECT * FROM pg_class WHERE oid = r AND relkind = 'r' OFFSET 0) c
+        WHERE t.table_id = _expected_rows.table_id);
+END $$;
 COMMENT ON FUNCTION datasync._expected_rows IS 'Internal: about how many rows a synced table has';
 
 CREATE OR REPLACE FUNCTION datasync._retains(table_id integer) RETURNS boolean LANGUAGE sql STABLE SECURITY DEFINER

@@ -60,8 +60,10 @@ SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION datasync._refill IS 'Internal: has a table read again, as a crash of the target may have emptied it';
 
-CREATE OR REPLACE FUNCTION datasync._start_job(sync_id integer, id bigint, afresh boolean) RETURNS void LANGUAGE sql
-BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION datasync._start_job(sync_id integer, id bigint, afresh boolean) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
     UPDATE datasync.job j SET state = 'running', detail = NULL,
         rows_read = CASE WHEN afresh THEN 0 ELSE rows_read END,
         rows_before = CASE WHEN afresh THEN 0 ELSE rows_read END, resumed_at = now(),
@@ -70,7 +72,7 @@ BEGIN ATOMIC
         rows_expected = CASE kind WHEN 'catch_up' THEN (SELECT count(*) FROM datasync.held_key k WHERE k.table_id = j.table_id)
                                   ELSE datasync._expected_rows(table_id) END
     WHERE j.sync_id = _start_job.sync_id AND j.id = _start_job.id AND state IN ('queued', 'running');
-END;
+END $$;
 COMMENT ON FUNCTION datasync._start_job IS 'Internal: marks a job as running. Its counts start over if it does';
 
 CREATE OR REPLACE FUNCTION datasync._advance_job(
