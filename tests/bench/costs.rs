@@ -95,7 +95,11 @@ pub fn report(rounds: u16) {
 
     let many =
         Pair::new(&(1..=TABLES).map(|n| format!("CREATE TABLE tenant_{n} (id int PRIMARY KEY);")).collect::<String>());
-    many.compare(&format!("ADD COLUMN on one of {TABLES} tables"), rounds.max(21), "ALTER TABLE tenant_1 ADD note text");
+    many.compare(
+        &format!("ADD COLUMN on one of {TABLES} tables"),
+        rounds.max(21),
+        "ALTER TABLE tenant_1 ADD note text",
+    );
     many.measure("status, with those", rounds, "", "TABLE datasync.status");
     println!();
 }

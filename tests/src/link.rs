@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::{Database, stage};
+use crate::{Database, Pooler, stage};
 
 /// How many reads may be on their way in one direction.
 const WINDOW: usize = 512;
@@ -21,6 +21,7 @@ pub struct Link {
     database: Database,
     home: TempDir,
     state: Arc<State>,
+    _pooler: Option<Pooler>,
 }
 
 #[derive(Default)]
@@ -37,9 +38,21 @@ fn socket_in(directory: &Path, database: &Database) -> PathBuf {
 impl Link {
     /// It adds `delay` in each direction.
     pub fn to(database: &Database, delay: Duration) -> Self {
-        let link = Self { database: database.clone(), home: stage::scratch(), state: Arc::default() };
+        Self::open(database, delay, None)
+    }
+
+    /// One that ends at a pooler in session mode.
+    pub fn pooled(database: &Database) -> Self {
+        let settings = "pool_mode = session\nserver_login_retry = 0.1";
+        Self::open(database, Duration::ZERO, Some(Pooler::start(database, settings)))
+    }
+
+    fn open(database: &Database, delay: Duration, pooler: Option<Pooler>) -> Self {
+        let server =
+            pooler.as_ref().map_or_else(|| socket_in(database.cluster().socket_directory(), database), Pooler::socket);
+        let link = Self { database: database.clone(), home: stage::scratch(), state: Arc::default(), _pooler: pooler };
         let listener = UnixListener::bind(socket_in(link.home.path(), database)).expect("listen");
-        let (server, state) = (socket_in(database.cluster().socket_directory(), database), link.state.clone());
+        let state = link.state.clone();
         spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !state.closed.load(Relaxed)) {
                 let Ok(far) = UnixStream::connect(&server) else { continue };

@@ -1,6 +1,7 @@
 //! PgBouncer in front of a cluster.
 
 use std::fs;
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -31,8 +32,13 @@ impl Pooler {
         let mut command = stage::as_server(stage::isolated("pgbouncer".into()));
         command.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin").arg(home.path().join("pool.ini"));
         let process = Process::spawn(command, &home.path().join("log"), Signal::KILL);
-        until("the pooler to listen", || home.path().join(".s.PGSQL.5432").exists());
-        Self { _process: process, home }
+        let pooler = Self { _process: process, home };
+        until("the pooler to listen", || pooler.socket().exists());
+        pooler
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.home.path().join(".s.PGSQL.5432")
     }
 
     pub fn conninfo(&self, database: &Database) -> String {

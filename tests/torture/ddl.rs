@@ -160,12 +160,17 @@ impl Author<'_> {
         }
         if table.ranges.len() < 3 && self.rng.bool() {
             let partition = format!("attic.p{fresh}");
+            table.ranges.push(fresh);
+            // By polling, its first rows come before it is published, and a resync brings them.
+            if self.rng.bool() && capture() != Capture::Polling {
+                let sql = format!("CREATE TABLE {partition} PARTITION OF {name} {}", bounds(fresh));
+                return migration(sql, "", Subject::Range(fresh), Class::Ignored);
+            }
             let sql = format!(
                 "CREATE TABLE {partition} (LIKE {name}); {} ALTER TABLE {name} ATTACH PARTITION {partition} {}",
                 table.fill(self.rng, &partition, fresh),
                 bounds(fresh)
             );
-            table.ranges.push(fresh);
             table.known &= capture() != Capture::Polling;
             return migration(sql, "attach_partition", Subject::Range(fresh), Class::Compatible);
         }

@@ -20,11 +20,12 @@ pub enum Far {
 }
 
 impl Far {
-    pub fn start(kind: SinkKind) -> Self {
+    pub fn start(kind: SinkKind, is_pooled: bool) -> Self {
         match kind {
             SinkKind::Postgres => {
                 let database = Cluster::start().database("target");
-                let link = Arc::new(Link::to(&database, Duration::ZERO));
+                let link =
+                    Arc::new(if is_pooled { Link::pooled(&database) } else { Link::to(&database, Duration::ZERO) });
                 Self::Postgres(database, link)
             }
             SinkKind::Bigquery => Self::BigQuery(BigQuery::start()),

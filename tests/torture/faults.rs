@@ -51,6 +51,7 @@ impl Faults {
     fn start(&mut self, which: usize) {
         let (point, passes) = CRASH_POINTS[self.rng.usize(..CRASH_POINTS.len())];
         let mut failures = vec!["spool-write=2*return".to_owned()];
+        failures.extend(self.rng.bool().then(|| "split-small-tables=return".to_owned()));
         failures.extend(self.rng.bool().then(|| format!("{point}={}*off->return", self.rng.u8(..passes))));
         self.sidecars[which].start_with(&[("FAILPOINTS", &failures.join(";"))]);
         self.running[which] = Some(point);

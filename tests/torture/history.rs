@@ -16,6 +16,8 @@ pub enum Step {
     Write(TableId, Option<i64>, Option<Image>),
     Change(Box<Change>),
     Resync(TableId),
+    /// A new, empty partition for a range of keys, which is no change.
+    Partition(TableId, u32),
     /// A call of `hold_table`, with whether `release_table` has yet to be called.
     Hold(TableId, Rc<Cell<bool>>),
 }
@@ -23,7 +25,7 @@ pub enum Step {
 impl Step {
     pub fn table(&self) -> TableId {
         match self {
-            Self::Write(table, ..) | Self::Resync(table) | Self::Hold(table, _) => *table,
+            Self::Write(table, ..) | Self::Resync(table) | Self::Partition(table, _) | Self::Hold(table, _) => *table,
             Self::Change(change) => change.table.id,
         }
     }

@@ -90,6 +90,7 @@ impl Oracle {
                 Step::Write(table, ..) if steps[index..].iter().any(|later| starts_afresh(later, *table)) => {}
                 Step::Write(table, old, new) => self.shadow(*table).write(*old, new.as_ref()),
                 Step::Resync(table) => self.live.get_mut(table).expect("it is synced").prune(&self.ranges[table]),
+                Step::Partition(table, range) => self.ranges.entry(*table).or_default().push((*range).into()),
                 Step::Change(change) => self.change(change, &steps[..index]),
                 Step::Hold(..) => {}
             }

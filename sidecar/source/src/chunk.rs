@@ -18,9 +18,15 @@ use crate::{Error, Snapshot, Spool};
 /// Rows are spooled in blocks of about this many bytes, each of whole rows.
 pub const BLOCK: usize = 128 * 1024;
 
-/// The bytes of the smallest range that a table is cut into, and those of each that are sampled to find its bounds.
-const LEAST_RANGE: f64 = 2e6;
+/// The bytes of each range that are sampled to find its bounds.
 const SAMPLED: f64 = 4e5;
+
+/// The bytes of the smallest range that a table is cut into. The torture run has smaller ones.
+fn least_range() -> f64 {
+    #[cfg(debug_assertions)]
+    fail::fail_point!("split-small-tables", |_| 1.0);
+    2e6
+}
 
 /// The setting is for the description, which comes next. The transaction's other queries have no parameters to speak of.
 const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text, set_config('plan_cache_mode', 'force_generic_plan', true)";
@@ -208,7 +214,7 @@ impl<'a> Reading<'a> {
         const SIZE: &str = "SELECT sum(pg_relation_size(oid))::float8 FROM unnest($1) oid";
         let relations: Vec<u32> = self.shape.relations().collect();
         let bytes: Option<f64> = self.source.query_typed_one(SIZE, &[(&relations, Type::OID_ARRAY)]).await?.get(0);
-        let Some(range_bytes) = bytes.map(|bytes| bytes / ranges as f64).filter(|&bytes| bytes >= LEAST_RANGE) else {
+        let Some(range_bytes) = bytes.map(|bytes| bytes / ranges as f64).filter(|&bytes| bytes >= least_range()) else {
             return Ok(Vec::new());
         };
         let keyset = self.keyset();
@@ -218,7 +224,7 @@ impl<'a> Reading<'a> {
              WHERE range > 1 ORDER BY range, ordinal",
             keyset.texts(),
             self.from,
-            100.0 * SAMPLED / range_bytes,
+            (100.0 * SAMPLED / range_bytes).min(100.0),
             self.can_bound(Some(after), None),
             keyset.order()
         );

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use datasync_tests::{Rig, Session, Setup};
+use datasync_tests::{Cluster, Database, Rig, Session, Setup};
 use fastrand::Rng;
 
 use crate::far::Far;
@@ -45,6 +45,7 @@ struct Run {
     tally: Tally,
     /// The last things done, to print after a failure.
     journal: Vec<String>,
+    _standby: Option<Cluster>,
     rig: Rig<Far>,
 }
 
@@ -65,6 +66,16 @@ pub fn run(options: &Options, seed: u64) -> Tally {
     let [changes, faults] = ["schema changes", "faults"].map(|group| run.tally.total(group));
     println!("seed {seed} passed: {changes} schema changes and {faults} faults in {} s", began.elapsed().as_secs());
     std::mem::take(&mut run.tally)
+}
+
+/// Gives the source another publication of `tables`, and a synchronous standby that any walsender's name would match.
+fn add_neighbours(source: &Database, tables: &[Table]) -> Cluster {
+    let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+    source.run(&format!("CREATE PUBLICATION neighbour FOR TABLE {}", names.join(", ")));
+    let standby = source.cluster().standby("wal_retrieve_retry_interval = '50ms'");
+    source.run("ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf();");
+    source.until("SELECT count(*) = 1 FROM pg_stat_replication WHERE sync_state = 'sync'");
+    standby
 }
 
 impl Run {
@@ -91,7 +102,9 @@ impl Run {
         let holds_at_once = [1, 2].contains(&(seed % 5));
         setup = setup.settings(if holds_at_once { "hold_after => '0'" } else { "hold_after => 'never'" });
         setup = setup.settings(&format!("metadata => {}", seed % 3 == 1));
-        let rig = setup.define_with(|_| Far::start(sink));
+        let has_neighbours = seed % 4 == 3;
+        let rig = setup.define_with(|_| Far::start(sink, has_neighbours));
+        let standby = has_neighbours.then(|| add_neighbours(&rig.source, &tables));
         rig.start();
         let (mut dba, mut oracle) = (rig.source.connect(), Oracle::default());
         oracle.holds_at_once = holds_at_once;
@@ -114,6 +127,7 @@ impl Run {
             tables,
             dba,
             oracle,
+            _standby: standby,
             rig,
         }
     }

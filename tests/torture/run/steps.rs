@@ -9,7 +9,7 @@ use super::Run;
 use crate::dba;
 use crate::ddl::{Author, Class, Migration};
 use crate::far::Far;
-use crate::history::{self, Change, Step};
+use crate::history::{self, Change, Step, Subject};
 use crate::schema::TableId;
 use crate::writer::{WRITERS, Writer};
 
@@ -151,6 +151,10 @@ impl Run {
             Capture::Polling => writer.session.run("SELECT datasync.note_changes()"),
         }
         if kind.is_empty() {
+            if let Subject::Range(range) = subject {
+                writer.steps().push(Step::Partition(table.id, *range));
+                self.tally.add("new partitions", "empty", 1);
+            }
             return;
         }
         let mut change = Change {

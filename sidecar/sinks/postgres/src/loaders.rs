@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use crate::backend::Backend;
 use crate::checkpoint::CheckpointRow;
 
-/// The bytes that are worth a transaction of their own.
+/// The bytes that are worth a transaction of their own, unless they are from a range of their own.
 const LEAST_PIECE: usize = 256 << 10;
 
 pub struct Loaders {
@@ -47,7 +47,7 @@ pub fn cut<'a>(load: &Load<'a>) -> io::Result<Vec<Piece<'a>>> {
         return Ok(Vec::new());
     }
     let sizes: Vec<usize> = load.blocks.read().map(|block| Ok(block?.len())).collect::<io::Result<_>>()?;
-    let count = load.workers.min(sizes.len()).min(sizes.iter().sum::<usize>() / LEAST_PIECE);
+    let count = load.workers.min(sizes.len()).min(load.ranges.max(sizes.iter().sum::<usize>() / LEAST_PIECE));
     let bound = |piece: usize| piece * sizes.len() / count;
     Ok((0..count).map(|piece| Piece { blocks: load.blocks, indexes: bound(piece)..bound(piece + 1) }).collect())
 }
