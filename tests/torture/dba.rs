@@ -223,11 +223,13 @@ pub fn queue_job(writer: &mut Writer, rng: &mut Rng, table: &Table) -> &'static 
 }
 
 /// Backfills each column that the sync says has a seam, and only those. It is false if it says that there is none.
+/// When polling, the shards have seams too, and a backfill would start the versions in their `log` afresh.
 pub fn close_seams(session: &mut Session) -> bool {
     let queued = ask_column(
         session,
         "SELECT datasync.backfill(sync, table_name, array_agg(coalesce(column_name, target_column)))
-         FROM datasync.columns WHERE seam AND state IN ('synced', 'derived') GROUP BY sync, table_name",
+         FROM datasync.columns WHERE seam AND state IN ('synced', 'derived') AND table_name NOT LIKE '%.log'
+         GROUP BY sync, table_name",
     );
     queued.is_none_or(|queued| !queued.is_empty())
 }
