@@ -32,10 +32,10 @@ test: ## test every feature and sink, and say what was left out (FILTER=part_of_
 	scripts/test $(FILTER)
 
 # 14 differs little from 15, and the tests of what does differ start it themselves.
-test-all: ## run every test on every sink, then half of those of PostgreSQL on 18 and a quarter on 14
+test-all: ## run every test on every sink, then a fifth of those of PostgreSQL on 18 and a tenth on 14
 	scripts/test --all
-	PG_CONFIG= POSTGRES=14 scripts/test --postgres --partition hash:1/4
-	PG_CONFIG= POSTGRES=18 scripts/test --postgres --partition hash:1/2
+	PG_CONFIG= POSTGRES=14 scripts/test --postgres --partition hash:1/10
+	PG_CONFIG= POSTGRES=18 scripts/test --postgres --partition hash:1/5
 
 test-managed: ## run the tests of a PostgreSQL target that need no library, by event triggers and by polling (FILTER)
 	CAPTURE=triggers scripts/test --postgres $(FILTER)

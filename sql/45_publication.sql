@@ -90,7 +90,8 @@ END $$;
 COMMENT ON FUNCTION datasync._publish IS 'Internal: adds a table to a sync''s publication';
 
 -- A partition that the plan has and the stream lacks is published by its job. If it has none, the table is read again.
-CREATE OR REPLACE FUNCTION datasync._republish(sync_id integer) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._republish(sync_id integer) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     publication text := (SELECT pubname FROM datasync.sync s JOIN pg_publication ON pubname = slot_name WHERE s.id = sync_id);

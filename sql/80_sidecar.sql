@@ -44,7 +44,7 @@ BEGIN
     -- DDL that no trigger saw can also leave a published table refusing updates.
     BEGIN
         PERFORM datasync._publish_generated(sync_id);
-        PERFORM datasync._republish(sync_id), datasync._mend_published(sync_id) WHERE table_id IS NULL;
+        PERFORM datasync._mend_published(sync_id) WHERE table_id IS NULL;
     EXCEPTION WHEN lock_not_available THEN
         NULL;
     END;

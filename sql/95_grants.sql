@@ -44,7 +44,7 @@ BEGIN
                _start_job, _advance_job, _expected_rows, _derive, _generated, _quarantine, _gather_output, _stand_aside, _writers,
                _taken_over, _usual_path, _look_at_alerts, _claim_alerts, _settle_alert, _version, _stored, _backlog, _store_recording,
                _basis, _fingerprint, _table_to_sample, _partition_query, _type_name, _hold_blocking, _set_hold_detail, _note_keys,
-               _successor, _ask_for, _record_truncations, _prune}'),
+               _successor, _ask_for, _record_truncations, _prune, _republish}'),
 
             -- What pg_dump reads, and no more.
             ('pg_database_owner', '{USAGE}', 'SCHEMA', '{datasync}'),

@@ -5,21 +5,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datasync_schema::describe::{self, Description};
 use datasync_schema::{ChangeRow, NewChange, Shape, ShapeRow, TableId, Type};
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type as Sql;
 
 use super::PgCatalog;
+use super::contention::unless_contended;
 use crate::catalog::{ChangeCatalog, SlotCatalog};
 use crate::error::{Error, ErrorKind, Result};
 
 impl PgCatalog {
-    /// Mends what DDL that no trigger saw has done to replica identities. With the library, it compares the shapes first.
-    /// Gives false if a lock was in the way.
+    /// Mends what DDL that no trigger saw has done to the publication and to replica identities. With the library, it
+    /// compares the shapes first. Gives false if another transaction was in the way.
     pub(super) async fn mend_publication(&self, table_id: Option<TableId>) -> Result<bool> {
-        match self.try_query("SELECT datasync._check($1, $2)", &[&table_id.map(|id| id.0)]).await {
-            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),
-            checked => Ok(checked.map(|_| true)?),
-        }
+        const REPUBLISH: &str = "SELECT datasync._republish($1) FROM set_config('lock_timeout', '50ms', true)";
+        let is_published =
+            self.has_library() || table_id.is_some() || unless_contended(self.try_query(REPUBLISH, &[]).await)?;
+        let checked = self.try_query("SELECT datasync._check($1, $2)", &[&table_id.map(|id| id.0)]).await;
+        Ok(unless_contended(checked)? && is_published)
     }
 }
 

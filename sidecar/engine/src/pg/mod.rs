@@ -3,6 +3,7 @@
 mod account;
 mod changes;
 mod chunk;
+mod contention;
 mod holds;
 mod jobs;
 mod plans;

@@ -12,6 +12,7 @@ use datasync_source::partitions;
 use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 
+use super::contention::{is_from_ddl, unless_contended};
 use super::{PgCatalog, chunk};
 use crate::catalog::ChangeCatalog;
 use crate::copier::{Attempt, Query, TableSource, Wanted};
@@ -88,15 +89,7 @@ impl TableSource for PgTables {
         let backend = self.backend().await?;
         let published = self.try_publish(&backend.connection, shape).await;
         self.idle().push(backend);
-        match published {
-            Ok(()) => Ok(true),
-            // An earlier reader's statement can outlive it, and get there first.
-            Err(error) if matches!(error.code(), Some(&SqlState::DUPLICATE_OBJECT | &SqlState::UNIQUE_VIOLATION)) => {
-                Ok(false)
-            }
-            Err(error) if is_passing(error.code()) => Ok(false),
-            Err(error) => Err(error.into()),
-        }
+        unless_contended(published)
     }
 
     async fn open_writers(&self, relations: &[u32], among: Option<&[String]>) -> Result<Vec<String>> {
@@ -140,7 +133,7 @@ impl TableSource for PgTables {
                 self.search_paths().insert(query.table_id, path);
                 return Ok(Attempt::Later("trying again with the database's search path"));
             }
-            Err(error) if error.may_need_search_path() || !is_passing(error.code()) => {
+            Err(error) if error.may_need_search_path() || !is_from_ddl(error.code()) => {
                 return Err(Error::reading(&query.layout.table.name, &error));
             }
             Err(_) => {}
@@ -153,18 +146,4 @@ impl TableSource for PgTables {
     fn close_idle(&self) {
         self.idle().clear();
     }
-}
-
-/// Whether an error comes from DDL that is under way, or that the stream has yet to reach.
-fn is_passing(code: Option<&SqlState>) -> bool {
-    matches!(
-        code,
-        Some(
-            &SqlState::LOCK_NOT_AVAILABLE
-                | &SqlState::T_R_DEADLOCK_DETECTED
-                | &SqlState::UNDEFINED_TABLE
-                | &SqlState::INVALID_SCHEMA_NAME
-                | &SqlState::WRONG_OBJECT_TYPE
-        )
-    )
 }

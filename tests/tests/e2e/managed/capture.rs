@@ -105,6 +105,31 @@ fn a_table_that_leaves_a_followed_schema_is_renamed(level: Capture) {
     assert_eq!(rig.pending("kind"), ["rename_table"]);
 }
 
+/// The trigger stands for a job or a migration that commits between the sidecar's look at the table and its statement.
+#[test]
+fn publishing_a_table_again_outlasts_those_who_get_there_first() {
+    let event =
+        "CREATE TABLE event (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF event DEFAULT;";
+    let rig = start(Capture::Triggers, event, EVOLVING);
+    let publication = rig.source.value("SELECT slot_name FROM datasync.syncs");
+    rig.source.run(&format!(
+        "BEGIN; ALTER PUBLICATION {publication} DROP TABLE event; INSERT INTO event VALUES (1);
+         CREATE SEQUENCE turn;
+         CREATE FUNCTION overtake() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+         BEGIN
+             CASE nextval('public.turn')
+                 WHEN 1 THEN ALTER PUBLICATION {publication} ADD TABLE public.event;
+                 WHEN 3 THEN ALTER TABLE public.event RENAME TO other;
+                 WHEN 4 THEN ALTER SCHEMA public RENAME TO other;
+                 ELSE NULL;
+             END CASE;
+         END $$;
+         CREATE EVENT TRIGGER overtake ON ddl_command_start WHEN TAG IN ('ALTER PUBLICATION') EXECUTE FUNCTION overtake(); COMMIT"
+    ));
+    rig.converge();
+    assert_eq!(rig.source.value("SELECT last_value >= 5 FROM turn"), "t");
+}
+
 #[test]
 fn refreshing_a_materialized_view_leaves_no_trace() {
     let view = "CREATE MATERIALIZED VIEW tall AS TABLE plant; CREATE UNIQUE INDEX ON tall (id);";
