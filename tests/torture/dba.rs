@@ -39,11 +39,11 @@ pub fn identify(session: &mut Session, history: &mut [Transaction]) {
         }
         // By polling, the transaction notes the changes to the shards' tables too.
         let recorded = session.rows(&format!(
-            "SELECT c.id, kind FROM datasync.change c JOIN datasync.sync s ON s.id = sync_id
+            "SELECT c.id, kind, summary FROM datasync.change c JOIN datasync.sync s ON s.id = sync_id
              WHERE s.name = 'dw' AND xid = {xid} AND NOT reached ORDER BY c.id"
         ));
         let kinds: Vec<_> = recorded.iter().filter_map(|row| row[1].as_deref()).collect();
-        assert_eq!(kinds, Vec::from_iter(changes.iter().map(|change| change.kind)), "the changes of transaction {xid}");
+        assert_eq!(kinds, Vec::from_iter(changes.iter().map(|change| change.kind)), "transaction {xid}: {recorded:?}");
         for (change, row) in changes.iter_mut().zip(&recorded) {
             change.id = Some(history::id(row));
             change.observed_in = None;

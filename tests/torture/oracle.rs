@@ -49,8 +49,13 @@ impl Oracle {
     pub fn advance(&mut self, history: &[Transaction], tick: usize) {
         assert!(tick <= history.len(), "the target has a transaction that never committed");
         for (number, steps) in history.iter().enumerate().take(tick).skip(self.position) {
-            let may_hold = |step: &&Step| {
-                matches!(step, Step::Hold(..)) || (self.holds_at_once && matches!(step, Step::Change(_)))
+            // A hold by hand begins before its place in the stream if the sync parks for its table there.
+            let is_held_later = |table| {
+                history[number..].iter().flatten().any(|later| matches!(later, Step::Hold(held, _) if *held == table))
+            };
+            let may_hold = |step: &&Step| match step {
+                Step::Change(change) => self.holds_at_once || (change.gated && is_held_later(change.table.id)),
+                other => matches!(other, Step::Hold(..)),
             };
             for table in steps.iter().filter(may_hold).map(Step::table).collect::<Vec<_>>() {
                 if !self.backlogs.contains_key(&table) {

@@ -211,6 +211,10 @@ impl Shadow {
             row.is_there &= !deletes && !self.pruning;
             row.will_be_there = if deletes { Some(false) } else { row.is_there.then_some(true) };
         }
+        // The job can't tell the rows that it has yet to delete from these, and spares them all unless a person asked for it.
+        for row in self.rows.values_mut().filter(|_| self.pruning && !deletes) {
+            row.will_be_there.take_if(|stays| !*stays);
+        }
     }
 
     /// A job will delete the rows outside the table's `ranges`.

@@ -49,7 +49,7 @@ pub struct Step {
     pub format: FormatNumber,
     /// The plan with which the stream passed it.
     pub number: i64,
-    /// The shape that it leaves, unless that is the one before.
+    /// The shape that it leaves, unless it recorded none.
     pub shape: Option<Shape>,
     pub is_dropped: bool,
     pub shape_id: i64,

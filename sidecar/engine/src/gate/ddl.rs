@@ -83,7 +83,8 @@ impl TableDdl {
         Step {
             format: FormatNumber,
             number,
-            shape: self.after().filter(|after| Some(*after) != self.before()).cloned(),
+            // One that equals the shape before may have other storage, which the next comparison would take for a rewrite.
+            shape: self.after().filter(|_| self.versions.len() > 1).cloned(),
             is_dropped: self.after().is_none(),
             shape_id: self.shape_id,
             changes: changes.iter().filter(|row| !row.held).map(|row| (row.id, row.body.clone())).collect(),

@@ -165,3 +165,20 @@ fn removing_the_table_or_dropping_the_sync_forgets_its_keys() {
         assert_forgotten(&rig);
     }
 }
+
+#[test]
+fn a_rewrite_that_keeps_the_type_is_decided_once() {
+    for column in ["height", "id"] {
+        let rig = Setup::new(PLANT).settings(AT_ONCE).start();
+        commit(&rig, &format!("ALTER TABLE plant ALTER {column} TYPE int USING {column} * 10"));
+        assert_eq!(held(&rig), "plant");
+        rig.approve("action => 'adopt', confirm => true");
+        rig.converge();
+        // This wait compares the live table with the shape that the hold has left.
+        rig.sync();
+        assert_eq!(
+            (rig.changes("status"), rig.source.count("datasync.jobs WHERE kind = 'resync'")),
+            (vec!["applied".into()], 0)
+        );
+    }
+}
