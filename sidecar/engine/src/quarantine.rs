@@ -6,7 +6,7 @@ use datasync_schema::{
     Alter, Cell, Layout, LayoutColumn, OnBadValue, OwnColumn, Problem, RAISES, Row, Settings, Transform, Transformed,
     ident, literal, raised,
 };
-use datasync_sink::{Effect, net};
+use datasync_sink::{Effect, net_by};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -67,7 +67,7 @@ pub fn ledger<'a>(
     let layout = transform.output();
     let identity = identity(layout);
     // A value that was replaced before the end of the run never reaches the target, so it is no fault.
-    let (cleared, effects) = net(layout, ops.iter().map(Transformed::wanted));
+    let (cleared, effects) = net_by(layout, Some(&identity), ops.iter().map(Transformed::wanted));
     let mut rows =
         effects.iter().map(|effect| entry(settings, transform, &identity, effect)).collect::<Result<Vec<_>>>()?;
     rows.retain(|entry| has_entries || !entry.bad.is_empty());

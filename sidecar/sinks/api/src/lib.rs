@@ -19,7 +19,7 @@ pub use compare::{Comparison, Difference, KeyRange, Tally};
 pub use error::{Error, ErrorKind, Quote, without_values};
 pub use limits::{Capacity, Limits, Weight};
 pub use meter::{Charge, Meter};
-pub use net::{Effect, net};
+pub use net::{Effect, net, net_by};
 
 /// How far a sync has come. It commits with the rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -18,6 +18,18 @@ pub struct Effect {
 
 /// Whether `ops` clear the table, and their effects after the last that does.
 pub fn net<'a>(layout: &Layout, ops: impl IntoIterator<Item = &'a Op>) -> (bool, Vec<Effect>) {
+    net_by(layout, None, ops)
+}
+
+/// The same, but the rows of a keyless table are known by the cells at `matched`. Its other cells, such as timestamps,
+/// may differ between one operation's new row and the next one's old row.
+pub fn net_by<'a>(
+    layout: &Layout,
+    matched: Option<&[usize]>,
+    ops: impl IntoIterator<Item = &'a Op>,
+) -> (bool, Vec<Effect>) {
+    let matched = matched.filter(|_| layout.key.is_empty());
+    let narrowed = |key: &Row| matched.map(|indexes| key.pick(indexes));
     let ops = ops.into_iter();
     let mut effects: Vec<Effect> = Vec::with_capacity(ops.size_hint().0);
     // For each identity, the latest effect whose row has it now. Equal rows of a keyless table are chained by `twin`.
@@ -43,8 +55,8 @@ pub fn net<'a>(layout: &Layout, ops: impl IntoIterator<Item = &'a Op>) -> (bool,
             _ => new.map(|new| layout.key_of(new)),
         };
         let known = origin.as_ref().and_then(|origin| {
-            let index = holder.remove(origin)?;
-            holder.extend(twin.remove(&index).map(|next| (origin.clone(), next)));
+            let (identity, index) = holder.remove_entry(narrowed(origin).as_ref().unwrap_or(origin))?;
+            holder.extend(twin.remove(&index).map(|next| (identity, next)));
             Some(index)
         });
         let index = known.unwrap_or_else(|| {
@@ -54,7 +66,7 @@ pub fn net<'a>(layout: &Layout, ops: impl IntoIterator<Item = &'a Op>) -> (bool,
         let effect = &mut effects[index];
         effect.image = new.map(|new| effect.image.as_ref().map_or_else(|| new.clone(), |older| new.over(older)));
         effect.moved = effect.origin != key;
-        if let Some(displaced) = key.and_then(|key| holder.insert(key, index)) {
+        if let Some(displaced) = key.and_then(|key| holder.insert(narrowed(&key).unwrap_or(key), index)) {
             if layout.key.is_empty() {
                 twin.insert(index, displaced);
             } else {
@@ -104,6 +116,13 @@ mod tests {
         let ops =
             [Op::Insert(row("a")), Op::Insert(row("a")), Op::Delete(row("a")), update("a", "b"), Op::Delete(row("a"))];
         assert_eq!(effects(&[], &ops), [(None, Some(row("b"))), (Some(row("a")), None)]);
+    }
+
+    #[test]
+    fn a_keyless_row_is_followed_by_the_cells_that_are_matched() {
+        let ops = [update("a 1", "b 1"), update("b 2", "c 2"), Op::Insert(row("d 3")), Op::Delete(row("d 4"))];
+        let effect = Effect { origin: Some(row("a 1")), image: Some(row("c 2")), moved: true };
+        assert_eq!(net_by(&Layout::default(), Some(&[0]), &ops).1, [effect]);
     }
 
     #[test]

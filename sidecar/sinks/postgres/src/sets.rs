@@ -6,7 +6,7 @@ use bytes::Bytes;
 use datasync_connect::Value;
 use datasync_schema::Row;
 use datasync_schema::copy::{self, BINARY_HEADER, BINARY_TRAILER, Format};
-use datasync_sink::{Changes, Effect, Layout, Op, net};
+use datasync_sink::{Changes, Effect, Layout, Op, net_by};
 
 use crate::arrays;
 use crate::binary::{self, Encoding};
@@ -82,7 +82,7 @@ impl Sets {
             return Self { statements: Vec::new(), inserts: inserts(&table, &rows), may_miss: false };
         }
 
-        let (cleared, effects) = net(layout, ops);
+        let (cleared, effects) = net_by(layout, Some(&table.matched()), ops);
         let mut deletes = Vec::new();
         let mut moves = Vec::new();
         let mut updates = Vec::new();

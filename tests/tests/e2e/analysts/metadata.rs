@@ -68,6 +68,15 @@ fn a_keyless_row_is_found_whatever_its_timestamps() {
 }
 
 #[test]
+fn a_keyless_row_may_change_again_within_one_batch() {
+    let hit = "CREATE TABLE hit (page text, n int); INSERT INTO hit VALUES ('a', 1), ('b', 1);";
+    let rig = start(hit, "metadata => true, flush_interval => '1 hour'", Sink::Postgres);
+    rig.source.run("UPDATE hit SET n = 2; INSERT INTO hit VALUES ('c', 2), ('d', 2); DELETE FROM hit WHERE page IN ('b', 'c'); UPDATE hit SET n = 3;");
+    rig.sync();
+    assert_eq!(rows(&rig, "hit", "page, n"), ["a|3", "d|3"]);
+}
+
+#[test]
 fn a_source_column_of_that_name_is_refused_at_the_call() {
     let relay =
         "CREATE TABLE relay (id int PRIMARY KEY, datasync_synced_at text); INSERT INTO relay VALUES (1, 'theirs');";
