@@ -134,11 +134,21 @@ pub fn decide(session: &mut Session, far: &Far, change: &mut Change) -> bool {
     {
         action = "new_table".into();
     }
+    // A free name needs nothing set aside, so the sync would go on without the table, and pass its changes undecided.
+    let (table, successor) = (&change.table, successor_name(change));
+    if action == "set_aside"
+        && ["change_key", "replace_table"].contains(&change.kind)
+        && *table.target.borrow() != successor
+        && !table.retired.borrow().contains(&successor)
+        && session.value("SELECT auto_create_table FROM datasync.sync WHERE name = 'dw'") == "f"
+    {
+        action = "new_table".into();
+    }
     let target = match &*action {
         "new_column" => Some(format!("n{id}")),
         "new_table" => Some(format!("{}_n{id}", change.table.name)),
         "adopt" if column.is_none() => Some(change.table.target.borrow().clone()),
-        "set_aside" if change.subject == Subject::Table => Some(successor_name(change)),
+        "set_aside" if change.subject == Subject::Table => Some(successor),
         _ => None,
     };
     if let Some(name) = target.as_ref().filter(|_| action == "new_table") {

@@ -58,6 +58,8 @@ impl Author<'_> {
             };
             if let Some(migration) = found {
                 table.calm = false;
+                // Until it has reached its new target table, a truncation is no change.
+                table.known &= migration.kind != "change_key";
                 return migration;
             }
         }

@@ -66,12 +66,12 @@ impl Gate<'_> {
         let mut has_made_way = false;
         for (index, round) in rounds.values().enumerate() {
             let may_go_on = trial.blocked().is_empty();
-            has_made_way |= may_go_on && trial.planner.alters.iter().any(|alter| !alter.is_additive());
+            has_made_way |= may_go_on && !trial.planner.alters.is_empty();
             self.take_round(&mut trial, round, rows);
             let is_plain = trial.planner.alters.is_empty() && trial.planner.ended.is_empty();
             count += usize::from(count == index && trial.blocked().is_empty() && (is_plain || index == 0));
         }
-        // `target_ddl` has nothing for a table until the sidecar has run its own renames and drops, so those can't wait for it.
+        // The DDL that a person is to run may need what the sidecar alters for earlier steps, so those can't wait for it.
         let mut blocked = trial.blocked();
         blocked.retain(|(_, verdict)| verdict.route != Route::AwaitTarget || !has_made_way);
         if let Some(obstacle) = self.obstacle(&blocked) {

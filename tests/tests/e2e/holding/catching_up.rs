@@ -182,3 +182,20 @@ fn a_rewrite_that_keeps_the_type_is_decided_once() {
         );
     }
 }
+
+#[test]
+fn ddl_that_a_person_must_run_finds_the_columns_that_earlier_changes_add() {
+    let rig = Setup::new(PLANT).settings(AT_ONCE).start();
+    rig.call("hold_table", "'plant'");
+    commit(&rig, "ALTER TABLE plant ADD soil int");
+    commit(&rig, "ALTER TABLE plant ALTER soil TYPE text USING 'peat'");
+    assert_eq!(held(&rig), "plant");
+    rig.approve("action => 'adopt', confirm => true");
+    rig.call("release_table", "'plant'");
+    rig.source.until("SELECT detail ~ 'run this at the target' FROM datasync.status");
+    rig.target.until("SELECT count(*) = 1 FROM information_schema.columns WHERE column_name = 'soil'");
+    let detail = rig.status("detail");
+    rig.target.run(detail.split_once("run this at the target:").unwrap().1.split_inclusive(';').next().unwrap());
+    rig.source.until("SELECT count(*) = 0 FROM datasync.hold");
+    rig.converge();
+}
