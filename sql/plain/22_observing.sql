@@ -53,9 +53,21 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION datasync._survey IS 'Internal: all that recording needs to know of some tables, under one snapshot';
 
+CREATE OR REPLACE FUNCTION datasync._survey_partition(new_partition json) RETURNS json LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET standard_conforming_strings = on SET DateStyle = 'ISO'
+SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
+BEGIN
+    RETURN json_build_object('new_partition', new_partition, 'leaves', ARRAY(
+        SELECT l FROM unnest('{leaf, sibling}'::text[]) role, CAST(new_partition -> role ->> 'oid' AS oid) leaf,
+                      datasync._survey_leaf(leaf, role = 'leaf') l
+        WHERE leaf IS NOT NULL AND l IS NOT NULL));
+END $$;
+COMMENT ON FUNCTION datasync._survey_partition IS 'Internal: what stands for the survey of a table that has only gained a partition';
+
 -- The lock comes before the survey: see _may_forget_shapes.
-CREATE OR REPLACE FUNCTION datasync._observe(sync datasync.sync, kind text, relids oid[], table_ids integer[], statement jsonb) RETURNS json
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION datasync._observe(
+    sync datasync.sync, kind text, relids oid[], table_ids integer[], statement jsonb, new_partition json DEFAULT NULL
+) RETURNS json LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     observed datasync.observation;
@@ -64,7 +76,7 @@ BEGIN
     INSERT INTO datasync.observation AS o (sync_id, kind, recording, table_ids, relids, names, survey, statement)
     VALUES (sync.id, kind, sync.recording, table_ids, relids,
             ARRAY(SELECT (SELECT relnamespace::regnamespace || '.' || relname FROM pg_class WHERE oid = r) FROM unnest(relids) r),
-            datasync._survey(relids, kind <> 'ddl'), statement)
+            CASE WHEN new_partition IS NULL THEN datasync._survey(relids, kind <> 'ddl') ELSE datasync._survey_partition(new_partition) END, statement)
     RETURNING o.* INTO observed;
     INSERT INTO datasync.shape AS h (sync_id, table_id, schema_name, table_name, facts, observation)
     VALUES (sync.id, 0, '', '', '{}', observed.id) RETURNING h.id INTO marker;

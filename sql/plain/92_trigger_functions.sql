@@ -91,10 +91,27 @@ CREATE OR REPLACE FUNCTION datasync._syncs_of(relation oid) RETURNS SETOF intege
 END;
 COMMENT ON FUNCTION datasync._syncs_of IS 'Internal: the syncs that have a relation, a table of its name or all of its schema, perhaps more than once';
 
+-- The sidecar adds it to the last shape of the table at the top, so each sync that is concerned must have a plan of just that.
+CREATE OR REPLACE FUNCTION datasync._lone_partition(leaf oid, reached oid[]) RETURNS json LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    IF (SELECT relispartition FROM pg_class WHERE oid = leaf) AND reached <@ ARRAY(SELECT datasync._ancestors(leaf)) AND NOT EXISTS (
+        SELECT FROM unnest(reached) r, datasync._syncs_of(r) sync
+        WHERE (SELECT relispartition FROM pg_class WHERE oid = r) OR NOT EXISTS (
+            SELECT FROM datasync.shape h JOIN datasync.table_plan p USING (table_id) JOIN datasync.sync_table t ON t.id = table_id
+            WHERE h.relid = r AND p.relid = r AND h.sync_id = sync AND NOT removed))
+    THEN
+        RETURN datasync._new_partition(leaf::text);
+    END IF;
+    RETURN NULL;
+END $$;
+COMMENT ON FUNCTION datasync._lone_partition IS 'Internal: describes a new partition, if its statement has done no more to synced tables than to add it';
+
 CREATE OR REPLACE FUNCTION datasync._after_ddl(reached oid[], tag text, callers text, named oid[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     rewritten oid[] := nullif(current_setting('datasync.rewritten', true), '');
+    new_partition json := CASE WHEN tag = 'CREATE TABLE' THEN datasync._lone_partition(named[1], reached) END;
     concerned record;
     statement jsonb;
     survey json;
@@ -102,7 +119,7 @@ DECLARE
     tables text;
 BEGIN
     BEGIN
-        PERFORM datasync._mend_identity(reached);
+        PERFORM datasync._mend_identity(CASE WHEN new_partition IS NULL THEN reached ELSE named[:1] END);
     EXCEPTION WHEN OTHERS THEN
         RAISE WARNING 'datasync could not check the replica identity of a synced table: %', SQLERRM;
     END;
@@ -118,7 +135,7 @@ BEGIN
         -- In a restored dump, the recorded OIDs are another database's.
         WHERE home = datasync._home() ORDER BY id
     LOOP
-        survey := datasync._observe(concerned.sync, 'ddl', concerned.relids, '{}', statement);
+        survey := datasync._observe(concerned.sync, 'ddl', concerned.relids, '{}', statement, new_partition);
         FOR obstacle IN SELECT * FROM json_to_recordset(survey -> 'obstacles') AS (message text, detail text, hint text) LOOP
             RAISE WARNING '%', obstacle.message USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = obstacle.detail, HINT = obstacle.hint;
         END LOOP;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datasync_tests::{Cluster, Database};
+use datasync_tests::{Capture, Cluster, Database};
 
 use crate::replicator::{Datasync, Replicator};
 use crate::{median, patient, time};
@@ -19,14 +19,14 @@ struct Pair {
 }
 
 impl Pair {
-    fn new(schema: &str) -> Self {
+    fn new(level: Capture, schema: &str) -> Self {
         let cluster =
             || Cluster::builder().setting("shared_buffers", "256MB").setting("max_locks_per_transaction", "512");
         let sources = cluster().start();
         let [synced, plain] = ["synced", "plain"].map(|name| sources.database(name));
         let target = cluster().initdb(&[]).start().database("target");
         [&synced, &plain, &target].iter().for_each(|database| database.run(schema));
-        let sync = Datasync::new(&synced, &target);
+        let sync = Datasync::at_level(level, &synced, &target);
         sync.copy();
         Self { _sync: sync, synced, plain, _target: target }
     }
@@ -64,7 +64,7 @@ pub fn report(rounds: u16) {
         "Milliseconds for a statement on a synced table, median of {rounds}\n{:44} {:>10} {:>10}",
         "", "datasync", "without"
     );
-    let small = Pair::new(&format!("{EVENT} {}", partition(0)));
+    let small = Pair::new(Capture::Library, &format!("{EVENT} {}", partition(0)));
     for count in [30, 300] {
         small.compare(
             &format!("{count} partitions in one transaction"),
@@ -87,14 +87,22 @@ pub fn report(rounds: u16) {
     println!("{:44} {:10.1}", "the same, with connecting", first.as_secs_f64() * 1000.0);
     drop(small);
 
-    let parted = Pair::new(&format!("{EVENT} {}", (1..=PARTITIONS).map(partition).collect::<String>()));
+    let partitions = format!("{EVENT} {}", (1..=PARTITIONS).map(partition).collect::<String>());
+    Pair::new(Capture::Triggers, &partitions).compare(
+        &format!("a new partition among {PARTITIONS}, by triggers"),
+        rounds,
+        &partition(0),
+    );
+    let parted = Pair::new(Capture::Library, &partitions);
     parted.compare(&format!("a new partition among {PARTITIONS}"), rounds, &partition(0));
     parted.compare("a GRANT on one", rounds, "GRANT SELECT ON event_1 TO PUBLIC");
     parted.compare("ADD COLUMN on their parent", rounds, "ALTER TABLE event ADD note text");
     drop(parted);
 
-    let many =
-        Pair::new(&(1..=TABLES).map(|n| format!("CREATE TABLE tenant_{n} (id int PRIMARY KEY);")).collect::<String>());
+    let many = Pair::new(
+        Capture::Library,
+        &(1..=TABLES).map(|n| format!("CREATE TABLE tenant_{n} (id int PRIMARY KEY);")).collect::<String>(),
+    );
     many.compare(
         &format!("ADD COLUMN on one of {TABLES} tables"),
         rounds.max(21),

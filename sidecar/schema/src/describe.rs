@@ -140,7 +140,7 @@ impl Table {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(from = "RawDescription")]
 pub struct Description {
     pub tables: Vec<Table>,

@@ -30,7 +30,13 @@ fn it_is_recorded_by_itself_and_forgotten_once_the_plan_has_it() {
     let rig = started();
     let shapes = || rig.source.lines("SELECT id FROM datasync.shape");
     let before = shapes();
-    behind(&rig, &format!("BEGIN; {} {} COMMIT; {}", day(2), day(3), day(4)));
+    rig.sidecar.kill();
+    rig.source.run(&format!("BEGIN; {} {} COMMIT; {}", day(2), day(3), day(4)));
+    if capture() == Capture::Triggers {
+        let whole = "SELECT survey -> 'description' IS NOT NULL FROM datasync.observation";
+        assert_eq!(rig.source.lines(whole), ["f"; 3]);
+    }
+    rig.sidecar.start();
     rig.converge();
     assert_eq!(shapes() == before, capture() == Capture::Library);
     assert_eq!([rig.source.count("datasync.new_partition"), rig.source.count("datasync.changes")], [0, 0]);
@@ -84,6 +90,20 @@ fn one_below_a_default_partition_or_with_partitions_of_its_own_streams() {
     rig.source.run(&format!("{} TRUNCATE reading_rest_1; INSERT INTO reading VALUES (97, 1, 0);", day(3)));
     rig.converge();
     assert_eq!(rig.wait_job(&rig.call("verify", "'reading'")), "done");
+}
+
+#[test]
+fn the_default_partition_of_another_branch_keeps_its_bounds() {
+    let rig = started();
+    rig.source.run(
+        "CREATE TABLE reading_2 PARTITION OF reading FOR VALUES IN (2) PARTITION BY LIST (id);
+         CREATE TABLE reading_2_rest PARTITION OF reading_2 DEFAULT;
+         INSERT INTO reading VALUES (2, 1, 0);",
+    );
+    rig.converge();
+    behind(&rig, &format!("{} TRUNCATE reading_2_rest;", day(3)));
+    rig.converge();
+    assert_eq!(rig.target.lines("SELECT day FROM reading ORDER BY 1"), ["1", "3", "99"]);
 }
 
 #[test]

@@ -5,20 +5,22 @@ use std::collections::{BTreeSet, HashMap};
 
 use datasync_schema::describe::{self, Description};
 use datasync_schema::recording::{Live, LiveTable, Obstacle};
-use datasync_schema::{ColumnId, Expression, Name, Shape, Stored};
+use datasync_schema::{ColumnId, Expression, Name, NewPartition, Shape, Stored};
 use datasync_source::Snapshot;
 use serde::Deserialize;
 
 use super::copy::CatalogCopy;
 
-/// What `datasync._survey` gives.
-#[derive(Deserialize)]
+/// What `datasync._survey` gives, or `datasync._survey_partition`, which has only the last two.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Survey {
     snapshot: String,
     description: Description,
     obstacles: Vec<Obstacle>,
     columns: Vec<Generated>,
     leaves: Vec<Partition>,
+    new_partition: Option<NewPartition>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +70,12 @@ impl<'a> Surveyed<'a> {
         xid: Option<u64>,
         reserved: &BTreeSet<u32>,
     ) -> Result<(), describe::Error> {
+        self.expressions = survey.columns.into_iter().map(|it| ((it.relid, it.number), it.expression)).collect();
+        self.leaves = survey.leaves.into_iter().map(|leaf| (leaf.oid, leaf)).collect();
+        if let Some(partition) = &survey.new_partition {
+            self.add_partition(partition);
+            return Ok(());
+        }
         let snapshot = xid.zip(Snapshot::parse(&survey.snapshot));
         self.tables.extend(relids.iter().map(|&relid| (relid, None)));
         for described in &survey.description.tables {
@@ -92,9 +100,24 @@ impl<'a> Surveyed<'a> {
                 self.tables.insert(shape.oid, Some(LiveTable { shape, ..table }));
             }
         }
-        self.expressions = survey.columns.into_iter().map(|it| ((it.relid, it.number), it.expression)).collect();
-        self.leaves = survey.leaves.into_iter().map(|leaf| (leaf.oid, leaf)).collect();
         Ok(())
+    }
+
+    /// Takes a table to be as it was last recorded, but for a new partition.
+    fn add_partition(&mut self, partition: &NewPartition) {
+        let Some(mut table) = self.unchanged(partition.root) else { return };
+        // The constraints of default partitions are always asked for, and only that of the sibling has changed.
+        for leaf in table.shape.leaves().iter().filter(|leaf| leaf.default) {
+            let Some(constraint) = leaf.constraint.clone() else { continue };
+            self.leaves.entry(leaf.oid).or_insert(Partition { oid: leaf.oid, constraint, is_empty: false });
+        }
+        table.shape.add_partition(partition);
+        self.tables.insert(partition.root, Some(table));
+    }
+
+    fn unchanged(&self, relid: u32) -> Option<LiveTable> {
+        let shape = self.recorded(relid, None).find(|shape| shape.oid == relid)?;
+        Some(LiveTable { shape, logged: true, is_passed_over: false, ancestors: Vec::new(), obstacle: None })
     }
 
     /// A surveyed shape, with what has been recorded of transactions that the survey didn't see. That happens when its
@@ -125,11 +148,8 @@ impl<'a> Surveyed<'a> {
 
 impl Live for Surveyed<'_> {
     fn tables(&self, relids: &BTreeSet<u32>) -> HashMap<u32, LiveTable> {
-        let unchanged = |relid| {
-            let shape = self.recorded(relid, None).find(|shape| shape.oid == relid)?;
-            Some(LiveTable { shape, logged: true, is_passed_over: false, ancestors: Vec::new(), obstacle: None })
-        };
-        let table = |&relid: &u32| Some((relid, self.tables.get(&relid).cloned().unwrap_or_else(|| unchanged(relid))?));
+        let table =
+            |&relid: &u32| Some((relid, self.tables.get(&relid).cloned().unwrap_or_else(|| self.unchanged(relid))?));
         relids.iter().filter_map(table).collect()
     }
 
