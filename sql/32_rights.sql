@@ -69,7 +69,7 @@ END $$;
 COMMENT ON FUNCTION datasync._check_reader IS 'Internal: refuses a table that a role may not read in full';
 
 CREATE OR REPLACE FUNCTION datasync._owner(sync datasync.sync) RETURNS oid LANGUAGE sql STABLE
-RETURN (SELECT oid FROM pg_roles WHERE rolname = sync.owner);
+RETURN to_regrole(quote_ident(sync.owner))::oid;
 COMMENT ON FUNCTION datasync._owner IS 'Internal: a sync''s owner, if it has one that still exists';
 
 CREATE OR REPLACE FUNCTION datasync._give(sync_id integer, owner oid) RETURNS void LANGUAGE sql BEGIN ATOMIC

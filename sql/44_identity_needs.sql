@@ -157,10 +157,28 @@ CREATE OR REPLACE FUNCTION datasync._alter_identities(steps json) RETURNS void L
 RETURN datasync._run_quietly('SELECT datasync._take_identity_steps($1::json)', steps::text);
 COMMENT ON FUNCTION datasync._alter_identities IS 'Internal: alters replica identities, without capturing that';
 
+-- Most tables stand alone and are synced by their primary key, which is much quicker to tell than all that others may need.
+CREATE OR REPLACE FUNCTION datasync._goes_by_primary_key(relation oid) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    IF datasync._level() = 'polling' OR NOT EXISTS (
+        SELECT FROM pg_class WHERE oid = relation AND relkind = 'r' AND NOT relispartition AND relreplident = 'd'
+           AND EXISTS (SELECT FROM pg_index WHERE indrelid = relation AND indisprimary AND indisvalid AND indimmediate)
+           AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated <> ''))
+    THEN
+        RETURN false;
+    END IF;
+    RETURN datasync._chosen_key(relation) = '{}' AND datasync._old_rows(relation) IS NULL AND datasync._forced(relation) IS NULL;
+END $$;
+COMMENT ON FUNCTION datasync._goes_by_primary_key IS 'Internal: whether a table plainly has the identity that any sync needs';
+
 -- A partition can be synced by itself too, and must then suit both.
 CREATE OR REPLACE FUNCTION datasync._identity_steps(relids oid[]) RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
+    IF cardinality(relids) = 1 AND datasync._goes_by_primary_key(relids[1]) THEN
+        RETURN NULL;
+    END IF;
     RETURN (
         WITH kin AS (
             SELECT r AS oid, r AS part FROM unnest(relids) r

@@ -229,6 +229,10 @@ impl Shadow {
 
     pub fn adopt(&mut self, table: &Table, images: &[Image]) {
         self.has_wide_key = table.key == Some("id, k");
+        // Mappings are edited only while no change is under way, so the sidecar has taken the edits in by now.
+        for column in self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)) {
+            (column.feed, column.fade) = (None, None);
+        }
         let mut moves = Vec::new();
         for column in table.columns.iter().filter(|column| column.mapping == Mapping::Plain) {
             let now = &self.columns[self.index(column.id)].name;

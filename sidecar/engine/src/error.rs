@@ -20,6 +20,8 @@ pub struct Error {
     pub culprit: Option<Culprit>,
     /// The full text, if that quotes rows.
     pub quote: Option<Quote>,
+    /// A unique index of the target's has refused a row.
+    pub is_duplicate: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,8 @@ pub enum ErrorKind {
     TargetRefused,
     /// It refuses the values of some row.
     RowRefused,
+    /// It refuses a row for the sake of another, which a job may have yet to put right.
+    StaleRival,
     /// DDL that ran beside the statement may have caused it, or else a row does.
     Doubtful,
     CommitTooLarge,
@@ -68,7 +72,7 @@ pub enum Next {
     RetryFewTimes,
     /// Starts another with half the sink's capacity.
     RetrySmaller,
-    /// Starts another that looks for the refused rows, if they may be quarantined.
+    /// Starts another that looks for the refused rows, if they may be put off or quarantined.
     RetrySifting,
     /// Fails the sync, until a person starts it again.
     Fail,
@@ -86,7 +90,7 @@ impl ErrorKind {
             | Self::UnknownShape
             | Self::Environment => Next::Retry,
             Self::Doubtful => Next::RetryFewTimes,
-            Self::RowRefused => Next::RetrySifting,
+            Self::RowRefused | Self::StaleRival => Next::RetrySifting,
             Self::CommitTooLarge => Next::RetrySmaller,
             Self::SourceRefused | Self::TargetRefused | Self::BadValue | Self::Blocked | Self::Corrupt => Next::Fail,
             Self::ChangesLost => Next::FailUntilRecovered,
@@ -97,7 +101,7 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), culprit: None, quote: None }
+        Self { kind, message: message.into(), culprit: None, quote: None, is_duplicate: false }
     }
 
     pub fn stopped() -> Self {
@@ -121,6 +125,11 @@ impl Error {
     #[must_use]
     pub fn past_sifting(self) -> Self {
         if self.kind == ErrorKind::RowRefused { Self { kind: ErrorKind::TargetRefused, ..self } } else { self }
+    }
+
+    /// Whether it is the refusal of a row for the sake of another.
+    pub fn has_rival(&self) -> bool {
+        self.kind == ErrorKind::RowRefused && self.is_duplicate
     }
 
     /// What it says in full, for those who may read its table.
@@ -170,7 +179,7 @@ impl From<datasync_source::Error> for Error {
 }
 
 impl From<datasync_sink::Error> for Error {
-    fn from(datasync_sink::Error { kind, message, table, quote }: datasync_sink::Error) -> Self {
+    fn from(datasync_sink::Error { kind, message, table, quote, is_duplicate }: datasync_sink::Error) -> Self {
         use datasync_sink::ErrorKind as AtSink;
         let kind = match kind {
             AtSink::Unavailable => ErrorKind::TargetUnavailable,
@@ -180,7 +189,7 @@ impl From<datasync_sink::Error> for Error {
             AtSink::TooLarge => ErrorKind::CommitTooLarge,
             AtSink::AlterRefused(_) | AtSink::Refused => ErrorKind::TargetRefused,
         };
-        Self { kind, message, culprit: table.map(Culprit::Target), quote }
+        Self { kind, message, culprit: table.map(Culprit::Target), quote, is_duplicate }
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, Interval, interval, sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::catalog::{ChangeCatalog, HoldCatalog, Identity, PlanCatalog, StatusCatalog, SyncState};
-use crate::error::{self, Next, Result};
+use crate::error::{self, ErrorKind, Next, Result};
 use crate::idle;
 use crate::lease::Lease;
 use crate::options::Options;
@@ -218,7 +218,10 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
             }
             Next::Retry => {}
             Next::RetryFewTimes if doubts < MOST_DOUBTS => doubts += 1,
-            Next::RetrySifting if catalog.config().await?.settings.on_bad_value == OnBadValue::Quarantine => {
+            Next::RetrySifting
+                if error.kind == ErrorKind::StaleRival
+                    || catalog.config().await?.settings.on_bad_value == OnBadValue::Quarantine =>
+            {
                 if !finds_a_cause(catalog, &mut retries).await {
                     tracing::warn!("{error}; trying again without the rows that the target refuses");
                     retries.note_refusal();

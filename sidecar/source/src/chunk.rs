@@ -29,7 +29,10 @@ fn least_range() -> f64 {
 }
 
 /// The setting is for the description, which comes next. The transaction's other queries have no parameters to speak of.
-const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text, set_config('plan_cache_mode', 'force_generic_plan', true)";
+const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text, pg_relation_size($1), set_config('plan_cache_mode', 'force_generic_plan', true)";
+
+/// A row's header and its pointer take this many bytes of a page.
+const LEAST_ROW: u64 = 28;
 
 /// Settings for a connection that reads chunks.
 const SETTINGS: [(&str, &str); 4] = [
@@ -46,18 +49,20 @@ pub struct Backend {
     pub connection: Connection,
     /// Its server process.
     pub pid: i32,
-    /// Planning that query takes longer than copying a small table.
+    /// Planning these takes longer than copying a small table.
+    snapshot: Statement,
     describe: Statement,
 }
 
 impl Backend {
     pub async fn connect(conninfo: &Conninfo, settings: &[(&str, &str)]) -> Result<Self, datasync_connect::Error> {
         let connection = connect(conninfo, &[&SETTINGS[..], settings].concat()).await?;
-        let (pid, describe) = futures_util::try_join!(
+        let (pid, snapshot, describe) = futures_util::try_join!(
             connection.query_typed_one("SELECT pg_backend_pid()", &[]),
+            connection.prepare_typed(SNAPSHOT, &[Type::OID]),
             connection.prepare_typed(describe::QUERY, &[Type::TEXT, Type::TEXT]),
         )?;
-        Ok(Self { connection, pid: pid.get(0), describe })
+        Ok(Self { connection, pid: pid.get(0), snapshot, describe })
     }
 }
 
@@ -84,6 +89,8 @@ pub struct Reading<'a> {
     from: String,
     /// The bounds of the partitions that `from` is narrowed to, if it is.
     bounds: Option<String>,
+    /// How many rows the table has room for, if that is known.
+    most_rows: Option<u64>,
     pub snapshot: Snapshot,
 }
 
@@ -93,7 +100,7 @@ impl<'a> Reading<'a> {
     ///
     /// The rows are read under `search_path`, if there is one, so their queries qualify what has no exact match in `pg_catalog`.
     pub async fn begin(
-        Backend { connection: source, describe, .. }: &'a Backend,
+        Backend { connection: source, snapshot, describe, .. }: &'a Backend,
         shape: &'a Shape,
         search_path: Option<&str>,
     ) -> Result<Option<Self>, Error> {
@@ -103,9 +110,10 @@ impl<'a> Reading<'a> {
         let lock = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {table} IN ACCESS SHARE MODE");
         let relids = describe::oid_array([shape.oid]);
         let parameters = [&relids as _, &"{}" as _];
+        let relation = [&shape.oid as _];
         let (_, snapshot, description) = futures_util::try_join!(
             source.batch_execute(&lock),
-            source.query_typed_one(SNAPSHOT, &[]),
+            source.query_one(snapshot, &relation),
             source.query_one(describe, &parameters),
         )?;
         if let Some(path) = search_path {
@@ -116,8 +124,13 @@ impl<'a> Reading<'a> {
             live.keep_key(shape);
             live
         });
+        // A size of zero is also that of a partitioned table, and of one that is stored in another way.
+        let bytes = snapshot.get::<_, Option<i64>>(1).filter(|&bytes| bytes > 0);
+        let most_rows = bytes.map(|bytes| bytes.unsigned_abs() / LEAST_ROW);
         match Snapshot::parse(snapshot.get(0)).filter(|_| live.as_ref() == Some(shape)) {
-            Some(snapshot) => Ok(Some(Self { source, shape, from: format!("{table} t"), bounds: None, snapshot })),
+            Some(snapshot) => {
+                Ok(Some(Self { source, shape, from: format!("{table} t"), bounds: None, most_rows, snapshot }))
+            }
             None => Ok(source.batch_execute("ROLLBACK").await.map(|()| None)?),
         }
     }
@@ -198,6 +211,9 @@ impl<'a> Reading<'a> {
         until: Option<&[String]>,
         rows: u64,
     ) -> Result<Option<Vec<String>>, Error> {
+        if self.most_rows.is_some_and(|most| most < rows) {
+            return Ok(None);
+        }
         let keyset = self.keyset();
         let from = &self.from;
         let order = keyset.order();

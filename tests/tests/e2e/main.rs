@@ -75,6 +75,7 @@ mod silent_values;
 mod sinks;
 mod slot;
 mod spanner;
+mod stale_rows;
 mod status;
 mod swaps;
 mod target;

@@ -109,6 +109,11 @@ impl Job {
     pub fn loads(&self) -> bool {
         !matches!(self.kind, JobKind::Refetch | JobKind::Verify)
     }
+
+    /// Whether it puts rows right that the target has had from before.
+    pub fn mends(&self) -> bool {
+        self.scope.prune || matches!(self.kind, JobKind::Resync | JobKind::CatchUp | JobKind::Refetch)
+    }
 }
 
 /// How far a job has come.

@@ -127,7 +127,7 @@ impl Committer {
     }
 
     pub fn is_sifting(&self) -> bool {
-        self.may_quarantine() && self.sifts_until.is_some_and(|until| Instant::now() < until)
+        self.sifts_until.is_some_and(|until| Instant::now() < until)
     }
 
     pub fn may_quarantine(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Writes a batch without the rows that the target refuses, and quarantines those.
+//! Writes a batch without the rows that the target refuses, and puts those off or quarantines them.
 //!
 //! What is refused is halved, in the source's order, so one such row takes two tries for each doubling of the batch. On
 //! PostgreSQL each try is a savepoint, and the transaction stays whole. A sink with a capacity can only try by
@@ -12,7 +12,7 @@ use datasync_sink::Checkpoint;
 use super::Committer;
 use super::batch::{Batch, TableOps};
 use crate::copier::Copier;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 type Entry = (TableId, Arc<Layout>, SourceOp);
 
@@ -28,8 +28,7 @@ impl Committer {
             match (self.try_part(part, copier).await, part) {
                 (Err(error), [(table_id, layout, refused)]) if error.kind == ErrorKind::RowRefused => {
                     let Some(row) = refused.op.new_row() else { return Err(error.of_table(*table_id).past_sifting()) };
-                    self.transformer.refuse(*table_id, layout, row, error.full_text()).await?;
-                    self.keep_sifting();
+                    self.leave_out((*table_id, layout, row), error, copier.queue().mends(*table_id), copier).await?;
                     // The row has left its old key, whether or not it gets to the new one.
                     let has_moved = |old: &&Row| {
                         !layout.appends() && (layout.key.is_empty() || layout.key_of(old) != layout.key_of(row))
@@ -49,6 +48,26 @@ impl Committer {
                 (outcome, _) => outcome?,
             }
         }
+        Ok(())
+    }
+
+    /// Leaves out a row that the target has refused. If its rival may be out of date, it is read again once that is mended.
+    pub async fn leave_out(
+        &mut self,
+        (table_id, layout, row): (TableId, &Layout, &Row),
+        error: Error,
+        may_put_off: bool,
+        copier: &mut Copier,
+    ) -> Result<()> {
+        if may_put_off && error.has_rival() && !layout.key.is_empty() && !layout.appends() {
+            copier.note_stale(table_id, vec![layout.to_source_key(&layout.key_of(row))]);
+            copier.queue_refetches().await?;
+        } else if self.may_quarantine() {
+            self.transformer.refuse(table_id, layout, row, error.full_text()).await?;
+        } else {
+            return Err(error.of_table(table_id).past_sifting());
+        }
+        self.keep_sifting();
         Ok(())
     }
 

@@ -32,12 +32,13 @@ use std::task::Poll;
 use datasync_schema::{JobKind, Lsn, Row, Scope, Settings, Surplus, TableId, TablePlan};
 use datasync_sink::{Layout, Limits, Op};
 use datasync_source::Spool;
+use datasync_source::chunk::BLOCK;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use self::log::{Log, Overtaken};
-use self::queue::JobQueue;
+use self::queue::{JobQueue, REFETCH};
 pub use self::reader::Manner;
 use self::reader::{Reader, Shared};
 pub use self::report::{Body, Chunk, Report, Rows};
@@ -50,8 +51,6 @@ use crate::crash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tables::Tables;
 
-/// The most keys that one job reads again.
-const REFETCH: usize = 10_000;
 /// The bytes that all running jobs may hold in their logs, and again in their chunks, past which those go to disk.
 const MEMORY: usize = 48 << 20;
 
@@ -85,6 +84,14 @@ struct Run {
     reports: mpsc::Receiver<Report>,
     reading: Arc<AtomicBool>,
     reader: JoinHandle<()>,
+}
+
+impl Run {
+    /// Whether all that is left of it is one block of rows, which has been read.
+    fn is_small(&self) -> bool {
+        let is_block = |body: &Body| matches!(body, Body::Rows { rows, .. } if rows.0.size() < BLOCK);
+        self.round.is_none() && self.held.as_ref().is_some_and(|chunk| chunk.last && is_block(&chunk.body))
+    }
 }
 
 impl Drop for Run {
@@ -220,7 +227,9 @@ impl Copier {
 
     /// The job that should start now, if one should.
     pub fn next_job(&self, position: Lsn, tables: &Tables) -> Option<Job> {
-        if self.runs.len() >= self.workers() {
+        // Small tables spend most of their time waiting for the stream and the sink, and others are read meanwhile.
+        let small = self.runs.iter().filter(|run| run.is_small()).count().min(self.workers());
+        if self.runs.len() - small >= self.workers() {
             return None;
         }
         let running: Vec<_> = self.runs.iter().map(|run| &run.job).collect();

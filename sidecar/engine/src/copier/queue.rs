@@ -1,7 +1,6 @@
 //! A sync's open jobs, and which of them may start.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
 use datasync_schema::{JobKind, Lsn, Row, TableId};
 use foldhash::HashSet;
@@ -9,10 +8,15 @@ use foldhash::HashSet;
 use crate::catalog::{Cursor, Job};
 use crate::tables::Tables;
 
+/// The most keys that one job reads again.
+pub const REFETCH: usize = 10_000;
+
 #[derive(Default)]
 pub struct JobQueue {
     /// Each table's open jobs, in the order in which they run.
     by_table: BTreeMap<TableId, Vec<Job>>,
+    /// The table of each, by its id.
+    by_id: BTreeMap<i64, TableId>,
     /// The keys that refetches are to read, with their tables.
     awaited: HashSet<(TableId, Row)>,
 }
@@ -25,6 +29,7 @@ impl JobQueue {
         jobs.sort_by_key(|job| job.kind == JobKind::Verify);
         for job in jobs {
             queue.awaited.extend(job.scope.keys.iter().flatten().map(|key| (job.table_id, Row::from_texts(key))));
+            queue.by_id.insert(job.id, job.table_id);
             queue.by_table.entry(job.table_id).or_default().push(job);
         }
         queue
@@ -68,6 +73,24 @@ impl JobQueue {
         self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy)
     }
 
+    /// Whether a table's target may have rows that are out of date.
+    pub fn mends(&self, table_id: TableId) -> bool {
+        self.of_table(table_id).iter().any(Job::mends)
+    }
+
+    pub fn mends_any(&self) -> bool {
+        self.by_table.values().flatten().any(Job::mends)
+    }
+
+    /// Whether a row of `job` that another is in the way of may wait for a refetch. Refetches leave theirs to a later one
+    /// only while one could take them all, or two would pass them back and forth for ever.
+    pub fn may_put_off(&self, job: &Job) -> bool {
+        let jobs = self.of_table(job.table_id);
+        let keys: usize = jobs.iter().filter_map(|job| job.scope.keys.as_ref()).map(Vec::len).sum();
+        let has_later = jobs.iter().any(|other| other.id > job.id && other.mends());
+        job.mends() && (job.kind != JobKind::Refetch || (has_later && keys <= REFETCH))
+    }
+
     /// Whether a job will replace all the rows of a keyless table, so that there is no point in writing any before.
     pub fn will_replace(&self, table_id: TableId) -> bool {
         self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy && job.scope.prune)
@@ -82,15 +105,14 @@ impl JobQueue {
             let can_select = !tables.plan(job.table_id).is_some_and(|plan| plan.has_broken_filter());
             job.not_before <= position && can_select && running.iter().all(|other| lane(other) != lane(job))
         };
-        let next = self.by_table.values().flat_map(|jobs| {
+        let if_next = |(&id, &table_id): (&i64, &TableId)| {
+            let jobs = self.of_table(table_id);
             let verify = jobs.iter().find(|job| job.kind != JobKind::Refetch).filter(|job| !job.loads());
-            jobs.first().into_iter().chain(verify)
-        });
-        let mut free: BinaryHeap<_> = next.filter(is_free).map(|job| Reverse((job.id, job.table_id))).collect();
-        let oldest = free.peek().map(|job| job.0).filter(|_| running.is_empty());
-        let is_ready = |&(_, table_id): &_| tables.parents(table_id).all(|parent| !self.will_read_all(parent));
-        let (id, table_id) = std::iter::from_fn(|| Some(free.pop()?.0)).find(is_ready).or(oldest)?;
-        self.of_table(table_id).iter().find(|job| job.id == id)
+            jobs.first().into_iter().chain(verify).find(|job| job.id == id)
+        };
+        let mut free = self.by_id.iter().filter_map(if_next).filter(is_free).peekable();
+        let oldest = free.peek().copied().filter(|_| running.is_empty());
+        free.find(|job| tables.parents(job.table_id).all(|parent| !self.will_read_all(parent))).or(oldest)
     }
 
     /// Notes where a job would start again.
@@ -104,6 +126,7 @@ impl JobQueue {
     pub fn remove(&mut self, job: &Job) {
         let Some(jobs) = self.by_table.get_mut(&job.table_id) else { return };
         jobs.retain(|queued| queued.id != job.id);
+        self.by_id.remove(&job.id);
         if jobs.is_empty() {
             self.by_table.remove(&job.table_id);
         }

@@ -124,14 +124,15 @@ async fn write_rows(
         workers: pipeline.copier.workers(),
         prune,
     };
-    match pipeline.committer.load(load).await {
-        Err(error)
-            if error.kind == ErrorKind::RowRefused
-                && pipeline.committer.may_quarantine()
-                && *format == Format::Text =>
-        {
-            sift::load(pipeline, job.table_id, load).await
-        }
-        outcome => outcome,
+    let error = match pipeline.committer.load(load).await {
+        Err(error) if error.kind == ErrorKind::RowRefused => error,
+        outcome => return outcome,
+    };
+    let may_put_off = error.has_rival() && !is_keyless && pipeline.copier.queue().may_put_off(job);
+    match format {
+        Format::Text if may_put_off || pipeline.committer.may_quarantine() => sift::load(pipeline, job, load).await,
+        // The next session reads it as text.
+        Format::Binary if may_put_off => Err(Error { kind: ErrorKind::StaleRival, ..error }),
+        _ => Err(error),
     }
 }

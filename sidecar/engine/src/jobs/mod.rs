@@ -50,7 +50,7 @@ pub async fn take_report(pipeline: &mut Pipeline, status: &dyn StatusCatalog, jo
 async fn start(pipeline: &mut Pipeline, job: &Job) -> Result<()> {
     let carried = pipeline.tables.plan(job.table_id).cloned().zip(pipeline.tables.layout(job.table_id)?);
     let (plan, layout) = carried.ok_or_else(|| Error::new(ErrorKind::Blocked, "the table isn't carried"))?;
-    // Only rows of text can be quarantined.
+    // Only rows of text can be sifted.
     let is_plain = !pipeline.committer.is_sifting() && !pipeline.committer.transformer().has_quarantine(job.table_id);
     let output = match pipeline.committer.transformer().transform(job.table_id, &layout) {
         Some(transform) => transform.only_extends().then(|| transform.output().clone()),
@@ -97,11 +97,13 @@ async fn run_chunk(
 }
 
 /// Ends a job that needs a person. Any other error ends the session, and so does any of a copy or a catch-up, without
-/// which its table is of no use.
+/// which its table is of no use, and the refusal of a row that has been put off.
 async fn fail(pipeline: &mut Pipeline, status: &dyn StatusCatalog, job: &Job, error: Error) -> Result<()> {
     let is_carried = pipeline.tables.layout(job.table_id)?.is_some();
     let error = if pipeline.committer.may_quarantine() { error } else { error.past_sifting() }.of_table(job.table_id);
-    if error.kind.next() != Next::Fail || (matches!(job.kind, JobKind::Copy | JobKind::CatchUp) && is_carried) {
+    let is_vital =
+        matches!(job.kind, JobKind::Copy | JobKind::CatchUp) || (job.kind == JobKind::Refetch && error.is_duplicate);
+    if error.kind.next() != Next::Fail || (is_vital && is_carried) {
         return Err(error);
     }
     let reason = status.note_error(error).await?;

@@ -1,12 +1,13 @@
-//! Loads a chunk without the rows that the target refuses, and quarantines those. What is refused is halved.
+//! Loads a chunk without the rows that the target refuses. What is refused is halved.
 
 use std::io;
 
 use bytes::Bytes;
-use datasync_schema::{TableId, copy};
+use datasync_schema::copy;
 use datasync_sink::{Blocks, Load, Prune};
 use foldhash::HashSet;
 
+use crate::catalog::Job;
 use crate::error::{ErrorKind, Result};
 use crate::pipeline::Pipeline;
 
@@ -41,7 +42,7 @@ fn lines(block: &Bytes) -> impl Iterator<Item = Bytes> {
 const PIECE: usize = 4 << 20;
 
 /// Gives the number of rows that differed. `load` is in the text format, and the target has just refused it.
-pub async fn load(pipeline: &mut Pipeline, table_id: TableId, load: Load<'_>) -> Result<u64> {
+pub async fn load(pipeline: &mut Pipeline, job: &Job, load: Load<'_>) -> Result<u64> {
     pipeline.committer.keep_sifting();
     let mut refused = HashSet::default();
     let mut differing = 0;
@@ -55,7 +56,7 @@ pub async fn load(pipeline: &mut Pipeline, table_id: TableId, load: Load<'_>) ->
             size += block.len();
             piece.extend(lines(&block));
         }
-        differing += load_piece(pipeline, table_id, load, &piece, &mut refused).await?;
+        differing += load_piece(pipeline, job, load, &piece, &mut refused).await?;
     }
     // Equal rows of a keyless table are counted right only if they come together.
     if load.layout.key.is_empty() {
@@ -68,7 +69,7 @@ pub async fn load(pipeline: &mut Pipeline, table_id: TableId, load: Load<'_>) ->
 
 async fn load_piece(
     pipeline: &mut Pipeline,
-    table_id: TableId,
+    job: &Job,
     load: Load<'_>,
     piece: &[Bytes],
     refused: &mut HashSet<Bytes>,
@@ -78,23 +79,14 @@ async fn load_piece(
     let mut rest = vec![piece];
     while let Some(part) = rest.pop() {
         let blocks = Lines(part.to_vec());
-        match (
-            committer
-                .load(Load {
-                    blocks: &blocks,
-                    fresh: false,
-                    is_new: false,
-                    ranges: 1,
-                    workers: 1,
-                    prune: Prune::Nothing,
-                    ..load
-                })
-                .await,
-            part,
-        ) {
+        let alone =
+            Load { blocks: &blocks, fresh: false, is_new: false, ranges: 1, workers: 1, prune: Prune::Nothing, ..load };
+        match (committer.load(alone).await, part) {
             (Err(error), [line]) if error.kind == ErrorKind::RowRefused => {
                 let row = copy::parse_text(line, load.layout.columns.len());
-                committer.transformer().refuse(table_id, load.layout, &row, error.full_text()).await?;
+                committer
+                    .leave_out((job.table_id, load.layout, &row), error, copier.queue().may_put_off(job), copier)
+                    .await?;
                 refused.extend(load.layout.key.is_empty().then(|| Bytes::copy_from_slice(line)));
             }
             (Err(error), [_, ..]) if error.kind == ErrorKind::RowRefused => {

@@ -30,7 +30,7 @@ use crate::catalog::{Catalog, Origin, SyncState};
 use crate::committer::BEHIND;
 use crate::copier::Report;
 use crate::environment::{Environment, TransactionStream};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::gate::{self, TransactionDdl};
 use crate::pipeline::Pipeline;
 use crate::plan_runner::{PlanRunner, Subject};
@@ -96,7 +96,7 @@ pub async fn run(environment: &dyn Environment, wakes: &mut Wakes, retries: &mut
         wakes,
         retries,
     };
-    let blocked = session.run_until_blocked(now).await?;
+    let blocked = session.run_until_blocked(now).await.map_err(|error| session.suspect_stale_rows(error))?;
     let Session { catalog, stream, mut pipeline, mut plans, wakes, retries, .. } = session;
     park::close_stream(&*catalog, stream, &mut pipeline).await?;
     retries.end_trouble(&*catalog).await?;
@@ -129,6 +129,13 @@ impl Session<'_> {
                 self.retries.end_trouble(&*self.catalog).await?;
             }
         }
+    }
+
+    /// Has the next session look for a row that can be put off, unless this one has.
+    fn suspect_stale_rows(&self, error: Error) -> Error {
+        let Pipeline { committer, copier, .. } = &self.pipeline;
+        let is_suspect = error.has_rival() && !committer.is_sifting() && copier.queue().mends_any();
+        if is_suspect { Error { kind: ErrorKind::StaleRival, ..error } } else { error }
     }
 
     /// Does what is ready, and then waits for one thing and handles it.

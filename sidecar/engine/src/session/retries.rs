@@ -36,7 +36,7 @@ impl Retries {
         std::mem::take(&mut self.halvings) > 0
     }
 
-    /// Notes that the target has refused a row which may be quarantined.
+    /// Notes that the target has refused a row which may be put off or quarantined.
     pub fn note_refusal(&mut self) {
         self.has_refusal = true;
     }

@@ -11,6 +11,8 @@ pub struct Error {
     /// The target table that it is about, if that is known.
     pub table: Option<Box<Name>>,
     pub quote: Option<Quote>,
+    /// A unique index has refused a row, so the fault may be another row's.
+    pub is_duplicate: bool,
 }
 
 /// An error in full, where that may quote rows. It is only for those who may read the table.
@@ -44,7 +46,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), table: None, quote: None }
+        Self { kind, message: message.into(), table: None, quote: None, is_duplicate: false }
     }
 
     /// Keeps the error's full `text` beside its message, if that has had to leave something out.

@@ -76,7 +76,16 @@ pub fn kind(code: Option<&SqlState>) -> ErrorKind {
 
 pub fn during(doing: impl Doing, error: &datasync_connect::Error) -> Error {
     let shown = error.without_values().unwrap_or_else(|| error.to_string());
-    Error::new(kind(error.code()), format!("{doing}: {shown}")).quoting(doing.table(), format!("{doing}: {error}"))
+    let plain = Error {
+        is_duplicate: is_duplicate(error.code()),
+        ..Error::new(kind(error.code()), format!("{doing}: {shown}"))
+    };
+    plain.quoting(doing.table(), format!("{doing}: {error}"))
+}
+
+/// A key WITHOUT OVERLAPS refuses a duplicate as it does an overlap.
+pub fn is_duplicate(code: Option<&SqlState>) -> bool {
+    matches!(code, Some(&SqlState::UNIQUE_VIOLATION | &SqlState::EXCLUSION_VIOLATION))
 }
 
 pub trait Context<T> {

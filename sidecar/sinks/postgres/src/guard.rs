@@ -40,18 +40,16 @@ impl Guards {
         let former = self.by_table.remove(&table.name).map(|guard| deallocate(&guard)).unwrap_or_default();
         // The first column has the table's own type, which another table in its place hasn't.
         let prepare = format!("{former} PREPARE {name} AS SELECT COALESCE(t.*), * FROM ONLY {quoted} t WHERE false");
-        let execute = format!("EXECUTE {name}");
-        let (prepared, statement) = futures_util::join!(target.batch_execute(&prepare), target.prepare(&execute));
+        // To describe that type too, the driver would look it up, and keep it.
+        let columns = format!("SELECT * FROM ONLY {quoted}");
+        let (prepared, statement) = futures_util::join!(target.batch_execute(&prepare), target.prepare(&columns));
         let statement = prepared.and(statement).context(doing)?;
 
-        let found = statement
-            .columns()
-            .iter()
-            .skip(1)
-            .map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
+        let found =
+            statement.columns().iter().map(|column| (column.name(), column.type_().oid(), column.type_modifier()));
         let described =
             table.columns.iter().map(|column| (column.name.as_str(), column.ty.base().oid, column.ty.base().typmod));
-        let is_another = statement.columns().iter().skip(1).any(|column| column.table_oid() != table.oid);
+        let is_another = statement.columns().iter().any(|column| column.table_oid() != table.oid);
         if is_another || !found.eq(described) {
             return Err(Error::new(ErrorKind::Altered, format!("target table {quoted} has been altered")));
         }

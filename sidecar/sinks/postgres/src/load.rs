@@ -6,10 +6,9 @@ use datasync_schema::{Form, Type, ident, list};
 use datasync_sink::{Error, Layout, Load, Prune};
 use futures_util::SinkExt;
 use tokio_postgres::Client;
-use tokio_postgres::error::SqlState;
 
 use crate::backend::Backend;
-use crate::error::{AtTable, Context, unreadable_spool, writing};
+use crate::error::{AtTable, Context, is_duplicate, unreadable_spool, writing};
 use crate::schema;
 use crate::sets::COPY_BLOCK;
 use crate::sql::{Input, Pairing, Table};
@@ -61,6 +60,9 @@ impl Backend {
         let begin = self.target.next_attempt().join("; ");
         self.target.batch_execute(&format!("{begin}; {guard}")).await.context(doing)?;
 
+        let start_over =
+            async || self.target.batch_execute(&format!("ROLLBACK TO attempt; {guard}")).await.context(doing);
+
         let keyless = load.layout.key.is_empty();
         let is_empty = keyless
             && load.inserts
@@ -69,20 +71,29 @@ impl Backend {
             table.copy(load.format).filter(|_| is_empty || (load.fresh && !keyless && table.refuses_duplicates()))
         {
             match copy_rows(&self.target, &copy, load).await? {
-                // A key WITHOUT OVERLAPS refuses a duplicate as it does an overlap.
-                Err(error)
-                    if matches!(error.code(), Some(&SqlState::UNIQUE_VIOLATION | &SqlState::EXCLUSION_VIOLATION)) =>
-                {
-                    self.target.batch_execute(&format!("ROLLBACK TO attempt; {guard}")).await.context(doing)?;
-                }
+                Err(error) if is_duplicate(error.code()) => start_over().await?,
                 copied => return copied.context(doing),
             }
         }
 
-        stage(&self.target, &table, load, doing).await?;
+        let statements = if keyless { reconcile(&table, load) } else { merge(&table, load, false) };
+        match self.load_by(&statements, &table, load).await {
+            // A unique index is checked row by row, so rows that have traded values must all go before any comes back.
+            Err(error) if error.is_duplicate && !keyless && !load.updates.is_empty() => {
+                start_over().await?;
+                self.load_by(&merge(&table, load, true), &table, load).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Stages the rows and runs `statements`, which count those that differed.
+    async fn load_by(&self, statements: &[String], table: &Table<'_>, load: &Load<'_>) -> Result<u64, Error> {
+        let doing = writing(&load.layout.table.name);
+        stage(&self.target, table, load, doing).await?;
         let mut differing = 0;
-        for statement in if keyless { reconcile(&table, load) } else { merge(&table, load) } {
-            let counted = self.target.query_typed_opt(&statement, &[]).await.context(doing)?;
+        for statement in statements {
+            let counted = self.target.query_typed_opt(statement, &[]).await.context(doing)?;
             differing += counted.map_or(0, |row| row.get::<_, i64>(0).unsigned_abs());
         }
         Ok(differing)
@@ -139,18 +150,21 @@ fn without_stamps(layout: &Layout, indexes: impl Iterator<Item = usize>) -> Vec<
 }
 
 /// Updates the paired rows that differ, and leaves the others untouched.
-fn update(table: &Table, indexes: &[usize], mut pairing: Pairing) -> Option<String> {
+fn update(table: &Table, indexes: &[usize], mut pairing: Pairing, afresh: bool) -> Option<String> {
     let compared = without_stamps(table.layout, indexes.iter().copied());
     let staged = table.row_text(&compared, |index| format!("u.c{index}"));
     pairing.on += &format!(" AND {} <> {staged}", table.own_text(&compared));
-    (!compared.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, indexes, false)))
+    (!compared.is_empty()).then(|| format!("{} SELECT count(*) FROM done", table.update(&pairing, indexes, afresh)))
 }
 
-fn merge(table: &Table, load: &Load) -> Vec<String> {
+fn merge(table: &Table, load: &Load, afresh: bool) -> Vec<String> {
     let pairing = table.pairing("SELECT 0 AS ordinal, * FROM pg_temp.staged", Input::default());
     let missing = format!("pg_temp.staged u WHERE NOT EXISTS (SELECT FROM {} t WHERE {})", table.only, pairing.on);
     let indexes: Vec<_> = load.updates.iter().copied().chain(table.respellable().filter(|_| load.inserts)).collect();
-    update(table, &indexes, pairing).into_iter().chain(load.inserts.then(|| counted(&table.insert(&missing)))).collect()
+    update(table, &indexes, pairing, afresh)
+        .into_iter()
+        .chain(load.inserts.then(|| counted(&table.insert(&missing))))
+        .collect()
 }
 
 /// Pairs the staged rows of a keyless table with the target's, first those that are equal throughout, and then those
@@ -190,7 +204,8 @@ fn reconcile(table: &Table, load: &Load) -> Vec<String> {
     let rows = "SELECT 0 AS ordinal, s.*, p.part, p.tid FROM pg_temp.staged s JOIN pg_temp.paired p ON p.row = s.ctid";
     let delete =
         counted(&format!("DELETE FROM {only} t USING pg_temp.paired u WHERE {on} AND u.row IS NULL AND u.prunable"));
-    let update = update(table, load.updates, Pairing { with: format!("u AS ({rows})"), on: on.into(), masks: false });
+    let update =
+        update(table, load.updates, Pairing { with: format!("u AS ({rows})"), on: on.into(), masks: false }, false);
     let insert = load.inserts.then(|| counted(&table.insert(&format!("({rows} WHERE p.tid IS NULL) u"))));
     [pairs, delete].into_iter().chain(update).chain(insert).collect()
 }

@@ -40,7 +40,9 @@ impl Trouble {
                     } else {
                         kind
                     };
-                    Error::new(kind, worded(&doing, &shown, advice))
+                    let is_duplicate =
+                        kind == ErrorKind::RowRefused && status.message.to_lowercase().contains("unique");
+                    Error { is_duplicate, ..Error::new(kind, worded(&doing, &shown, advice)) }
                         .quoting(None, worded(&doing, &status.message, advice))
                 }
                 None => unanswered(doing, &error),

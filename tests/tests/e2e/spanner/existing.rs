@@ -49,6 +49,17 @@ fn rows_trade_the_values_of_a_unique_index() {
 }
 
 #[test]
+fn a_row_waits_for_the_resync_that_frees_its_value_in_a_unique_index() {
+    let rig = existing(BOOK, SHELVED, Spanner::start());
+    rig.target.run("UPDATE Book SET Title = 'Kim' WHERE ID = 3");
+    rig.stop();
+    rig.call("resync", "'book', confirm => true");
+    rig.source.run("INSERT INTO book VALUES (4, 'Kim', 1)");
+    rig.start();
+    rig.converge();
+}
+
+#[test]
 fn a_string_that_is_too_long_for_its_column_is_named() {
     let rig = existing(BOOK, SHELVED, Spanner::start());
     rig.source.run("INSERT INTO book VALUES (4, 'Béatrice', 1)");
