@@ -1,7 +1,7 @@
 //! Writes shapes and changes in the transaction that has caused them.
 
-use datasync_schema::SyncTable;
 use datasync_schema::recording::{Journal, NewShape, Obstacle};
+use datasync_schema::{SyncTable, TableId};
 use pgrx::PgSqlErrorCode;
 use serde_json::Value;
 
@@ -23,6 +23,10 @@ impl Journal for Latest {
         self.take_changes(sync_table);
         self.map(c"shape_by_table", &[Key::Int(sync_table.id.0)], Tuple::delete);
         self.map(c"sync_table_pkey", &[Key::Int(sync_table.id.0)], Tuple::delete);
+    }
+
+    fn has_other_recorder(&self, table_id: TableId) -> bool {
+        self.is_last_unsettled(c"shape_by_table", &[Key::Int(table_id.0)])
     }
 
     fn add_shape(&self, shape: &NewShape) {

@@ -45,6 +45,31 @@ impl Latest {
 
     /// Visits the rows that match `keys`, from the index's end backwards, until `visit` breaks.
     pub fn scan<T>(&self, index: &CStr, keys: &[Key], mut visit: impl FnMut(&Tuple) -> ControlFlow<T>) -> Option<T> {
+        self.scan_all(
+            index,
+            keys,
+            |tuple, is_visible| if is_visible { visit(tuple) } else { ControlFlow::Continue(()) },
+        )
+    }
+
+    /// Whether the last row that matches `keys` is from a transaction that had yet to end when this view was taken.
+    pub fn is_last_unsettled(&self, index: &CStr, keys: &[Key]) -> bool {
+        let is_unsettled = |row: &Tuple, is_visible: bool| {
+            // SAFETY: the scan holds the tuple, whose header is that of a heap's, and the snapshot is a live MVCC one.
+            let is_open =
+                unsafe { pg_sys::XidInMVCCSnapshot((*(*row.tuple).t_data).t_choice.t_heap.t_xmin, self.snapshot) };
+            ControlFlow::Break(!is_visible && is_open)
+        };
+        self.scan_all(index, keys, is_unsettled) == Some(true)
+    }
+
+    /// Like `scan`, but `visit` gets all rows, and is told whether each is visible. Only those may be read.
+    fn scan_all<T>(
+        &self,
+        index: &CStr,
+        keys: &[Key],
+        mut visit: impl FnMut(&Tuple, bool) -> ControlFlow<T>,
+    ) -> Option<T> {
         let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
         // SAFETY: the table and its index stay open and locked for the scan, there are no more keys than index columns
         // (which the slice checks), and a tuple is only lent to `visit` while the scan holds its buffer.
@@ -65,7 +90,7 @@ impl Latest {
                     break None;
                 }
                 let visible = pg_sys::ffi::pg_guard_ffi_boundary(|| satisfies(table, (*scan).slot, self.snapshot));
-                if visible && let ControlFlow::Break(found) = visit(&Tuple { tuple, table }) {
+                if let ControlFlow::Break(found) = visit(&Tuple { tuple, table }, visible) {
                     break Some(found);
                 }
             };

@@ -1,5 +1,7 @@
 //! Capture under each isolation level, beside other transactions, and through savepoints and two-phase commit.
 
+use datasync_tests::{Capture, capture};
+
 use crate::fixtures::hold;
 use crate::garden::{BLOOM, PLANT, WEEDING, careful, commit, settle_equal, sorted_changes};
 
@@ -76,6 +78,22 @@ fn a_table_is_altered_beside_an_open_change_to_its_type() {
     rig.source.run("INSERT INTO bloom VALUES (3, 'cream', 'sweet')");
     settle_equal(&rig);
     assert_eq!(sorted_changes(&rig, "kind"), ["add_column", "add_enum_value"]);
+}
+
+#[test]
+fn a_comparison_beside_an_open_migration_does_not_hide_it_from_the_next() {
+    let rig = careful(PLANT);
+    rig.sidecar.kill();
+    rig.source.run("VACUUM FULL plant");
+    let mut migration = hold(&rig.source, "ALTER TABLE plant ADD soil text");
+    rig.source.run("SELECT datasync.note_changes()");
+    migration.run("COMMIT; ALTER TABLE plant ADD sun int");
+    if capture() == Capture::Library {
+        assert_eq!(sorted_changes(&rig, "column_name"), ["soil", "sun"]);
+    }
+    rig.sidecar.start();
+    settle_equal(&rig);
+    assert_eq!(sorted_changes(&rig, "column_name"), ["soil", "sun"]);
 }
 
 #[test]

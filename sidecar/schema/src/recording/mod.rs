@@ -66,6 +66,11 @@ pub trait Journal {
     /// Deletes a synced table that this transaction added.
     fn forget_table(&self, sync_table: &SyncTable);
 
+    /// Whether a transaction that this one can't see has recorded a shape of the table.
+    fn has_other_recorder(&self, _table_id: TableId) -> bool {
+        false
+    }
+
     fn add_shape(&self, shape: &NewShape);
 
     /// Gives the change's id, which is new unless it has one.

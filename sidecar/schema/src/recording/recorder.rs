@@ -206,7 +206,12 @@ impl Recorder<'_> {
         }
         let unchanged = Facts { unseen: self.cause.is_unseen(), ..tracked.facts.clone() };
         let facts = self.facts(unchanged.clone(), previous.as_ref(), after.as_mut());
-        if after == *previous && facts == unchanged && !tracked.stale && !has_news(previous.as_ref(), after.as_ref()) {
+        // A shape that changes nothing would hide one that another transaction is recording, and which has the same news.
+        let is_worth_it = || {
+            (tracked.stale || has_news(previous.as_ref(), after.as_ref()))
+                && !self.journal.has_other_recorder(sync_table.id)
+        };
+        if after == *previous && facts == unchanged && !is_worth_it() {
             return None;
         }
         if let Some(shape) = &mut after {
