@@ -9,6 +9,7 @@ mod growth;
 mod holds;
 mod latency;
 mod memory;
+mod metadata;
 mod payments;
 mod pgbench;
 mod replicator;
@@ -51,7 +52,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Options {
-    /// Rounds to take the median of [default: 3, and 21 for ddl]
+    /// Rounds to take the median of [default: 3, 8 for metadata and 21 for ddl]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// What to measure [default: everything]
@@ -87,7 +88,7 @@ fn main() {
             Part::Pgbench => pgbench::report(usual),
             Part::Memory => memory::report(),
             Part::Growth => growth::report(usual),
-            Part::Metadata => throughput::report_metadata(usual),
+            Part::Metadata => metadata::report(rounds.unwrap_or(8)),
             Part::Holds => holds::report(usual),
             Part::Verify => checks::report_verify(usual),
             Part::DryRun => checks::report_dry_run(usual),

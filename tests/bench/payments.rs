@@ -34,11 +34,17 @@ pub fn database() -> Database {
     settings.iter().fold(builder, |builder, (name, value)| builder.setting(name, value)).start().database("bench")
 }
 
+/// A target with the tables, and no rows.
+pub fn empty() -> Database {
+    let target = database();
+    target.run(TABLES);
+    target
+}
+
 /// A source with so many payments, and a target with none.
 pub fn pair(rows: u32) -> (Database, Database) {
-    let (source, target) = (database(), database());
+    let (source, target) = (database(), empty());
     source.run(&format!("{TABLES} {ADD_PAYMENTS}"));
-    target.run(TABLES);
     patient(&source).run(&format!("CALL add_payments(1, {rows})"));
     (source, target)
 }
@@ -50,6 +56,6 @@ pub fn tidy(source: &Database, target: &Database) {
     }
 }
 
-pub fn cross_finish_line(source: &Database, id: u8) {
+pub fn cross_finish_line(source: &Database, id: u64) {
     source.run(&format!("INSERT INTO finish_line VALUES ({id})"));
 }

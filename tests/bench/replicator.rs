@@ -25,12 +25,6 @@ impl Datasync {
         Self::at_level(capture(), source, target)
     }
 
-    pub fn with_metadata(source: &Database, target: &Database) -> Self {
-        let sync = Self::new(source, target);
-        source.run("SELECT datasync.alter_sync('bench', metadata => true, evolve_schema => true)");
-        sync
-    }
-
     pub fn at_level(level: Capture, source: &Database, target: &Database) -> Self {
         Self::between(level, source, &source.conninfo(), &target.conninfo())
     }

@@ -129,19 +129,6 @@ pub fn report_distance(rounds: u16) {
     println!();
 }
 
-/// The same with and without `metadata`.
-pub fn report_metadata(rounds: u16) {
-    println!("Rows a second with and without metadata, median of {rounds}");
-    println!("{:20} {:>10} {:>10} {:>7}", "", "with", "without", "ratio");
-    for workload in [Workload::FIRST_COPY, Workload::BULK_INSERT, Workload::SMALL_TRANSACTIONS] {
-        let times =
-            medians(rounds, |contender| measure(&workload, [Datasync::with_metadata, Datasync::new][contender]));
-        let [with, without] = times.map(|time| f64::from(workload.rows()) / time.as_secs_f64());
-        println!("{:20} {with:10.0} {without:10.0} {:6.2}x", workload.name, with / without);
-    }
-    println!();
-}
-
 pub fn measure<R: Replicator>(workload: &Workload, replicator: fn(&Database, &Database) -> R) -> Duration {
     measure_and_then(workload, replicator, |_| ())
 }

@@ -24,6 +24,25 @@ fn rows_trade_a_value_that_is_unique_at_the_target() {
 }
 
 #[test]
+fn a_batch_arrives_whether_its_columns_have_one_value_or_differ_in_its_last_row() {
+    let rig =
+        Setup::new("CREATE TABLE desk (floor int, id int, phone int, since date, PRIMARY KEY (floor, id))").start();
+    for rows in [2, 40] {
+        for statement in [
+            format!("INSERT INTO desk SELECT 1, n, 5, 'infinity' FROM generate_series(1, {rows}) n"),
+            format!("UPDATE desk SET phone = nullif(id, {rows}) * 0, since = NULL"),
+            format!(
+                "UPDATE desk SET floor = 2, since = CASE id WHEN {rows} THEN '0044-03-15 BC' ELSE date '2024-01-01' END"
+            ),
+            "DELETE FROM desk".into(),
+        ] {
+            rig.source.run(&statement);
+            rig.converge();
+        }
+    }
+}
+
+#[test]
 fn an_update_puts_back_a_row_that_the_target_lacks() {
     let rig = Setup::new(
         "CREATE TABLE desk (id int PRIMARY KEY, phone int UNIQUE);

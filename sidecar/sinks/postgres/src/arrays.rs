@@ -1,4 +1,4 @@
-//! Rows as one array parameter for each column. A lone row goes as plain values, which the server takes faster.
+//! Rows as one array parameter for each column. A column with one value throughout goes as just that, which the server takes faster.
 
 use bytes::{Buf, Bytes};
 use datasync_connect::Value;
@@ -9,35 +9,49 @@ use crate::binary::Encoding;
 /// The dimensions, whether it may have NULLs, the elements' type, their number, and the lower bound.
 type Header = [i32; 5];
 
-/// Whether so many rows go as plain values.
-pub fn is_lone(rows: usize) -> bool {
-    rows == 1
-}
+/// A statement for this many rows takes longer to plan, or to wait for, than to run. Its text mustn't vary with their values.
+pub const FEW: usize = 16;
 
 /// An array in the binary format, so that values need no quoting and no check of their own.
-struct Array {
+struct Array<'a> {
     encoding: Encoding,
     length: usize,
+    /// The first cell, for as long as all are like it. Then it is in `bytes` only once.
+    only: Option<Cell<'a>>,
     /// Room for the header, and then the elements.
     bytes: Vec<u8>,
 }
 
-impl Array {
+impl<'a> Array<'a> {
     fn new(encoding: Encoding) -> Self {
-        Self { encoding, length: 0, bytes: vec![0; size_of::<Header>()] }
+        Self { encoding, length: 0, only: None, bytes: vec![0; size_of::<Header>()] }
     }
 
-    fn push(&mut self, cell: Cell) -> Option<()> {
+    fn push(&mut self, cell: Cell<'a>) -> Option<()> {
+        if self.only == Some(cell) {
+            self.length += 1;
+            return Some(());
+        }
+        self.spell_out();
+        self.only = (self.length == 0).then_some(cell);
         self.length += 1;
         self.encoding.put(cell, &mut self.bytes)
     }
 
+    fn spell_out(&mut self) {
+        if self.only.take().is_some() {
+            let first = size_of::<Header>()..self.bytes.len();
+            (1..self.length).for_each(|_| self.bytes.extend_from_within(first.clone()));
+        }
+    }
+
     fn finish(mut self) -> Value {
         let (array, element) = self.encoding.types();
-        if is_lone(self.length) {
+        if self.only.is_some() && !(2..=FEW).contains(&self.length) {
             let mut bytes = Bytes::from(self.bytes).slice(size_of::<Header>()..);
             return Value { ty: element, bytes: (bytes.get_i32() >= 0).then_some(bytes) };
         }
+        self.spell_out();
         let header: Header = [1, 1, element.oid().cast_signed(), self.length as i32, 1];
         self.bytes[..size_of::<Header>()].copy_from_slice(header.map(i32::to_be_bytes).as_flattened());
         Value { ty: array, bytes: Some(self.bytes.into()) }
@@ -65,10 +79,11 @@ pub fn columns<'a>(rows: impl Iterator<Item = &'a Row> + Clone, mut encodings: V
 
 /// For each row, a string with `k` for each cell that is kept.
 pub fn masks<'a>(rows: impl Iterator<Item = &'a Row>) -> Value {
+    let mask = |row: &Row| row.cells().map(|cell| if cell == Cell::Keep { b'k' } else { b'-' }).collect();
+    let masks: Vec<Vec<u8>> = rows.map(mask).collect();
     let mut array = Array::new(Encoding::Text);
-    for row in rows {
-        let mask: Vec<u8> = row.cells().map(|cell| if cell == Cell::Keep { b'k' } else { b'-' }).collect();
-        array.push(Cell::Text(&mask));
+    for mask in &masks {
+        array.push(Cell::Text(mask));
     }
     array.finish()
 }

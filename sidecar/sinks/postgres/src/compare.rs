@@ -18,16 +18,16 @@ pub async fn compare_rows(target: &Target, layout: &Layout, rows: &[Row]) -> Res
         let ours = table.row_text(&[index], |index| format!("u.c{index}"));
         format!("CASE WHEN {} <> {ours} THEN {index} END", table.own_text(&[index]))
     };
+    let arrays = arrays::columns(rows.iter(), table.encodings(layout.indexes()));
     let query = format!(
         "SELECT ordinal, columns FROM ( \
                  SELECT u.ordinal, CASE WHEN t.ctid IS NOT NULL THEN pg_catalog.array_remove(ARRAY[{}]::int[], NULL) END AS columns \
                  FROM ({}) u LEFT JOIN {} t ON {} OFFSET 0) compared WHERE columns IS DISTINCT FROM '{{}}'",
         list(layout.indexes().map(differs), ", "),
-        table.unnest(Input { values: true, ..Input::default() }, rows.len()),
+        table.unnest(Input { values: true, ..Input::default() }, rows.len(), &arrays),
         table.only,
         table.same_key("u", false),
     );
-    let arrays = arrays::columns(rows.iter(), table.encodings(layout.indexes()));
     let parameters: Vec<_> = arrays.iter().map(|array| (array as _, array.ty.clone())).collect();
     let found = async { target.query_typed(&query, &parameters).await.context(reading(&layout.table.name)) };
     let found = target.read(&layout.table.name, found).await?;

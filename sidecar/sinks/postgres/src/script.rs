@@ -5,11 +5,12 @@ use datasync_schema::Name;
 use datasync_sink::{Checkpoint, Error, ErrorKind};
 use tokio_postgres::error::SqlState;
 
+use crate::arrays::FEW;
 use crate::backend::Backend;
 use crate::checkpoint::{self, ADVANCE};
 use crate::error::{during, kind, writing};
 use crate::guard::Guard;
-use crate::sets::{FEW, Insert, Sets, Statement};
+use crate::sets::{Insert, Sets, Statement};
 
 const COMMITTING: &str = "could not commit at the target";
 

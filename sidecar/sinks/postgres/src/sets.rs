@@ -8,12 +8,10 @@ use datasync_schema::Row;
 use datasync_schema::copy::{self, BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_sink::{Changes, Effect, Layout, Op, net_by};
 
-use crate::arrays;
+use crate::arrays::{self, FEW};
 use crate::binary::{self, Encoding};
 use crate::sql::{Input, Table};
 
-/// A statement for this many rows takes longer to plan, or to wait for, than to run.
-pub const FEW: usize = 16;
 /// Inserts repay the start of a `COPY` from this many rows or bytes on.
 const COPY_FROM: usize = 200;
 const COPY_FROM_BYTES: usize = 1 << 20;
@@ -102,7 +100,9 @@ impl Sets {
         }
         let statements = [
             cleared.then(|| {
-                statement(&table, format!("DELETE FROM {} t WHERE {}", table.only, table.own()), &[], Input::default())
+                statement(&table, &[], Input::default(), |_| {
+                    format!("DELETE FROM {} t WHERE {}", table.only, table.own())
+                })
             }),
             (!deletes.is_empty()).then(|| delete(&table, &deletes)),
             (careful && !moves.is_empty()).then(|| vacate(&table, &moves)),
@@ -119,7 +119,8 @@ fn images<'e>(effects: &[&'e Effect]) -> impl Iterator<Item = &'e Row> + Clone {
     effects.iter().filter_map(|effect| effect.image.as_ref())
 }
 
-fn statement(table: &Table, sql: String, effects: &[&Effect], input: Input) -> Statement {
+/// `sql` makes its text of the query that gives the rows.
+fn statement(table: &Table, effects: &[&Effect], input: Input, sql: impl FnOnce(&str) -> String) -> Statement {
     let layout = table.layout;
     let all = || table.encodings(layout.indexes());
     let mut arrays = if input.values { arrays::columns(images(effects), all()) } else { Vec::new() };
@@ -128,20 +129,23 @@ fn statement(table: &Table, sql: String, effects: &[&Effect], input: Input) -> S
         arrays.extend(arrays::columns(effects.iter().filter_map(|effect| effect.origin.as_ref()), encodings));
     }
     arrays.extend(input.masks.then(|| arrays::masks(images(effects))));
+    let sql = sql(&table.unnest(input, effects.len(), &arrays));
     Statement { sql, values: arrays, rows: effects.len(), images: Vec::new() }
 }
 
 fn delete(table: &Table, effects: &[&Effect]) -> Statement {
     let input = Input { origins: true, ..Input::default() };
-    statement(table, table.delete(&table.pairing(&table.unnest(input, effects.len()), input)), effects, input)
+    statement(table, effects, input, |rows| table.delete(&table.pairing(rows, input)))
 }
 
 /// Deletes the rows that have the new keys of `moves` and aren't moving themselves.
 fn vacate(table: &Table, moves: &[&Effect]) -> Statement {
     let input = Input { values: true, origins: true, masks: false };
-    let mut pairing = table.pairing(&table.unnest(input, moves.len()), Input::default());
-    pairing.on += &format!(" AND NOT EXISTS (SELECT FROM u other WHERE {})", table.same_key("other", true));
-    statement(table, table.delete(&pairing), moves, input)
+    statement(table, moves, input, |rows| {
+        let mut pairing = table.pairing(rows, Input::default());
+        pairing.on += &format!(" AND NOT EXISTS (SELECT FROM u other WHERE {})", table.same_key("other", true));
+        table.delete(&pairing)
+    })
 }
 
 fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
@@ -152,13 +156,16 @@ fn update(table: &Table, effects: &[&Effect], moving: bool) -> Statement {
     let mut indexes: Vec<usize> = layout.indexes().filter(|index| moving || !layout.key.contains(index)).collect();
     // A new row may meet an older one of its key.
     indexes.extend(table.respellable().filter(|_| !moving && effects.iter().any(|effect| effect.origin.is_none())));
-    let update = table.update(&table.pairing(&table.unnest(input, count), input), &indexes, moving);
+    let update = |rows: &str| table.update(&table.pairing(rows, input), &indexes, moving);
     if count <= FEW && !masks && !layout.key.is_empty() {
         let missing = table.insert("u WHERE NOT EXISTS (SELECT FROM done WHERE done.ordinal = u.ordinal)");
-        return statement(table, format!("{update} {missing}"), effects, input);
+        return statement(table, effects, input, |rows| format!("{} {missing}", update(rows)));
     }
-    let sql = format!("{update} SELECT ARRAY(SELECT ordinal FROM done) WHERE (SELECT count(*) FROM done) <> {count}");
-    Statement { images: images(effects).cloned().collect(), ..statement(table, sql, effects, input) }
+    let found = format!("SELECT ARRAY(SELECT ordinal FROM done) WHERE (SELECT count(*) FROM done) <> {count}");
+    Statement {
+        images: images(effects).cloned().collect(),
+        ..statement(table, effects, input, |rows| format!("{} {found}", update(rows)))
+    }
 }
 
 /// In binary as far as the rows allow, and the rest as text.
@@ -183,8 +190,8 @@ pub fn inserts(table: &Table, rows: &[&Row]) -> Vec<Insert> {
     if let Some(sql) = copy(Format::Text, rows) {
         inserts.push(Insert::Copy(sql, blocks(rows, copy::put_text).collect()));
     } else if !rows.is_empty() {
-        let from = format!("({}) u", table.unnest(Input { values: true, ..Input::default() }, rows.len()));
         let values = arrays::columns(rows.iter().copied(), table.encodings(layout.indexes()));
+        let from = format!("({}) u", table.unnest(Input { values: true, ..Input::default() }, rows.len(), &values));
         inserts.push(Insert::Plain(Statement {
             sql: table.insert(&from),
             values,

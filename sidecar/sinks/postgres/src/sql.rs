@@ -3,12 +3,13 @@
 //! Each reads its rows from `u`, whose columns are `c0`, `c1`… for the new values, `o0`, `o1`… for what identified the
 //! row before, `mask` for the cells to keep, and `ordinal` for its number. The target table is `t`.
 
+use datasync_connect::Value;
 use datasync_schema::copy::Format;
 use datasync_schema::dialect::postgres::{QUOTING, way_through};
 use datasync_schema::{Identity, Keyset, ident, list};
 use datasync_sink::Layout;
+use tokio_postgres::types::Kind;
 
-use crate::arrays;
 use crate::binary::Encoding;
 
 /// Which groups of columns `u` has. They are bound in this order.
@@ -106,18 +107,18 @@ impl<'a> Table<'a> {
     }
 
     /// The query that makes `count` rows of `u` from the parameters that `arrays` gives.
-    pub fn unnest(&self, input: Input, count: usize) -> String {
+    pub fn unnest(&self, input: Input, count: usize, values: &[Value]) -> String {
         let width = self.layout.columns.len();
         let origins = if self.layout.key.is_empty() { width } else { self.layout.key.len() };
         let names = (0..width).filter(|_| input.values).map(|n| format!("c{n}"));
         let names = names.chain((0..origins).filter(|_| input.origins).map(|n| format!("o{n}")));
         let names = names.chain(input.masks.then(|| "mask".into()));
-        if arrays::is_lone(count) {
-            let values = names.enumerate().map(|(n, name)| format!(", ${} AS {name}", n + 1));
-            return format!("SELECT 1 AS ordinal{}", list(values, ""));
-        }
-        let arrays = names.enumerate().map(|(n, name)| format!(", pg_catalog.unnest(${}) AS {name}", n + 1));
-        format!("SELECT generate_series(1, {count}) AS ordinal{}", list(arrays, ""))
+        let columns = (1..).zip(names).zip(values).map(|((n, name), value)| match value.ty.kind() {
+            Kind::Array(_) => format!(", pg_catalog.unnest(${n}) AS {name}"),
+            _ => format!(", ${n} AS {name}"),
+        });
+        let ordinal = if count == 1 { "1".into() } else { format!("generate_series(1, {count})") };
+        format!("SELECT {ordinal} AS ordinal{}", list(columns, ""))
     }
 
     /// The condition that the key of `t` is that of `alias`, before or after its change.
