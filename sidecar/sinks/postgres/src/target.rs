@@ -10,12 +10,14 @@ use datasync_sink::{Access, Error};
 use crate::error::{self, Context, failed};
 use crate::replica::Replica;
 
-const SETTINGS: [(&str, &str); 5] = [
+const SETTINGS: [(&str, &str); 6] = [
     // A locked table shows in the sync's status, instead of stalling it in silence.
     ("lock_timeout", "3s"),
     ("client_connection_check_interval", "500ms"),
-    // Batches find their rows by key, and should do so through the index.
+    // Batches find their rows by key, and should do so through the index. At the usual costs, the planner would hash a
+    // table of twenty times a batch's rows, which takes twice as long.
     ("random_page_cost", "1.1"),
+    ("cpu_tuple_cost", "0.04"),
     ("work_mem", "32MB"),
     // What the target's triggers say could quote rows, and would go to the log.
     ("client_min_messages", "error"),

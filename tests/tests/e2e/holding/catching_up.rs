@@ -199,3 +199,23 @@ fn ddl_that_a_person_must_run_finds_the_columns_that_earlier_changes_add() {
     rig.source.until("SELECT count(*) = 0 FROM datasync.hold");
     rig.converge();
 }
+
+#[test]
+fn ddl_that_a_person_must_run_does_not_undo_what_an_earlier_change_needs() {
+    let rig = Setup::new(PLANT).settings(AT_ONCE).start();
+    for ty in ["date USING '2024-05-01'", "boolean USING true"] {
+        commit(&rig, &format!("ALTER TABLE plant ALTER height TYPE {ty}"));
+    }
+    assert_eq!(held(&rig), "plant");
+    for _ in 0..2 {
+        rig.approve("action => 'adopt', confirm => true");
+    }
+    for ty in ["date", "boolean"] {
+        rig.source.until(&format!("SELECT detail ~ 'run this at the target: .* TYPE {ty}' FROM datasync.status"));
+        rig.sync_the_rest();
+        let detail = rig.status("detail");
+        rig.target.run(detail.split_once("run this at the target:").unwrap().1.split_inclusive(';').next().unwrap());
+    }
+    rig.source.until("SELECT count(*) = 0 FROM datasync.hold");
+    rig.converge();
+}
