@@ -57,6 +57,17 @@ fn an_adopted_table_takes_rows_whose_values_are_still_under_their_old_keys() {
 }
 
 #[test]
+fn a_keyless_row_is_left_to_the_resync_that_frees_its_value() {
+    let rig = Setup::new("CREATE TABLE coat (peg int, guest text); INSERT INTO coat VALUES (1, 'ann')").start();
+    rig.target.run("ALTER TABLE coat ADD UNIQUE (peg); UPDATE coat SET guest = 'bob'");
+    rig.stop();
+    rig.source.run("UPDATE coat SET guest = 'cyd'");
+    rig.call("resync", "'coat', confirm => true");
+    rig.start();
+    rig.converge();
+}
+
+#[test]
 fn a_row_that_is_refused_when_all_others_are_right_fails_the_sync() {
     let rig = started();
     rig.source.run("ALTER TABLE seat DROP CONSTRAINT seat_guest_key");

@@ -28,7 +28,8 @@ impl Committer {
             match (self.try_part(part, copier).await, part) {
                 (Err(error), [(table_id, layout, refused)]) if error.kind == ErrorKind::RowRefused => {
                     let Some(row) = refused.op.new_row() else { return Err(error.of_table(*table_id).past_sifting()) };
-                    self.leave_out((*table_id, layout, row), error, copier.queue().mends(*table_id), copier).await?;
+                    let may_put_off = copier.queue().mends(*table_id, layout.key.is_empty());
+                    self.leave_out((*table_id, layout, row), error, may_put_off, copier).await?;
                     // The row has left its old key, whether or not it gets to the new one.
                     let has_moved = |old: &&Row| {
                         !layout.appends() && (layout.key.is_empty() || layout.key_of(old) != layout.key_of(row))
@@ -59,8 +60,9 @@ impl Committer {
         may_put_off: bool,
         copier: &mut Copier,
     ) -> Result<()> {
-        if may_put_off && error.has_rival() && !layout.key.is_empty() && !layout.appends() {
-            copier.note_stale(table_id, vec![layout.to_source_key(&layout.key_of(row))]);
+        if may_put_off && error.has_rival() && !layout.appends() {
+            let key = (!layout.key.is_empty()).then(|| layout.to_source_key(&layout.key_of(row)));
+            copier.note_stale(table_id, Vec::from_iter(key));
             copier.queue_refetches().await?;
         } else if self.may_quarantine() {
             self.transformer.refuse(table_id, layout, row, error.full_text()).await?;

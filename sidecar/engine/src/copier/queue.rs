@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use datasync_schema::{JobKind, Lsn, Row, TableId};
+use datasync_schema::{JobKind, Lsn, Row, Scope, TableId};
 use foldhash::HashSet;
 
 use crate::catalog::{Cursor, Job};
@@ -73,9 +73,12 @@ impl JobQueue {
         self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy)
     }
 
-    /// Whether a table's target may have rows that are out of date.
-    pub fn mends(&self, table_id: TableId) -> bool {
-        self.of_table(table_id).iter().any(Job::mends)
+    /// Whether a table's target may have rows that are out of date, and one that is left out now will be read again. Without
+    /// a key, only a job that reads them all can do that.
+    pub fn mends(&self, table_id: TableId, is_keyless: bool) -> bool {
+        let is_whole =
+            |job: &Job| matches!(job.scope, Scope { prune: true, prune_only: false, filter: None, leaf: None, .. });
+        self.of_table(table_id).iter().any(|job| if is_keyless { is_whole(job) } else { job.mends() })
     }
 
     pub fn mends_any(&self) -> bool {
