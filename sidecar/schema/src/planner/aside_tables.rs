@@ -54,7 +54,8 @@ impl Planner<'_> {
         let is_known = matches!(draft.plan.state, TableState::Carried | TableState::Retained)
             && !matches!(change, Change::RenameTable { .. })
             && !self.settings.follows_names()
-            && !self.is_retained(&own);
+            && !self.is_retained(&own)
+            && !self.is_table_aside(draft, &own);
         match draft.plan.target.name.strip_suffix(&format!("_before_{}", draft.change_id)) {
             _ if !is_known => own,
             Some(_) if own.before(draft.change_id) == draft.plan.target => own,

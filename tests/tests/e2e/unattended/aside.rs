@@ -97,6 +97,20 @@ fn ddl_that_is_run_ahead_of_the_stream_loses_nothing() {
 }
 
 #[test]
+fn a_name_that_is_freed_ahead_of_the_stream_is_taken_though_another_table_comes_between() {
+    let rig = Setup::new(PLANT).settings("auto_create_table => true").start();
+    rig.stop();
+    for (step, action) in [(10, "new_table"), (100, "set_aside")] {
+        commit(&rig, &format!("ALTER TABLE plant ALTER id TYPE int USING id + {step}"));
+        rig.approve(&format!("action => '{action}'"));
+    }
+    rig.fit_target();
+    rig.start();
+    rig.converge();
+    assert_eq!(rig.view("target_table", "tables", "AND state = 'streaming'"), ["public.plant"]);
+}
+
+#[test]
 fn nor_does_a_rename_that_is_run_ahead() {
     let rig =
         Setup::new(&format!("{PLANT} CREATE TABLE herb (id int PRIMARY KEY); INSERT INTO herb VALUES (9)")).start();
