@@ -44,15 +44,43 @@ CREATE OR REPLACE FUNCTION datasync._to_publish(relation oid) RETURNS SETOF oid 
 END;
 COMMENT ON FUNCTION datasync._to_publish IS 'Internal: the relations that a publication should name for a table';
 
+-- Publishing takes a weak lock, and FULL a strong one. To wait for that while holding the other would deadlock a migration that
+-- has written to the table, so FULL comes first. An autovacuum gives way only to a longer wait, which a trial makes.
+CREATE OR REPLACE FUNCTION datasync._force_before_publishing(statement text, relation oid, lacking oid[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    needy oid[];
+    steps json;
+    patience text := current_setting('lock_timeout');
+BEGIN
+    SELECT array_agg(relid), json_agg(json_build_object('relid', relid, 'identity', 'f', 'had', identity, 'had_key', identity_key))
+    INTO needy, steps FROM datasync._identities(relation) WHERE relid = ANY (lacking) AND identity <> 'f' AND wants_full;
+    IF needy IS NULL OR EXISTS (SELECT FROM datasync._obstacles(ARRAY[relation])) THEN
+        RETURN;
+    END IF;
+    BEGIN
+        PERFORM datasync._on_table(statement, r) FROM unnest(needy) r;
+        RAISE SQLSTATE 'DS000';
+    EXCEPTION WHEN SQLSTATE 'DS000' THEN
+        PERFORM set_config('lock_timeout', '50ms', true);
+    END;
+    PERFORM datasync._alter_identities(steps);
+    PERFORM set_config('lock_timeout', patience, true);
+END $$;
+COMMENT ON FUNCTION datasync._force_before_publishing IS 'Internal: gives REPLICA IDENTITY FULL to those of some relations that publishing will need it for';
+
 CREATE OR REPLACE FUNCTION datasync._add_to_publication(sync_id integer, relation oid, most integer DEFAULT NULL) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     publication pg_publication := (SELECT p FROM datasync.sync s JOIN pg_publication p ON pubname = slot_name WHERE s.id = sync_id);
     lacking oid[] := ARRAY(SELECT r FROM datasync._to_publish(relation) r
                            WHERE NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = r AND prpubid = publication.oid OFFSET 0) LIMIT most);
+    statement text := (SELECT format('ALTER PUBLICATION %I ADD TABLE ONLY %%s', slot_name) FROM datasync.sync WHERE id = sync_id);
 BEGIN
-    PERFORM datasync._on_table(format('ALTER PUBLICATION %I ADD TABLE ONLY %%s', slot_name), r)
-    FROM datasync.sync s, unnest(lacking) r WHERE s.id = sync_id;
+    IF lacking <> '{}' AND statement IS NOT NULL AND NOT datasync._goes_by_primary_key(relation) THEN
+        PERFORM datasync._force_before_publishing(statement, relation, lacking);
+    END IF;
+    PERFORM datasync._on_table(statement, r) FROM unnest(lacking) r WHERE statement IS NOT NULL;
     RETURN cardinality(lacking);
 END $$;
 COMMENT ON FUNCTION datasync._add_to_publication IS 'Internal: adds what a sync''s publication lacks of a table, and gives how many relations that was';
@@ -152,10 +180,12 @@ BEGIN
         EXCEPT SELECT unnest(relations || ARRAY(SELECT datasync._leaves(relid))) FROM wanted JOIN pg_partitioned_table ON partrelid = relid
                WHERE relid NOT IN (TABLE published)) spare
     ORDER BY random() LIMIT 1;
-    IF relation IS NOT NULL THEN
+    -- Identities wait for a transaction of their own, which has no weaker lock on their tables.
+    IF relation IS NULL THEN
+        PERFORM datasync._restore_identities();
+    ELSE
         PERFORM datasync._on_table(format('ALTER PUBLICATION %I DROP TABLE ONLY %%s', publication), relation);
     END IF;
-    PERFORM datasync._restore_identities();
     RETURN relation IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION datasync._unpublish_one IS 'Internal: takes one table that is no longer carried out of a sync''s publication';

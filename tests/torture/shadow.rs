@@ -30,7 +30,7 @@ pub struct Shadow {
     adopted: bool,
     /// It may be held, so that no write is sure to arrive before its row or its column is retained.
     pub may_be_held: bool,
-    /// The key has `k` too, so any update may change it.
+    /// The key has `k` too or is the whole row, so any update may change it.
     has_wide_key: bool,
 }
 
@@ -87,7 +87,7 @@ impl Shadow {
             adopting: table.key.is_none(),
             adopted: false,
             may_be_held: false,
-            has_wide_key: table.key == Some("id, k"),
+            has_wide_key: table.key != Some("id"),
         };
         images.iter().for_each(|image| shadow.write(None, Some(image)));
         shadow
@@ -228,7 +228,7 @@ impl Shadow {
     }
 
     pub fn adopt(&mut self, table: &Table, images: &[Image]) {
-        self.has_wide_key = table.key == Some("id, k");
+        self.has_wide_key = table.key != Some("id");
         // Mappings are edited only while no change is under way, so the sidecar has taken the edits in by now.
         for column in self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)) {
             (column.feed, column.fade) = (None, None);

@@ -2,7 +2,7 @@
 
 use datasync_tests::{Setup, literal, statements_in};
 
-use crate::fixtures::{BOOK, EVOLVING};
+use crate::fixtures::{BOOK, EVOLVING, hold};
 
 const READING: &str = "
     CREATE TABLE reading (id int PRIMARY KEY, level int) PARTITION BY RANGE (id);
@@ -100,4 +100,28 @@ fn the_hint_for_skipping_triggers_works_on_this_version() {
     rig.converge();
     rig.source.run("ALTER TABLE book ADD isbn text; UPDATE book SET isbn = 'x';");
     rig.converge();
+}
+
+/// The server would end such a migration at once, as a deadlock.
+#[test]
+fn a_tables_identity_is_not_awaited_under_a_lock_that_its_writer_would_need_for_a_migration() {
+    const WATCH: &str = "
+        DO $$ DECLARE locks bigint; BEGIN
+            WHILE locks IS NULL LOOP
+                SELECT count(*) INTO locks FROM pg_locks WHERE relation = 'memo'::regclass
+                GROUP BY pid HAVING bool_or(mode = 'AccessExclusiveLock' AND NOT granted);
+            END LOOP;
+            ASSERT locks = 1, 'the sidecar holds a lock while it waits for a stronger one';
+        END $$";
+    let rig = Setup::new(&format!("{BOOK} CREATE TABLE memo (body text)")).tables("{book}").start();
+    rig.target.run("CREATE TABLE IF NOT EXISTS memo (body text)");
+    for function in ["add_table", "remove_table"] {
+        rig.stop();
+        rig.call(function, "'memo'");
+        let mut writer = hold(&rig.source, "INSERT INTO memo VALUES ('open')");
+        rig.call("start", "");
+        rig.source.run(WATCH);
+        writer.run("COMMIT");
+        rig.sync();
+    }
 }

@@ -172,6 +172,8 @@ impl TransactionDdl {
             row.facts.forget_known(before, ours);
         }
         let shape = match (table_ddl.before(), &row.before, row.after) {
+            // It was recorded before the transaction that replaced the table was, and committed after it.
+            (Some(ours), _, Some(after)) if ours.oid != after.oid && row.id < table_ddl.shape_id => Some(ours.clone()),
             (Some(ours), Some(before), Some(after)) => Some(ours.merged(before, &after)),
             // It was recorded beside a transaction that dropped the table, and committed after it.
             (None, Some(_), _) if tables.at_stream(row.table_id).is_some() => None,
@@ -307,4 +309,34 @@ pub fn unexplained(relation: &Relation) -> Error {
         ErrorKind::UnknownShape,
         format!("no known shape explains the streamed rows of {}.{}", relation.schema, relation.name),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shape_that_commits_late_does_not_bring_a_replaced_table_back() {
+        let [old, new] = [1, 2].map(|oid| Some(Shape { oid, ..Shape::default() }));
+        let table_id = TableId(1);
+        for (id, expected) in [(7, &new), (9, &old)] {
+            let mut ddl = TransactionDdl::default();
+            ddl.tables
+                .insert(table_id, TableDdl { versions: vec![(0, new.clone())], shape_id: 8, ..TableDdl::default() });
+            let row = ShapeRow {
+                id,
+                sync_id: 1,
+                table_id,
+                xid: 1,
+                schema_name: String::new(),
+                table_name: String::new(),
+                before: old.clone(),
+                after: old.clone(),
+                facts: Facts::default(),
+                observation: None,
+            };
+            ddl.add_shape(&Tables::default(), 1, row);
+            assert_eq!(ddl.tables[&table_id].after(), expected.as_ref());
+        }
+    }
 }
