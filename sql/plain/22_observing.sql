@@ -95,7 +95,7 @@ BEGIN
         WHERE h.sync_id = sync_id AND NOT removed AND r IS NOT NULL
         UNION SELECT c.oid FROM datasync.sync_schema f JOIN pg_namespace n ON nspname = f.schema_name::name JOIN pg_class c ON relnamespace = n.oid
               WHERE f.sync_id = sync_id AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
-        UNION SELECT unnest(relids) FROM datasync.observation o WHERE o.sync_id = sync_id AND kind = 'ddl');
+        UNION SELECT unnest(relids) FROM datasync.observation o WHERE o.sync_id = sync_id AND kind IN ('ddl', 'note', 'start'));
 END $$;
 COMMENT ON FUNCTION datasync._watched IS 'Internal: the relations that are a sync''s tables or have their names, and the tables of its followed schemas';
 

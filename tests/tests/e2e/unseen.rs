@@ -287,6 +287,18 @@ fn rows_from_before_the_change_are_delivered_when_the_catalog_is_ahead_of_the_st
 }
 
 #[test]
+fn a_later_change_that_reads_the_same_keeps_its_id() {
+    let rig = careful(PLANT);
+    rig.sidecar.kill();
+    for _ in 0..2 {
+        behind_our_back(&rig, &format!("BEGIN; {REPLACE_PLANT}; SELECT datasync.note_changes(); COMMIT"));
+    }
+    rig.sidecar.start();
+    settle_equal(&rig);
+    assert_eq!(sorted_changes(&rig, "id, kind"), ["1|replace_table", "2|replace_table"]);
+}
+
+#[test]
 fn a_replay_does_not_repeat_the_change() {
     let rig = careful(PLANT);
     behind_our_back(&rig, "BEGIN; ALTER TABLE plant DROP name; UPDATE plant SET height = 0; COMMIT");

@@ -158,9 +158,12 @@ impl Gate<'_> {
                     };
                     match (found(true), found(false).filter(|_| table_ddl.facts.unseen)) {
                         (Some(index), twin) => {
-                            // A comparison with the live catalog has found it at the same time.
+                            // A comparison with the live catalog has found it at the same time as the gate. Beside any other
+                            // row, one that reads the same is a later change.
                             let is_repeat = |twin: &&ChangeRow| {
-                                twin.summary == rows[index].summary && twin.decision.status == Status::Pending
+                                rows[index].reached
+                                    && twin.summary == rows[index].summary
+                                    && twin.decision.status == Status::Pending
                             };
                             if let Some(twin) = twin.map(|twin| &rows[twin]).filter(is_repeat) {
                                 self.catalog.delete_change(twin.id).await?;
