@@ -1,6 +1,6 @@
 //! `datasync_checkpoint`, and the transactions that it guards.
 //!
-//! Every transaction reads the sync's row and writes it with the kind serial number. Transactions are serializable, so
+//! Every transaction reads the sync's row and writes it with the next serial number. Transactions are serializable, so
 //! one that finds the row as this sink left it follows the last directly. One that finds its own number has committed
 //! before, though the answer was lost. Any other row is that of a later claim, after which nothing of ours commits,
 //! not even a commit that was already on its way.
@@ -126,6 +126,8 @@ struct Repeatable {
 #[async_trait]
 impl Body for Repeatable {
     type Output = usize;
+    /// Those that abort one another could go on doing so for ever.
+    const TRIES: Option<u32> = Some(1);
 
     async fn run(&self, transaction: &ReadWriteTransaction) -> Result<usize, Trouble> {
         if Mark::read(transaction, &self.under.sync).await?.as_ref() != Some(&self.under) {
@@ -193,7 +195,7 @@ impl SpannerSink {
         Ok(())
     }
 
-    /// Commits `work` if the sync is still this sink's, and gives its count.
+    /// Tries once to commit `work`, if the sync is still this sink's, and gives its count.
     pub(crate) async fn commit_repeatable(&self, doing: &str, work: Box<dyn Work>) -> Result<usize, Error> {
         self.client.transact(doing, Repeatable { under: self.mark.clone(), work }).await
     }

@@ -18,7 +18,7 @@ use google_cloud_spanner::read::{ConfiguredReadRequestBuilder, ReadRequest};
 use google_cloud_spanner::result::ResultSet;
 use google_cloud_spanner::retry_policy::SpannerRetryPolicy;
 use google_cloud_spanner::statement::Statement;
-use google_cloud_spanner::transaction::ReadWriteTransaction;
+use google_cloud_spanner::transaction::{BasicTransactionRetryPolicy, ReadWriteTransaction};
 use google_cloud_spanner::value::Value;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -41,6 +41,8 @@ type Call<T> = Pin<Box<dyn Future<Output = Result<T, Trouble>> + Send>>;
 #[async_trait]
 pub trait Body: Send + Sync + 'static {
     type Output: Send;
+    /// How often it may run, if there is a limit.
+    const TRIES: Option<u32> = None;
 
     async fn run(&self, transaction: &ReadWriteTransaction) -> Result<Self::Output, Trouble>;
 }
@@ -150,6 +152,8 @@ impl Client {
     pub async fn transact<B: Body>(&self, doing: &str, body: B) -> Result<B::Output, Error> {
         let body = Arc::new(body);
         let runner = self.0.read_write_transaction().set_transaction_tag("datasync");
+        let runner =
+            runner.with_retry_policy(BasicTransactionRetryPolicy::new().with_max_attempts(B::TRIES.unwrap_or(0)));
         let runner = runner.with_begin_retry_policy(retries()).with_begin_backoff_policy(pauses());
         let runner = runner.with_commit_retry_policy(retries()).with_commit_backoff_policy(pauses());
         let runner = runner.with_rollback_retry_policy(retries()).with_rollback_backoff_policy(pauses());

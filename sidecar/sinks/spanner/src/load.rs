@@ -1,12 +1,13 @@
 //! Loads the rows that a job has read, in pieces that each commit under the last checkpoint.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datasync_schema::Row;
 use datasync_sink::{Error, ErrorKind, Load, Weight, rows_of};
 use foldhash::HashMap;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use google_cloud_spanner::mutation::Mutation;
 use google_cloud_spanner::transaction::ReadWriteTransaction;
 
@@ -101,11 +102,12 @@ impl SpannerSink {
         let job = Arc::new(Job { mapping, updates, stamps, inserts: load.inserts, is_blind });
 
         if load.ranges > 1 {
-            match self.load_side_by_side(&job, load).await {
-                // One piece at a time finds out what to do about it.
-                Err(error) if error.kind != ErrorKind::Unavailable => tracing::debug!("{error}"),
-                outcome => return outcome,
+            let (mut differing, failed) = self.load_side_by_side(&job, load).await?;
+            // Alone, a piece contends with no other, and finds out what to do about any other error.
+            for piece in failed {
+                differing += self.load_piece(&job, piece).await?;
             }
+            return Ok(differing);
         }
         let mut pieces = Pieces::default();
         let mut differing = 0;
@@ -119,26 +121,36 @@ impl SpannerSink {
         Ok(differing + self.load_piece(&job, pieces.rows).await?)
     }
 
-    /// Gives each range of keys a writer, so that Spanner can spread them over its servers.
-    async fn load_side_by_side(&self, job: &Arc<Job>, load: &Load<'_>) -> Result<u64, Error> {
+    /// Gives each range of keys a writer, so that Spanner can spread them over its servers. A writer ends at its first
+    /// error. Gives the count of rows that differed, and the pieces that are left.
+    async fn load_side_by_side(&self, job: &Arc<Job>, load: &Load<'_>) -> Result<(u64, Vec<Vec<Row>>), Error> {
         let table = &job.mapping.table;
-        let doing = format!("could not write to target table {}", table.name());
+        let doing = &format!("could not write to target table {}", table.name());
         let rows = rows_of(load.blocks, load.layout).collect::<Result<Vec<_>, _>>()?.concat();
-        let write = &|rows| self.commit_repeatable(&doing, Box::new(Piece(job.clone(), rows)));
-        let mut writers = Vec::new();
-        for range in rows.chunks(rows.len().div_ceil(load.ranges).max(1)) {
-            writers.push(async move {
-                let mut pieces = Pieces::default();
-                let mut differing = 0;
-                for row in range.iter().cloned() {
-                    if let Some(piece) = pieces.add(table, row, self.halvings) {
-                        differing += write(piece).await?;
+        let write = async |range: &[Row]| {
+            let mut last = Pieces::default();
+            let mut pieces: VecDeque<_> =
+                range.iter().filter_map(|row| last.add(table, row.clone(), self.halvings)).collect();
+            pieces.push_back(last.rows);
+            let mut differing = 0;
+            while let Some(piece) = pieces.front() {
+                match self.commit_repeatable(doing, Box::new(Piece(job.clone(), piece.clone()))).await {
+                    Ok(count) => differing += count as u64,
+                    Err(error) => {
+                        tracing::debug!("{error}");
+                        break;
                     }
                 }
-                Ok::<_, Error>(differing + write(pieces.rows).await?)
-            });
+                pieces.pop_front();
+            }
+            (differing, pieces)
+        };
+        let mut writers = Vec::new();
+        for range in rows.chunks(rows.len().div_ceil(load.ranges).max(1)) {
+            writers.push(write(range));
         }
-        Ok(try_join_all(writers).await?.into_iter().sum::<usize>() as u64)
+        let (counts, left): (Vec<u64>, Vec<_>) = join_all(writers).await.into_iter().unzip();
+        Ok((counts.into_iter().sum(), left.into_iter().flatten().collect()))
     }
 
     /// Commits `rows`, in halves if Spanner finds them too many.

@@ -149,4 +149,6 @@ fn a_large_table_is_copied_in_ranges_that_outlast_a_kill() {
         rig.target.value("SELECT COUNT(*), SUM(n) FROM page"),
         rig.source.value("SELECT count(*), sum(n) FROM page")
     );
+    // The emulator aborts a transaction whenever another begins.
+    assert!(!rig.sidecar.log().contains("trying again"));
 }
