@@ -60,6 +60,25 @@ impl Far {
         Found { rows: if names.is_empty() { Vec::new() } else { self.read(table, &names) }, columns }
     }
 
+    /// A column's type, without a length.
+    pub fn type_of(&self, table: &str, column: &str) -> String {
+        let query = |ty| {
+            format!(
+                "SELECT {ty} FROM information_schema.columns WHERE table_name = '{table}' AND column_name = '{column}'"
+            )
+        };
+        match self {
+            Self::Postgres(database, _) => database.value(&query("data_type")),
+            Self::Spanner(database) => database.value(&query("spanner_type")).replace("(MAX)", ""),
+            Self::BigQuery(dataset) => {
+                let table = dataset.table(table).unwrap_or_default();
+                let field =
+                    table["schema"]["fields"].as_array().into_iter().flatten().find(|field| field["name"] == column);
+                field.and_then(|field| field["type"].as_str()).unwrap_or_default().to_owned()
+            }
+        }
+    }
+
     /// Has one of the next calls to a Google emulator go wrong. With `holds`, it is late instead, until `release`.
     pub fn spoil_a_call(&self, rng: &mut Rng, holds: bool) {
         let mut skip = rng.u8(..3);

@@ -15,7 +15,7 @@ use crate::writer::{WRITERS, Writer};
 
 impl Run {
     pub(super) fn step(&mut self) {
-        self.shards.iter_mut().for_each(|shards| shards.step(&mut self.tally));
+        self.shards.iter_mut().for_each(|shards| shards.step(&self.rig.target, &mut self.tally));
         let (who, index) = (self.rng.usize(..self.writers.len()), self.rng.usize(..self.tables.len()));
         let (roll, megabytes) = (self.rng.u32(..1000), if self.is_postgres() { 10 } else { 1 });
         let (writer, table) = (&mut self.writers[who], &mut self.tables[index]);

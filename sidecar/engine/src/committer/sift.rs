@@ -11,6 +11,7 @@ use datasync_sink::Checkpoint;
 
 use super::Committer;
 use super::batch::{Batch, TableOps};
+use crate::catalog::Job;
 use crate::copier::Copier;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -28,8 +29,7 @@ impl Committer {
             match (self.try_part(part, copier).await, part) {
                 (Err(error), [(table_id, layout, refused)]) if error.kind == ErrorKind::RowRefused => {
                     let Some(row) = refused.op.new_row() else { return Err(error.of_table(*table_id).past_sifting()) };
-                    let may_put_off = copier.queue().mends(*table_id, layout.key.is_empty());
-                    self.leave_out((*table_id, layout, row), error, may_put_off, copier).await?;
+                    self.leave_out((*table_id, layout, row), error, None, copier).await?;
                     // The row has left its old key, whether or not it gets to the new one.
                     let has_moved = |old: &&Row| {
                         !layout.appends() && (layout.key.is_empty() || layout.key_of(old) != layout.key_of(row))
@@ -52,15 +52,15 @@ impl Committer {
         Ok(())
     }
 
-    /// Leaves out a row that the target has refused. If its rival may be out of date, it is read again once that is mended.
+    /// Leaves out a row of `job`, or else of the stream, that the target has refused.
     pub async fn leave_out(
         &mut self,
         (table_id, layout, row): (TableId, &Layout, &Row),
         error: Error,
-        may_put_off: bool,
+        job: Option<&Job>,
         copier: &mut Copier,
     ) -> Result<()> {
-        if may_put_off && error.has_rival() && !layout.appends() {
+        if copier.queue().may_put_off(table_id, layout, job, &error) {
             let key = (!layout.key.is_empty()).then(|| layout.to_source_key(&layout.key_of(row)));
             copier.note_stale(table_id, Vec::from_iter(key));
             copier.queue_refetches().await?;

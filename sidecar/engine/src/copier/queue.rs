@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use datasync_schema::{JobKind, Lsn, Row, Scope, TableId};
+use datasync_schema::{JobKind, Layout, Lsn, Row, Scope, TableId};
 use foldhash::HashSet;
 
 use crate::catalog::{Cursor, Job};
+use crate::error::Error;
 use crate::tables::Tables;
 
 /// The most keys that one job reads again.
@@ -73,25 +74,29 @@ impl JobQueue {
         self.of_table(table_id).iter().any(|job| job.kind == JobKind::Copy)
     }
 
-    /// Whether a table's target may have rows that are out of date, and one that is left out now will be read again. Without
-    /// a key, only a job that reads them all can do that.
-    pub fn mends(&self, table_id: TableId, is_keyless: bool) -> bool {
-        let is_whole =
-            |job: &Job| matches!(job.scope, Scope { prune: true, prune_only: false, filter: None, leaf: None, .. });
-        self.of_table(table_id).iter().any(|job| if is_keyless { is_whole(job) } else { job.mends() })
-    }
-
     pub fn mends_any(&self) -> bool {
         self.by_table.values().flatten().any(Job::mends)
     }
 
-    /// Whether a row of `job` that another is in the way of may wait for a refetch. Refetches leave theirs to a later one
-    /// only while one could take them all, or two would pass them back and forth for ever.
-    pub fn may_put_off(&self, job: &Job) -> bool {
-        let jobs = self.of_table(job.table_id);
-        let keys: usize = jobs.iter().filter_map(|job| job.scope.keys.as_ref()).map(Vec::len).sum();
-        let has_later = jobs.iter().any(|other| other.id > job.id && other.mends());
-        job.mends() && (job.kind != JobKind::Refetch || (has_later && keys <= REFETCH))
+    /// Whether a row of `job`, or else of the stream, that was refused with `error` may be left out for now. That takes a
+    /// rival that may be out of date, and a job that will read the row again once the rival is mended.
+    pub fn may_put_off(&self, table_id: TableId, layout: &Layout, job: Option<&Job>, error: &Error) -> bool {
+        let jobs = self.of_table(table_id);
+        let is_whole =
+            |job: &Job| matches!(job.scope, Scope { prune: true, prune_only: false, filter: None, leaf: None, .. });
+        let is_read_again = match (job, layout.key.is_empty()) {
+            // Without a key, only a job that has yet to write them all can do that.
+            (None, true) => jobs.iter().any(is_whole),
+            (Some(_), true) => false,
+            (None, false) => jobs.iter().any(Job::mends),
+            // Refetches leave theirs to a later one only while one could take them all, or two would pass them back and forth for ever.
+            (Some(job), false) if job.kind == JobKind::Refetch => {
+                let keys: usize = jobs.iter().filter_map(|job| job.scope.keys.as_ref()).map(Vec::len).sum();
+                job.mends() && keys <= REFETCH && jobs.iter().any(|other| other.id > job.id && other.mends())
+            }
+            (Some(job), false) => job.mends(),
+        };
+        is_read_again && error.has_rival() && !layout.appends()
     }
 
     /// Whether a job will replace all the rows of a keyless table, so that there is no point in writing any before.

@@ -6,7 +6,7 @@ use datasync_schema::copy::Format;
 use datasync_schema::{JobKind, Layout, OwnColumn};
 use datasync_sink::{Load, Op, Prune};
 
-use super::sift;
+use super::{absent, sift};
 use crate::catalog::{Cursor, Job, JobProgress};
 use crate::copier::{Body, Ready};
 use crate::crash;
@@ -20,14 +20,11 @@ pub async fn write_chunk(pipeline: &mut Pipeline, plans: &mut PlanRunner, mut re
         Body::Rows { .. } => write_rows(pipeline, &ready).await?,
         Body::Absent { keys, lost, .. } if keys.is_empty() && lost.is_empty() => 0,
         Body::Absent { keys, lost, .. } => {
-            pipeline.delete(ready.job.table_id, &ready.layout, keys.iter().chain(lost).cloned()).await.map_err(
-                |error| match error.kind {
-                    // The sink's transaction is beyond saving, so the session must end, and not just the job.
-                    ErrorKind::TargetRefused => Error { kind: ErrorKind::Doubtful, ..error },
-                    _ => error,
-                },
-            )?;
-            keys.len() as u64
+            absent::delete(pipeline, &ready, keys, lost).await.map_err(|error| match error.kind {
+                // The sink's transaction is beyond saving, so the session must end, and not just the job.
+                ErrorKind::TargetRefused => Error { kind: ErrorKind::Doubtful, ..error },
+                _ => error,
+            })?
         }
     };
     pipeline.copier.note_stale(ready.job.table_id, std::mem::take(&mut ready.overtaken.refetch));
@@ -128,7 +125,7 @@ async fn write_rows(
         Err(error) if error.kind == ErrorKind::RowRefused => error,
         outcome => return outcome,
     };
-    let may_put_off = error.has_rival() && !is_keyless && pipeline.copier.queue().may_put_off(job);
+    let may_put_off = pipeline.copier.queue().may_put_off(job.table_id, layout, Some(job), &error);
     match format {
         Format::Text if may_put_off || pipeline.committer.may_quarantine() => sift::load(pipeline, job, load).await,
         // The next session reads it as text.

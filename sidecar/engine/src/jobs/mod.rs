@@ -2,6 +2,7 @@
 //!
 //! The jobs' state is the [`Copier`](crate::copier::Copier)'s, which also says why a chunk is right when it is ready.
 
+mod absent;
 mod load;
 mod sift;
 mod verify;

@@ -83,9 +83,8 @@ async fn load_piece(
             Load { blocks: &blocks, fresh: false, is_new: false, ranges: 1, workers: 1, prune: Prune::Nothing, ..load };
         match (committer.load(alone).await, part) {
             (Err(error), [line]) if error.kind == ErrorKind::RowRefused => {
-                let may_put_off = !load.layout.key.is_empty() && copier.queue().may_put_off(job);
                 let row = copy::parse_text(line, load.layout.columns.len());
-                committer.leave_out((job.table_id, load.layout, &row), error, may_put_off, copier).await?;
+                committer.leave_out((job.table_id, load.layout, &row), error, Some(job), copier).await?;
                 refused.extend(load.layout.key.is_empty().then(|| Bytes::copy_from_slice(line)));
             }
             (Err(error), [_, ..]) if error.kind == ErrorKind::RowRefused => {

@@ -10,14 +10,14 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
 use datasync_schema::copy;
-use datasync_schema::{Op, Problem, Row, SourceOp, Surplus};
+use datasync_schema::{Problem, Row, Surplus};
 use datasync_sink::{Blocks, KeyRange, Layout, Load, Sink};
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 
+use super::absent;
 use crate::catalog::{Findings, JobProgress, LISTED, Mismatch};
 use crate::copier::{Body, Chunk, Ready, Rows};
 use crate::error::Result;
@@ -195,26 +195,14 @@ async fn compare_unfit(
     Ok(())
 }
 
-/// The source lacks a chunk's keys, but the stream may have deleted or respelled them at the target since they were found there.
 async fn count_extra(pipeline: &mut Pipeline, ready: &mut Ready) -> Result<Findings> {
-    let transformer = pipeline.committer.transformer();
-    transformer.chunk(ready, None).await?;
+    pipeline.committer.transformer().chunk(ready, None).await?;
     let mut findings = Findings::default();
-    let Body::Absent { keys, .. } = &ready.chunk.body else { return Ok(findings) };
-    if keys.is_empty() {
-        return Ok(findings);
-    }
-    let mut layout = Arc::new(ready.layout.narrowed(&ready.layout.key));
-    let mut rows = keys.clone();
-    if let Some(transform) = transformer.transform(ready.job.table_id, &layout) {
-        let ops = rows.into_iter().map(|key| SourceOp { op: Op::Insert(key), stamp: ready.chunk.stamp }).collect();
-        rows = transform.apply(ops, Vec::new()).ops.iter().filter_map(|op| op.wanted().new_row().cloned()).collect();
-        layout = transform.output().clone();
-    }
-    let gone: HashSet<usize> =
-        pipeline.committer.sink().compare(&layout, &rows).await?.iter().map(|it| it.row).collect();
-    for (_, row) in rows.iter().enumerate().filter(|(index, _)| !gone.contains(index)) {
-        findings.add(&layout, row, Mismatch::Extra, &[]);
+    if let Body::Absent { keys, .. } = &ready.chunk.body
+        && !keys.is_empty()
+    {
+        let present = absent::find(pipeline, ready, keys.clone()).await?;
+        present.rows.iter().for_each(|(_, row)| findings.add(&present.layout, row, Mismatch::Extra, &[]));
     }
     Ok(findings)
 }

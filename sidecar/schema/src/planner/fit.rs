@@ -246,7 +246,12 @@ impl Planner<'_> {
                 ColumnState::Lost => theirs.map_or(draft.may_alter == MayAlter::Everything, fits),
                 ColumnState::Unstreamed => theirs.is_some_and(|theirs| theirs.generated),
                 // `target_ddl` mends all that differs, whether or not the sidecar has noticed it yet.
-                ColumnState::Synced => draft.may_alter == MayAlter::Everything && theirs.is_none_or(fits),
+                ColumnState::Synced if draft.may_alter == MayAlter::Everything => theirs.is_none_or(fits),
+                // Of two sources that create a table at once, one finds it as the other would have it.
+                ColumnState::Synced if self.settings.source_id.is_some() => theirs.is_none_or(|theirs| {
+                    let room = self.alters_to_hold(&table.name, theirs, &column.source.ty).unwrap_or_default();
+                    !theirs.generated && !room.is_empty() && room.iter().all(|alter| self.may_run(draft, alter))
+                }),
                 _ => false,
             };
             if arrives {

@@ -4,7 +4,7 @@
 //! one that takes over waits for the same operation instead of starting another. The plan is marked there once all is
 //! done, and before any of its rows is written, so nothing destructive is repeated over them.
 
-use datasync_schema::{Alter, Dialect, TargetColumn};
+use datasync_schema::{Alter, Dialect};
 use datasync_sink::{Error, ErrorKind};
 
 use crate::SpannerSink;
@@ -95,18 +95,12 @@ impl SpannerSink {
     /// `IF NOT EXISTS` succeeds over a column of any type, which someone may have added since the plan was made.
     fn check_types(&self, alters: &[Alter]) -> Result<(), Error> {
         for (index, alter) in alters.iter().enumerate() {
-            let (table, columns) = match alter {
-                Alter::CreateTable(table) => (&table.name, table.columns.clone()),
-                Alter::AddColumn { table, column, ty } => (table, vec![TargetColumn::plain(column, ty.clone())]),
-                _ => continue,
-            };
-            for TargetColumn { name, ty, .. } in columns {
-                let found = self.catalog.get(table).and_then(|table| table.shape.column(&name));
-                if found.is_none_or(|found| found.ty.native() != ty.native()) {
-                    let found = found.map_or("missing", |found| &found.ty.sql);
-                    let message = format!("target column {table}.{name} is {found}, where {} was to be added", ty.sql);
-                    return Err(Error::new(ErrorKind::AlterRefused(index), message));
-                }
+            let Alter::AddColumn { table, column, ty } = alter else { continue };
+            let found = self.catalog.get(table).and_then(|table| table.shape.column(column));
+            if found.is_none_or(|found| found.ty.native() != ty.native()) {
+                let found = found.map_or("missing", |found| &found.ty.sql);
+                let message = format!("target column {table}.{column} is {found}, where {} was to be added", ty.sql);
+                return Err(Error::new(ErrorKind::AlterRefused(index), message));
             }
         }
         Ok(())

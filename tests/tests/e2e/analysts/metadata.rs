@@ -37,6 +37,25 @@ portable! {
         assert_eq!(later_than(&rig, &now), ["1|t", "2|f", "3|f"]);
     }
 
+    fn a_resync_leaves_the_time_of_a_deletion_that_it_finds_before_the_stream_does(sink) {
+        let rig = start(NOTE, "metadata => true, mode => 'soft_delete'", sink);
+        rig.sidecar.terminate();
+        rig.call("resync", "'note', confirm => true");
+        // The stream takes a while over these, though it carries nothing of them.
+        rig.source.run("UPDATE note SET team = 'x' WHERE id = 1");
+        rig.source.run("CREATE SCHEMA other CREATE TABLE t (n int); INSERT INTO other.t SELECT generate_series(1, 300000)");
+        rig.source.run("DELETE FROM note WHERE id = 3");
+        let now = rig.source.value("SELECT now()");
+        rig.sidecar.start();
+        rig.sync();
+        assert_eq!(later_than(&rig, &now), ["1|f", "2|f", "3|f"]);
+
+        rig.source.run("SELECT datasync.alter_sync('dw', on_truncate => 'mirror'); TRUNCATE note");
+        rig.sync();
+        assert_eq!(later_than(&rig, &now), ["1|t", "2|t", "3|f"]);
+        assert_eq!(verify(&rig, "note"), "0|0|0");
+    }
+
     fn it_begins_and_ends_in_place(sink) {
         let rig = start(NOTE, "", sink);
         let now = rig.source.value("SELECT now()");

@@ -80,6 +80,24 @@ portable! {
         assert_eq!(east.source.count("datasync.cleanup_ddl('dw')"), 0);
     }
 
+    fn both_may_create_the_table_at_once_with_other_columns(sink) {
+        let setup = |schema: &str, id: &str| {
+            Setup::new(schema).target_script("").settings(&format!("{SETTINGS}, source_id => {}", literal(id)))
+        };
+        let east = setup("CREATE TABLE note (id int PRIMARY KEY, n int); INSERT INTO note VALUES (1, 1)", "east").define_on(sink);
+        let ahead = "CREATE TABLE note (id int PRIMARY KEY, n bigint, mood text); INSERT INTO note VALUES (1, 5000000000, 'calm')";
+        let west = setup(ahead, WEST).define_with(|_| Box::new(Elsewhere(east.target.sink())) as AnyTarget);
+        west.sidecar.start_with(&[("FAILPOINTS", "plan-stored=return")]);
+        west.start();
+        west.sidecar.wait_for_exit();
+        east.launch();
+        east.sync();
+        west.sidecar.start();
+        west.sync();
+        assert_eq!(by_source(&east, "n, mood"), [["1|NULL"], ["5000000000|calm"]]);
+        assert_eq!(west.status("health"), "ok");
+    }
+
     fn versions_of_one_leave_the_others_current(sink) {
         let [east, west] = shards(", mode => 'append'", sink);
         west.source.run("TRUNCATE note");
