@@ -223,17 +223,19 @@ CREATE OR REPLACE FUNCTION datasync._give_back_index(relation oid) RETURNS void 
 END;
 COMMENT ON FUNCTION datasync._give_back_index IS 'Internal: gives a table back the identity index that it had before a FULL of ours';
 
+CREATE OR REPLACE FUNCTION datasync._forcing_steps(relation oid) RETURNS TABLE (relid oid, step json) LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT i.relid, json_build_object('relid', i.relid, 'identity', 'f', 'had', identity, 'had_key', identity_key)
+    FROM datasync._identities(relation) i WHERE identity <> 'f' AND wants_full AND NOT EXISTS (SELECT FROM datasync._obstacles(ARRAY[relation]));
+END;
+COMMENT ON FUNCTION datasync._forcing_steps IS 'Internal: what gives a table''s relations the REPLICA IDENTITY FULL that they will need, if it can be published';
+
 CREATE OR REPLACE FUNCTION datasync._force_identities(relation oid, most integer) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    steps json[] := ARRAY(SELECT json_build_object('relid', relid, 'identity', 'f', 'had', identity, 'had_key', identity_key)
-                          FROM datasync._identities(relation) WHERE identity <> 'f' AND wants_full);
+    steps json[] := ARRAY(SELECT step FROM datasync._forcing_steps(relation));
 BEGIN
-    IF cardinality(steps) <= most OR EXISTS (SELECT FROM datasync._obstacles(ARRAY[relation])) THEN
-        RETURN false;
-    END IF;
-    PERFORM datasync._alter_identities(to_json(steps[:most]));
-    RETURN true;
+    PERFORM datasync._alter_identities(to_json(steps[:most])) WHERE cardinality(steps) > most;
+    RETURN cardinality(steps) > most;
 END $$;
 COMMENT ON FUNCTION datasync._force_identities IS
     'Internal: gives REPLICA IDENTITY FULL to the first partitions that will need it, if more than those do, and says whether it did';

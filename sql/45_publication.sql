@@ -53,9 +53,8 @@ DECLARE
     steps json;
     patience text := current_setting('lock_timeout');
 BEGIN
-    SELECT array_agg(relid), json_agg(json_build_object('relid', relid, 'identity', 'f', 'had', identity, 'had_key', identity_key))
-    INTO needy, steps FROM datasync._identities(relation) WHERE relid = ANY (lacking) AND identity <> 'f' AND wants_full;
-    IF needy IS NULL OR EXISTS (SELECT FROM datasync._obstacles(ARRAY[relation])) THEN
+    SELECT array_agg(relid), json_agg(step) INTO needy, steps FROM datasync._forcing_steps(relation) WHERE relid = ANY (lacking);
+    IF needy IS NULL THEN
         RETURN;
     END IF;
     BEGIN
@@ -180,13 +179,17 @@ BEGIN
         EXCEPT SELECT unnest(relations || ARRAY(SELECT datasync._leaves(relid))) FROM wanted JOIN pg_partitioned_table ON partrelid = relid
                WHERE relid NOT IN (TABLE published)) spare
     ORDER BY random() LIMIT 1;
-    -- Identities wait for a transaction of their own, which has no weaker lock on their tables.
-    IF relation IS NULL THEN
-        PERFORM datasync._restore_identities();
-    ELSE
-        PERFORM datasync._on_table(format('ALTER PUBLICATION %I DROP TABLE ONLY %%s', publication), relation);
+    IF relation IS NOT NULL THEN
+        BEGIN
+            PERFORM datasync._on_table(format('ALTER PUBLICATION %I DROP TABLE ONLY %%s', publication), relation);
+            RETURN true;
+        EXCEPTION WHEN lock_not_available THEN
+            NULL;
+        END;
     END IF;
-    RETURN relation IS NOT NULL;
+    -- Identities wait for a transaction of their own, which has no weaker lock on their tables.
+    PERFORM datasync._restore_identities();
+    RETURN false;
 END $$;
 COMMENT ON FUNCTION datasync._unpublish_one IS 'Internal: takes one table that is no longer carried out of a sync''s publication';
 

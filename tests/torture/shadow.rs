@@ -32,6 +32,7 @@ pub struct Shadow {
     pub may_be_held: bool,
     /// The key has `k` too or is the whole row, so any update may change it.
     has_wide_key: bool,
+    is_keyless: bool,
 }
 
 #[derive(Clone)]
@@ -56,6 +57,8 @@ struct Expected {
     is_there: bool,
     /// Whether it is there once the sync has caught up, if that is known.
     will_be_there: Option<bool>,
+    /// It has no key, and was retained before a job had deleted the version that it had when its table was held.
+    may_repeat: bool,
 }
 
 /// A target table's columns, `id` first, and its rows. One that doesn't exist has neither.
@@ -88,6 +91,7 @@ impl Shadow {
             adopted: false,
             may_be_held: false,
             has_wide_key: table.key != Some("id"),
+            is_keyless: table.key.is_none(),
         };
         images.iter().for_each(|image| shadow.write(None, Some(image)));
         shadow
@@ -102,8 +106,12 @@ impl Shadow {
         }
         let Some(image) = new else { return };
         let blank = || vec![vec![None]; self.columns.len()];
-        let mut row =
-            moved.unwrap_or_else(|| Expected { cells: blank(), is_there: !self.filling, will_be_there: Some(true) });
+        let mut row = moved.unwrap_or_else(|| Expected {
+            cells: blank(),
+            is_there: !self.filling,
+            will_be_there: Some(true),
+            may_repeat: false,
+        });
         // After a hold, a row that has moved is a new one.
         if self.may_be_held && (old != Some(image.id) || self.has_wide_key) {
             row.is_there = false;
@@ -209,6 +217,7 @@ impl Shadow {
             is_lost(*id / RANGE) && (deletes || self.may_be_held || row.will_be_there == Some(true))
         }) {
             row.is_there &= !deletes && !self.pruning;
+            row.may_repeat |= !deletes && self.may_be_held && self.is_keyless;
             row.will_be_there = if deletes { Some(false) } else { row.is_there.then_some(true) };
         }
         // The job can't tell the rows that it has yet to delete from these, and spares them all unless a person asked for it.
@@ -229,6 +238,7 @@ impl Shadow {
 
     pub fn adopt(&mut self, table: &Table, images: &[Image]) {
         self.has_wide_key = table.key != Some("id");
+        self.is_keyless = table.key.is_none();
         // Mappings are edited only while no change is under way, so the sidecar has taken the edits in by now.
         for column in self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)) {
             (column.feed, column.fade) = (None, None);
@@ -297,7 +307,11 @@ impl Shadow {
         let (mut unseen, adopted) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.adopted));
         for theirs in &found.rows {
             let id = history::id(theirs);
-            let mut row = unseen.remove(&id).unwrap_or_else(|| panic!("the target has a row too many: {name} {id}"));
+            let again = || self.rows.get(&id).filter(|row| row.may_repeat).cloned();
+            let Some(mut row) = unseen.remove(&id).or_else(again) else {
+                let same: Vec<_> = found.rows.iter().filter(|row| history::id(row) == id).collect();
+                panic!("the target has a row too many: {name} {id}, in {:?} {same:.24?}", found.columns);
+            };
             for ((column, cell), index) in self.columns.iter().zip(&mut row.cells).zip(&indexes) {
                 let value = history::value(index.and_then(|index| theirs[index].as_deref()));
                 let short = |value: &Value| value.as_ref().map(|text| format!("{text:.24}"));
@@ -308,7 +322,7 @@ impl Shadow {
                     column.name,
                     cell.iter().map(short).collect::<Vec<_>>()
                 );
-                if at_rest {
+                if at_rest && !row.may_repeat {
                     *cell = vec![value];
                 }
             }
