@@ -229,6 +229,8 @@ impl Planner<'_> {
             return;
         };
         draft.plan.written = table.oid;
+        let mends_shared =
+            self.settings.source_id.is_some() && self.settings.evolve_schema && draft.may_alter != MayAlter::Nothing;
         draft
             .plan
             .columns
@@ -248,7 +250,7 @@ impl Planner<'_> {
                 // `target_ddl` mends all that differs, whether or not the sidecar has noticed it yet.
                 ColumnState::Synced if draft.may_alter == MayAlter::Everything => theirs.is_none_or(fits),
                 // Of two sources that create a table at once, one finds it as the other would have it.
-                ColumnState::Synced if self.settings.source_id.is_some() => theirs.is_none_or(|theirs| {
+                ColumnState::Synced if mends_shared => theirs.is_none_or(|theirs| {
                     let room = self.alters_to_hold(&table.name, theirs, &column.source.ty).unwrap_or_default();
                     !theirs.generated && !room.is_empty() && room.iter().all(|alter| self.may_run(draft, alter))
                 }),

@@ -121,6 +121,17 @@ fn a_new_key_takes_both_to_the_same_new_table() {
 }
 
 #[test]
+fn a_lost_column_that_may_not_be_added_again_fails_the_policy_fail() {
+    let [east, _west] = shards("", Sink::Postgres);
+    east.call("alter_sync", "evolve_schema => false, policy => 'fail'");
+    east.sync();
+    east.target.run_ddl(&["ALTER TABLE note DROP team".into()]);
+    east.source.run("UPDATE note SET team = 'green'");
+    east.until("status", "state = 'failed'");
+    assert!(east.status("detail").contains("note.team is missing"), "{}", east.status("detail"));
+}
+
+#[test]
 fn a_sync_with_the_same_id_or_none_is_kept_out() {
     let [east, _west] = shards("", Sink::Postgres);
     for (name, settings) in [("twin", ", source_id => 'east'"), ("plain", "")] {
