@@ -74,7 +74,7 @@ fn partitions_rotate_by_their_parents_on_truncate() {
 #[test]
 fn the_drop_of_a_detached_partition_waits_if_its_parents_truncations_do() {
     let rig = Setup::new(EVENT).settings(EVOLVING).settings("auto_create_table => true").start();
-    rig.source.run(ROTATION[2]);
+    rig.source.run("ALTER TABLE event DETACH PARTITION event_1");
     rig.settle();
     rig.source.run(ROTATION[3]);
     rig.park();
