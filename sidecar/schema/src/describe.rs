@@ -78,6 +78,8 @@ struct RawLeaf {
     #[serde(flatten)]
     leaf: Leaf,
     file: u32,
+    /// A concurrent detach has taken its rows from the table, and is yet to finish.
+    is_leaving: bool,
 }
 
 #[derive(Deserialize)]
@@ -121,12 +123,17 @@ impl Table {
         index.map(|index| index.columns.clone()).unwrap_or_default()
     }
 
+    fn attached_leaves(&self) -> impl Iterator<Item = &RawLeaf> {
+        self.leaves.iter().filter(|raw| !raw.is_leaving)
+    }
+
     fn storage(&self) -> Storage {
-        let files = self.leaves.iter().map(|raw| (raw.leaf.oid, raw.file)).chain([(self.oid, self.file)]);
+        let files = self.attached_leaves().map(|raw| (raw.leaf.oid, raw.file)).chain([(self.oid, self.file)]);
         Storage {
             files: files.filter(|(_, file)| *file != 0).collect(),
             columns: self.columns.iter().map(|column| column.version).collect(),
             indexes: self.indexes.iter().map(|index| (index.origin, index.columns.clone())).collect(),
+            leaving: self.leaves.iter().filter(|raw| raw.is_leaving).map(|raw| raw.leaf.oid).collect(),
         }
     }
 
@@ -239,7 +246,7 @@ impl Description {
             chosen: false,
             indexed: false,
             unique: table.unique(),
-            leaves: table.partitioned.then(|| table.leaves.iter().map(|raw| raw.leaf.clone()).collect()),
+            leaves: table.partitioned.then(|| table.attached_leaves().map(|raw| raw.leaf.clone()).collect()),
             identity: match table.identity {
                 'i' => ReplicaIdentity::Index,
                 'f' => ReplicaIdentity::Full,

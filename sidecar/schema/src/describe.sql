@@ -81,19 +81,19 @@ SELECT json_build_object(
                 FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate AND indpred IS NULL
                   AND (indisvalid OR indisreplident AND indislive) ORDER BY indexrelid),
             'leaves', ARRAY(
-                WITH RECURSIVE down (oid, is_default) AS (
-                    SELECT c.oid, false WHERE c.relkind = 'p'
+                WITH RECURSIVE down (oid, is_leaving, is_default) AS (
+                    SELECT c.oid, false, false WHERE c.relkind = 'p'
                   UNION
-                    SELECT inhrelid,
+                    SELECT inhrelid, inhdetachpending,
                            is_default OR inhrelid = (SELECT partdefid FROM pg_partitioned_table WHERE partrelid = down.oid)
-                    FROM down JOIN pg_inherits ON inhparent = down.oid AND NOT inhdetachpending)
+                    FROM down JOIN pg_inherits ON inhparent = down.oid AND NOT is_leaving)
                 SELECT json_build_object(
                     'oid', l.oid::int8, 'streams', l.relkind = 'r' AND l.relpersistence = 'p', 'default', is_default,
                     'name', json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = l.relnamespace),
                                               'name', l.relname),
-                    'constraint', NULL, 'file', l.relfilenode::int8)
+                    'constraint', NULL, 'file', l.relfilenode::int8, 'is_leaving', is_leaving)
                 FROM down, LATERAL (SELECT * FROM pg_class WHERE oid = down.oid OFFSET 0) l
-                WHERE l.relkind <> 'p' ORDER BY l.oid))
+                WHERE l.relkind <> 'p' OR is_leaving ORDER BY l.oid))
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE c.oid = ANY ($1::text::oid[]) AND relkind IN ('r', 'p'))
 )::text

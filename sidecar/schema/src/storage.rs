@@ -16,6 +16,9 @@ pub struct Storage {
     /// Each unique index with its columns. It goes by the OID of its constraint if it has one, which outlasts a `REINDEX`.
     #[serde(default)]
     pub indexes: Vec<(u32, Vec<ColumnId>)>,
+    /// The partitions that a concurrent detach has taken out, and has yet to make tables of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +91,7 @@ impl Storage {
         let version = |column: &ColumnVersion| (column.id, column.xmin, column.default);
         self.has_moved_since(old)
             || self.indexes != old.indexes
+            || self.leaving != old.leaving
             || !self.columns.iter().map(version).eq(old.columns.iter().map(version))
     }
 }
@@ -102,7 +106,7 @@ mod tests {
     fn storage(file: u32, xmins: [u32; 2], index: u32) -> Storage {
         let version = |(id, xmin)| ColumnVersion { id, xmin, default: 0, rest: 0, is_own: false };
         let columns = [ID, NOTE].into_iter().zip(xmins).map(version).collect();
-        Storage { files: vec![(1, file)], columns, indexes: vec![(index, vec![ID])] }
+        Storage { files: vec![(1, file)], columns, indexes: vec![(index, vec![ID])], leaving: Vec::new() }
     }
 
     #[test]

@@ -88,3 +88,15 @@ pub fn probe(address: &str) -> (bool, String) {
     let output = datasync_tests::program("datasync").args(["probe", "--sink", address]).output().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
+
+/// Cancels a concurrent detach between its two transactions.
+pub fn interrupt_detach(database: &Database, table: &str, partition: &str) {
+    let _reader = hold(database, &format!("SELECT count(*) FROM {table}"));
+    let statement = format!("ALTER TABLE {table} DETACH PARTITION {partition} CONCURRENTLY");
+    std::thread::scope(|scope| {
+        let detach = scope.spawn(|| database.error(&statement));
+        database.until("SELECT bool_or(inhdetachpending) FROM pg_inherits");
+        database.run(&format!("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query = '{statement}'"));
+        assert_eq!(detach.join().expect("the detach is cancelled").code, "57014");
+    });
+}

@@ -2,7 +2,7 @@
 
 use datasync_tests::Setup;
 
-use crate::fixtures::{EVOLVING, hold};
+use crate::fixtures::{EVOLVING, hold, interrupt_detach};
 use crate::garden::{BLOOM, HARVEST, PLANT, careful, commit, evolving, seams, settle_equal};
 
 #[test]
@@ -145,15 +145,7 @@ fn a_table_from_explain_analyze_is_found_in_the_catalog() {
 #[test]
 fn a_cancelled_concurrent_detach_is_found_in_the_catalog() {
     let rig = Setup::new(HARVEST).settings("on_truncate => 'mirror'").start();
-    let reader = hold(&rig.source, "SELECT count(*) FROM harvest");
-    std::thread::scope(|scope| {
-        let detach =
-            scope.spawn(|| rig.source.error("ALTER TABLE harvest DETACH PARTITION shed.harvest_1 CONCURRENTLY"));
-        rig.source.until("SELECT bool_or(inhdetachpending) FROM pg_inherits");
-        rig.source.run("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query LIKE 'ALTER TABLE harvest%'");
-        assert_eq!(detach.join().expect("the detach is cancelled").code, "57014");
-    });
-    drop(reader);
+    interrupt_detach(&rig.source, "harvest", "shed.harvest_1");
     rig.converge();
     rig.source.run("ALTER TABLE harvest DETACH PARTITION shed.harvest_1 FINALIZE");
     rig.converge();

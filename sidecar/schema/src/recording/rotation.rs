@@ -30,7 +30,9 @@ pub fn former_parents(
         let arrival = &tables.get(relid)?.shape;
         let had_it = |tracked: &&TrackedTable| {
             let mut earlier = tracked.before.iter().chain(&tracked.previous);
-            earlier.any(|shape| arrival.relations().any(|relid| shape.leaf(relid).is_some()))
+            earlier.any(|shape| {
+                shape.storage.leaving.contains(relid) || arrival.relations().any(|relid| shape.leaf(relid).is_some())
+            })
         };
         Some((*relid, tracked_tables.iter().find(had_it)?.sync_table.id))
     };

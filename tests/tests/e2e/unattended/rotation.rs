@@ -3,7 +3,7 @@
 use datasync_tests::{Rig, Setup, Target};
 
 use super::assert_nobody_decided;
-use crate::fixtures::EVOLVING;
+use crate::fixtures::{EVOLVING, interrupt_detach};
 use crate::garden::PLANT;
 
 const EVENT: &str = "
@@ -74,11 +74,23 @@ fn partitions_rotate_by_their_parents_on_truncate() {
 #[test]
 fn the_drop_of_a_detached_partition_waits_if_its_parents_truncations_do() {
     let rig = Setup::new(EVENT).settings(EVOLVING).settings("auto_create_table => true").start();
-    rig.source.run("ALTER TABLE event DETACH PARTITION event_1");
+    rig.source.run(ROTATION[2]);
     rig.settle();
     rig.source.run(ROTATION[3]);
     rig.park();
     rig.call("alter_table", "'event', on_truncate => 'ignore'");
     rig.sync();
     assert_eq!(rig.delivered("event_1", "note"), ["old"]);
+}
+
+#[test]
+fn a_partition_is_known_as_one_though_its_detach_was_seen_half_done() {
+    let rig = Setup::new(EVENT).settings(EVOLVING).settings("auto_create_table => true").start();
+    rig.call("alter_table", "'event', on_truncate => 'mirror'");
+    interrupt_detach(&rig.source, "event", "event_1");
+    rig.converge();
+    run_unattended(&rig, &["ALTER TABLE event DETACH PARTITION event_1 FINALIZE"]);
+    assert_eq!(rig.delivered("event_1", "note"), ["old"]);
+    run_unattended(&rig, &[ROTATION[3]]);
+    assert_eq!(rig.target.columns("event_1"), [""; 0]);
 }
