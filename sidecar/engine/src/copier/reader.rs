@@ -160,9 +160,9 @@ impl Reader {
             self.wait(since, &reason).await?;
             writers = tables.open_writers(&relations, Some(&writers)).await?;
         }
-        // Only now, as a job with a cursor is taken to have published its table.
+        // Only now, as a job with a cursor is taken to have published its table. The first chunk waits for the disk.
         if self.cursor.found_empty && self.job.cursor.as_ref() != Some(&self.cursor) {
-            jobs.advance_job(&JobProgress::at(self.job.id, self.cursor.clone())).await?;
+            jobs.advance_job_async(&JobProgress::at(self.job.id, self.cursor.clone())).await?;
         }
         Ok(())
     }
