@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Claim, Column, ColumnId, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState,
+    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState,
     Target, TargetTable, TargetView, Type,
 };
 use datasync_sink::Layout;
@@ -185,7 +185,9 @@ impl Tables {
         let mut layout = self.lay_out(plan, shape, |column| {
             let was = old.column(column.id).filter(|was| was.state == ColumnState::Synced);
             let was = was.filter(|was| was.source.name == column.name && was.source.ty.is(&column.ty));
-            let retired = was.and_then(|_| newly_retained(old, plan, column.id));
+            let retired = was.and_then(|_| {
+                plan.columns_in(ColumnState::Retained).find(|it| it.source.id == column.id && !old.has_retained(it))
+            });
             let fits = |entry: &&ColumnPlan| {
                 table
                     .as_ref()
@@ -212,14 +214,6 @@ impl Tables {
             .and_then(|table| Layout::of(plan, table, shape, self.locale, entry))
             .ok_or_else(altered)
     }
-}
-
-/// The target column in which `plan` retains a column that `old` still wrote. It may have been set aside.
-fn newly_retained<'p>(old: &TablePlan, plan: &'p TablePlan, id: ColumnId) -> Option<&'p ColumnPlan> {
-    let is_it = |column: &&ColumnPlan| column.source.id == id;
-    plan.columns_in(ColumnState::Retained)
-        .filter(is_it)
-        .nth(old.columns_in(ColumnState::Retained).filter(is_it).count())
 }
 
 impl TargetView for Tables {

@@ -92,6 +92,12 @@ pub fn before(name: &str, change: i64) -> String {
     format!("{}{suffix}", cut(name, MAX_NAME - suffix.len()))
 }
 
+/// Whether `aside` is the name that some change gives to `name` when it sets that aside.
+pub(crate) fn is_set_aside_as(name: &str, aside: &str) -> bool {
+    let change = aside.rsplit_once("_before_").and_then(|(_, change)| change.parse().ok());
+    change.is_some_and(|change| before(name, change) == aside)
+}
+
 /// `name_v2`, `name_v3` and so on, each short enough to be an identifier.
 pub fn versions(name: &str) -> impl Iterator<Item = String> + use<> {
     let name = name.to_owned();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::expression::Expression;
 use crate::format::FormatNumber;
 use crate::ids::{ColumnId, OwnColumn, TableId};
-use crate::name::{Name, ident, mentions};
+use crate::name::{Name, ident, is_set_aside_as, mentions};
 use crate::settings::Mode;
 use crate::shape::{Column, Shape};
 
@@ -29,6 +29,7 @@ pub struct TablePlan {
     /// The OID of the target table that it has written. If that goes missing and comes back, its rows are the sync's.
     pub written: Option<u32>,
     pub state: TableState,
+    /// Those of one source column are in the order in which the sync wrote them.
     pub columns: Vec<ColumnPlan>,
     /// The mappings that it has taken in: the table's, and the columns' by id.
     pub mapped_table: Option<Name>,
@@ -306,11 +307,18 @@ impl TablePlan {
         }
     }
 
+    /// Whether it already retains what a later plan retains as `column`, which that may have set aside.
+    pub fn has_retained(&self, column: &ColumnPlan) -> bool {
+        self.columns_in(ColumnState::Retained).any(|was| {
+            was.source.id == column.source.id
+                && (was.target == column.target || is_set_aside_as(&was.target, &column.target))
+        })
+    }
+
     /// Notes that whatever it retains and `earlier` didn't may lack rows or values that a hold has kept from the target.
     pub fn note_incomplete(&mut self, earlier: &Self, has_ended: bool, retains_rows: bool) {
-        let was_retained = |source: &Column| earlier.columns_in(ColumnState::Retained).any(|was| was.source == *source);
         for column in self.columns.iter_mut().filter(|column| column.state == ColumnState::Retained) {
-            column.incomplete |= !was_retained(&column.source);
+            column.incomplete |= !earlier.has_retained(column);
         }
         let name = match self.retired.last() {
             Some(retired) if has_ended && !earlier.retired.contains(retired) => retired,

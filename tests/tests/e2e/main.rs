@@ -64,6 +64,7 @@ mod pruning;
 mod publishing;
 mod recovery;
 mod restarts;
+mod retained_columns;
 mod retention;
 mod roles;
 mod routing;

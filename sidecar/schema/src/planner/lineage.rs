@@ -113,7 +113,10 @@ impl Planner<'_> {
             let kept = before.into_iter().filter(|was| was.state.is_accepted() || was.state == ColumnState::Retained);
             let kept: Vec<_> =
                 kept.filter(is_unwritten).map(|was| ColumnPlan { state: ColumnState::Retained, ..was }).collect();
-            draft.plan.columns.extend(kept);
+            for was in kept {
+                let successor = draft.plan.index_of(was.source.id);
+                draft.plan.columns.insert(successor.unwrap_or(draft.plan.columns.len()), was);
+            }
         }
         draft.plan.target = name.clone();
         draft.plan.state = TableState::Missing;
