@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datasync_schema::{
-    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState,
-    Target, TargetTable, TargetView, Type,
+    Claim, Column, ColumnPlan, ColumnState, Name, Shape, SourceLocale, TableId, TablePlan, TableState, Target,
+    TargetTable, TargetView, Type,
 };
 use datasync_sink::Layout;
 use foldhash::HashMap;

@@ -68,9 +68,13 @@ impl Run {
         is_held.set(false);
         // It may have been renamed or dropped, which without the library the catalog may not know yet.
         let known = "SELECT name FROM datasync._sync_table JOIN datasync.hold ON table_id = id";
-        self.dba.run(&format!(
-            "SELECT datasync.release_table('dw', name) FROM ({known}) held WHERE name ~ '^public.t{id}(_|$)'"
-        ));
+        let release =
+            format!("SELECT datasync.release_table('dw', name) FROM ({known}) held WHERE name ~ '^public.t{id}(_|$)'");
+        // Only a sidecar can tell what has taken its name, and a fault may have left none.
+        while let Err(error) = self.dba.try_rows(&release) {
+            assert!(error.message.starts_with("no sidecar has judged"), "{error}");
+            self.faults.tend(&self.rig.target, &mut self.tally);
+        }
         self.note(&format!("release of t{id}"));
     }
 

@@ -63,21 +63,21 @@ impl Gate<'_> {
         // A trial of them all finds how many may go in one plan: the first, or all up to one that alters or ends a table.
         let mut trial = self.draft();
         let mut count = 0;
-        let mut has_mapped = false;
-        let mut has_made_way = false;
+        let mut has_changed_plan = false;
+        let mut has_steps_to_apply = false;
         for (index, round) in rounds.values().enumerate() {
             let may_go_on = trial.blocked().is_empty();
-            has_made_way |= may_go_on && (has_mapped || !trial.planner.alters.is_empty());
+            has_steps_to_apply |= may_go_on && (has_changed_plan || !trial.planner.alters.is_empty());
             self.take_round(&mut trial, round, rows);
             let mut changes = round.iter().flat_map(|(_, step)| &step.changes);
-            has_mapped |= changes.any(|(_, change)| !matches!(change, Change::Truncate { .. }));
+            has_changed_plan |= changes.any(|(_, change)| !matches!(change, Change::Truncate { .. }));
             let is_plain = trial.planner.alters.is_empty() && trial.planner.ended.is_empty();
             count += usize::from(count == index && trial.blocked().is_empty() && (is_plain || index == 0));
         }
         // The DDL that a person is to run may need what the sidecar alters for earlier steps, or undo what they need. So
         // those can't wait for it.
         let mut blocked = trial.blocked();
-        blocked.retain(|(_, verdict)| verdict.route != Route::AwaitTarget || !has_made_way);
+        blocked.retain(|(_, verdict)| verdict.route != Route::AwaitTarget || !has_steps_to_apply);
         if let Some(obstacle) = self.obstacle(&blocked) {
             return obstacle;
         }
