@@ -147,6 +147,10 @@ impl Shadow {
             self.rows.values_mut().for_each(|row| row.cells.push(vec![None]));
         }
         let column = self.columns.iter_mut().find(|column| column.name == name).expect("it is there");
+        // The mapping edit that has retired it came before this change, so the sidecar has taken that in.
+        if column.fade.take_if(|fade| *fade == Fade::Out).is_some() {
+            column.feed = None;
+        }
         assert!(column.feed.replace(feed).is_none(), "two columns are written to {}.{name}", self.name);
     }
 
