@@ -73,6 +73,16 @@ fn allow(cell: &mut Vec<Value>, value: &Value) {
     }
 }
 
+impl Column {
+    /// If a mapping edit has retired it, notes that it is written no more.
+    fn end_fade_out(&mut self) {
+        if self.fade == Some(Fade::Out) {
+            self.feed = None;
+            self.fade = None;
+        }
+    }
+}
+
 impl Shadow {
     pub fn new(name: &str, table: &Table, images: &[Image]) -> Self {
         let column = |(name, source): (&str, &crate::schema::Column)| Column {
@@ -148,9 +158,7 @@ impl Shadow {
         }
         let column = self.columns.iter_mut().find(|column| column.name == name).expect("it is there");
         // The mapping edit that has retired it came before this change, so the sidecar has taken that in.
-        if column.fade.take_if(|fade| *fade == Fade::Out).is_some() {
-            column.feed = None;
-        }
+        column.end_fade_out();
         assert!(column.feed.replace(feed).is_none(), "two columns are written to {}.{name}", self.name);
     }
 
@@ -244,9 +252,7 @@ impl Shadow {
         self.has_wide_key = table.key != Some("id");
         self.is_keyless = table.key.is_none();
         // Mappings are edited only while no change is under way, so the sidecar has taken the edits in by now.
-        for column in self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)) {
-            (column.feed, column.fade) = (None, None);
-        }
+        self.columns.iter_mut().for_each(Column::end_fade_out);
         let mut moves = Vec::new();
         for column in table.columns.iter().filter(|column| column.mapping == Mapping::Plain) {
             let now = &self.columns[self.index(column.id)].name;
@@ -277,7 +283,7 @@ impl Shadow {
 
     /// The sync has caught up with a source that has `images`.
     pub fn catch_up(&mut self, images: &[Image]) {
-        self.columns.iter_mut().filter(|column| column.fade == Some(Fade::Out)).for_each(|column| column.feed = None);
+        self.columns.iter_mut().for_each(Column::end_fade_out);
         self.columns.iter_mut().for_each(|column| column.fade = None);
         self.adopted = self.adopting;
         self.may_be_held = false;
