@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::expression::Expression;
 use crate::format::FormatNumber;
@@ -30,6 +30,7 @@ pub struct TablePlan {
     pub written: Option<u32>,
     pub state: TableState,
     /// Those of one source column are in the order in which the sync wrote them.
+    #[serde(deserialize_with = "read_columns")]
     pub columns: Vec<ColumnPlan>,
     /// The mappings that it has taken in: the table's, and the columns' by id.
     pub mapped_table: Option<Name>,
@@ -56,6 +57,22 @@ pub struct TablePlan {
     pub filter: Option<RowFilter>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_id: Option<String>,
+}
+
+/// Moves each retained column before the one that has succeeded it.
+pub(crate) fn in_order_written(columns: impl IntoIterator<Item = ColumnPlan>) -> Vec<ColumnPlan> {
+    let mut ordered: Vec<ColumnPlan> = Vec::new();
+    for column in columns {
+        let succeeds = |other: &ColumnPlan| other.source.id == column.source.id && other.state != ColumnState::Retained;
+        let successor = (column.state == ColumnState::Retained).then(|| ordered.iter().position(succeeds)).flatten();
+        ordered.insert(successor.unwrap_or(ordered.len()), column);
+    }
+    ordered
+}
+
+/// Format 1 has the retained columns of an adopted table last.
+fn read_columns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<ColumnPlan>, D::Error> {
+    Vec::deserialize(deserializer).map(in_order_written)
 }
 
 /// The `where_clause` in force, over the plan's columns.

@@ -201,3 +201,18 @@ fn a_slot_that_is_dropped_from_another_database_is_an_error_while_parked() {
     rig.until("status", "state = 'failed'");
     assert_eq!(rig.source.count("pg_replication_slots"), 0);
 }
+
+#[test]
+fn a_removed_table_that_is_locked_holds_nothing_up_and_leaves_the_publication_later() {
+    let rig = careful(&format!("{PLANT} {WEEDING}"));
+    let mut maintenance = hold(&rig.source, "LOCK weeding IN SHARE UPDATE EXCLUSIVE MODE");
+    rig.call("remove_table", "'weeding'");
+    rig.source.run("UPDATE weeding SET weeds = 0; UPDATE plant SET height = 0");
+    rig.sync();
+    rig.assert_target("plant", "id, name, height", &["1|fern|0", "2|moss|0"]);
+    assert_eq!(rig.source.count("pg_publication_rel WHERE prrelid = 'weeding'::regclass"), 1);
+    maintenance.run("COMMIT");
+    rig.sync();
+    rig.source.until("SELECT count(*) = 0 FROM pg_publication_rel WHERE prrelid = 'weeding'::regclass");
+    rig.source.until("SELECT relreplident = 'd' FROM pg_class WHERE oid = 'weeding'::regclass");
+}

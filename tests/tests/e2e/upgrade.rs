@@ -3,6 +3,8 @@
 use datasync_tests::{AnyTarget, Cluster, Database, Rig, Setup, Sidecar, portable};
 
 use crate::fixtures::{BOOK, EVOLVING, hold};
+use crate::garden::PLANT;
+use crate::retained_columns::{adopted, assert_included_again_as_height};
 
 /// Every object of the extension, with its definition, comment and rights.
 const CATALOG: &str = "
@@ -122,6 +124,13 @@ fn a_released_generated_column_and_a_keyless_table_keep_their_ways() {
     rig.source.run("INSERT INTO tile VALUES (1, 3); UPDATE tag SET word = 'b'");
     rig.converge();
     assert_eq!((rig.changes("kind").len(), rig.source.count("datasync.job WHERE kind <> 'copy'")), (0, 0));
+}
+
+#[test]
+fn a_column_of_an_adopted_table_that_is_included_again_spares_an_older_one() {
+    let rig = adopted(Setup::new(PLANT).settings("evolve_schema => true").released().start());
+    rig.upgrade();
+    assert_included_again_as_height(&rig);
 }
 
 /// Marks a row at the target, which any reading of the table again would undo.

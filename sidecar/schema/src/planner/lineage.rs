@@ -5,7 +5,7 @@ use crate::alter::Alter;
 use crate::blocker::{Blocker, BlockerKind};
 use crate::ids::ColumnId;
 use crate::name::{Name, ident};
-use crate::plan::{ColumnPlan, ColumnState, TableState};
+use crate::plan::{ColumnPlan, ColumnState, TableState, in_order_written};
 use crate::settings::NewColumns;
 use crate::shape::{Column, Shape};
 
@@ -113,10 +113,7 @@ impl Planner<'_> {
             let kept = before.into_iter().filter(|was| was.state.is_accepted() || was.state == ColumnState::Retained);
             let kept: Vec<_> =
                 kept.filter(is_unwritten).map(|was| ColumnPlan { state: ColumnState::Retained, ..was }).collect();
-            for was in kept {
-                let successor = draft.plan.index_of(was.source.id);
-                draft.plan.columns.insert(successor.unwrap_or(draft.plan.columns.len()), was);
-            }
+            draft.plan.columns = in_order_written(draft.plan.columns.drain(..).chain(kept));
         }
         draft.plan.target = name.clone();
         draft.plan.state = TableState::Missing;

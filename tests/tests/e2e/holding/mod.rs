@@ -10,7 +10,7 @@ const AT_ONCE: &str = "policy => 'widen', evolve_schema => true, hold_after => '
 
 /// Waits until all else has arrived, and gives the tables that are held.
 #[track_caller]
-fn held<T: Target>(rig: &Rig<T>) -> String {
+pub fn held<T: Target>(rig: &Rig<T>) -> String {
     rig.sync_the_rest();
     rig.view("substr(table_name, 8)", "tables", "AND state = 'held' AND held_for > '0' ORDER BY 1").join(" ")
 }
