@@ -31,17 +31,31 @@ pub struct Pipeline {
     pub(crate) unsendable: Option<Failure>,
 }
 
-/// The rows that a pipeline returned, each with its step.
-#[derive(Debug)]
-pub struct Answers(Vec<(usize, BytesMut)>);
+/// What a pipeline's steps returned.
+#[derive(Debug, Default)]
+pub struct Answers {
+    /// Each with its step.
+    rows: Vec<(usize, BytesMut)>,
+    /// The `CommandComplete` of each step.
+    completions: Vec<BytesMut>,
+}
 
 impl Answers {
     /// The first value that `step` returned, if it returned a row.
     pub fn value<T: FromSqlOwned>(&self, step: usize, ty: &Type) -> Result<Option<T>, Error> {
-        let row = self.0.iter().find(|(of, _)| *of == step).map(|(_, row)| interpret(row.clone()));
+        let row = self.rows.iter().find(|(of, _)| *of == step).map(|(_, row)| interpret(row.clone()));
         let Some(Message::DataRow(row)) = row.transpose()?.flatten() else { return Ok(None) };
         let value = row.ranges().next()?.flatten().map(|range| &row.buffer()[range]);
         T::from_sql_nullable(ty, value).map(Some).map_err(|error| Error::new(error.to_string()))
+    }
+
+    /// How many rows `step` has written or returned.
+    pub fn count(&self, step: usize) -> Result<usize, Error> {
+        let Some(Message::CommandComplete(completion)) = interpret(self.completions[step].clone())? else {
+            return Err(Error::unexpected(b'C'));
+        };
+        let count = completion.tag()?.rsplit_once(' ').and_then(|(_, count)| count.parse().ok());
+        count.ok_or_else(|| Error::new("the server did not say how many rows a statement has written"))
     }
 }
 
@@ -95,9 +109,8 @@ impl Pipeline {
         let Self { mut outbox, steps, stays_open, .. } = self;
         frontend::sync(&mut outbox.latest);
         let (mut reader, mut writer) = tokio::io::split(socket);
-        let mut step = 0;
         let mut refusal = None;
-        let mut rows = Vec::new();
+        let mut answers = Answers::default();
         let send = async {
             // If the server has gone, its last words say why.
             let _ = outbox.send(&mut writer).await;
@@ -110,11 +123,12 @@ impl Pipeline {
                     inbox.fill(&mut reader).await?;
                     continue;
                 };
+                let step = answers.completions.len();
                 match message[0] {
-                    b'C' => step += 1,
+                    b'C' => answers.completions.push(message),
                     b'E' => refusal = interpret(message).err(),
                     b'N' => drop(interpret(message)?),
-                    b'D' => rows.push((step, message)),
+                    b'D' => answers.rows.push((step, message)),
                     b'1' | b'2' | b'3' | b'G' | b'S' | b'A' => {}
                     b'Z' if refusal.is_some() => return Ok(()),
                     b'Z' if message.ends_with(b"I") == stays_open => {
@@ -131,8 +145,9 @@ impl Pipeline {
             never = send => never,
             ended = receive => ended,
         };
+        let step = answers.completions.len();
         match ended {
-            Ok(()) => Ok(refusal.map_or(Ok(Answers(rows)), |error| Err(Failure { step, error }))),
+            Ok(()) => Ok(refusal.map_or(Ok(answers), |error| Err(Failure { step, error }))),
             Err(error) => Err(Failure { step, error: refusal.unwrap_or(error) }),
         }
     }

@@ -61,6 +61,23 @@ fn an_update_puts_back_a_row_that_the_target_lacks() {
 }
 
 #[test]
+fn an_update_that_a_trigger_at_the_target_skips_is_no_missing_row() {
+    let rig = Setup::new(
+        "CREATE TABLE desk (id int PRIMARY KEY, phone int); INSERT INTO desk SELECT n, n FROM generate_series(1, 300) n",
+    )
+    .start();
+    rig.target.run(
+        "CREATE TRIGGER spare BEFORE UPDATE ON desk FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+         ALTER TABLE desk ENABLE ALWAYS TRIGGER spare",
+    );
+    for last in [3, 300] {
+        rig.tamper("DELETE FROM desk WHERE id = 1");
+        rig.source.run(&format!("UPDATE desk SET phone = phone + id % 2 WHERE id <= {last}"));
+        rig.converge();
+    }
+}
+
+#[test]
 fn foreign_keys_at_the_target_neither_refuse_nor_cascade() {
     let rig = Setup::new(&format!(
         "{BOOK}

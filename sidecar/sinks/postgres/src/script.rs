@@ -88,7 +88,7 @@ impl<'a> Script<'a> {
         }
     }
 
-    fn execute(&mut self, table: &'a Name, Statement { sql, values, rows, .. }: &Statement) {
+    pub fn execute(&mut self, table: &'a Name, Statement { sql, values, rows, .. }: &Statement) {
         match *rows <= FEW {
             true => self.backend.prepared.execute(&mut self.pipeline, sql, values),
             false => self.pipeline.execute_once(sql, values),

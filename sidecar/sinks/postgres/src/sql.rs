@@ -184,6 +184,15 @@ impl<'a> Table<'a> {
         self.layout.target(index).identity == Some(Identity::Always)
     }
 
+    /// The plain `UPDATE` of the columns at `indexes` in the paired rows, if there is one that can write them.
+    pub fn update_in_place(&self, pairing: &Pairing, indexes: &[usize]) -> Option<String> {
+        if indexes.is_empty() || indexes.iter().any(|&index| self.is_always_identity(index)) {
+            return None;
+        }
+        let set = indexes.iter().map(|&index| format!("{} = {}", self.name(index), self.value(pairing, index)));
+        Some(format!("UPDATE {} t SET {} FROM u WHERE {}", self.only, list(set, ", "), pairing.on))
+    }
+
     /// Writes the columns at `indexes` into the paired rows. It ends a `WITH`, in which `done` has their indexes.
     ///
     /// With `afresh`, all rows are deleted and then inserted again, which lets them trade keys. An identity column
@@ -194,12 +203,8 @@ impl<'a> Table<'a> {
         if indexes.is_empty() {
             return format!("WITH {with}, done AS (SELECT u.ordinal FROM {only} t, u WHERE {on})");
         }
-        if !afresh && !indexes.iter().any(|&index| self.is_always_identity(index)) {
-            let set = list(
-                indexes.iter().map(|&index| format!("{} = {}", self.name(index), self.value(pairing, index))),
-                ", ",
-            );
-            return format!("WITH {with}, done AS (UPDATE {only} t SET {set} FROM u WHERE {on} RETURNING u.ordinal)");
+        if let Some(update) = self.update_in_place(pairing, indexes).filter(|_| !afresh) {
+            return format!("WITH {with}, done AS ({update} RETURNING u.ordinal)");
         }
         let stored = || self.layout.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
         let values =

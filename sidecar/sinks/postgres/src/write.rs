@@ -3,6 +3,7 @@
 //! Its [`Sets`] end where the source did, but by another way, on which a unique index may object. Then the attempt is
 //! rolled back and the changes are halved, down to single ones if need be, which is the source's own order.
 
+use datasync_connect::Answers;
 use datasync_schema::Row;
 use datasync_sink::{Changes, Error, Layout};
 use tokio_postgres::types::Type;
@@ -11,7 +12,7 @@ use crate::backend::Backend;
 use crate::error::{Context, writing};
 use crate::guard::Guard;
 use crate::script::{Script, ScriptError};
-use crate::sets::{self, Batch, Sets};
+use crate::sets::{self, Batch, Sets, Statement};
 use crate::sql::Table;
 
 /// What an attempt writes to one table.
@@ -73,33 +74,51 @@ impl Backend {
         Ok(misses)
     }
 
-    /// One round trip, and a second to insert the whole rows of any updates that found none.
+    /// One round trip, and more to insert the whole rows of any updates that found none.
     async fn attempt(&mut self, parts: &[Part<'_>]) -> Result<Vec<Vec<Row>>, ScriptError> {
         let mut script = Script::attempt(self);
         let firsts: Vec<usize> = parts.iter().map(|part| script.write(part.guard, part.sets)).collect();
         let answers = script.run().await?;
 
-        let mut sequel = Script::sequel(self);
-        let mut is_needed = false;
+        let mut inserts = Vec::new();
         let mut misses = Vec::new();
         for (Part { layout, sets, .. }, first) in parts.iter().zip(firsts) {
-            let table = &layout.table.name;
             let mut unmatched = Vec::new();
             for (step, statement) in (first..).zip(&sets.statements) {
-                let found =
-                    answers.value(step, &Type::INT4_ARRAY).context(writing(table)).map_err(ScriptError::Other)?;
-                unmatched.extend(statement.unmatched(found));
+                unmatched.extend(statement.unmatched(self.found(layout, statement, &answers, step).await?));
             }
             let (whole, partial): (Vec<&Row>, Vec<&Row>) = unmatched.into_iter().partition(|row| row.is_whole());
             if !whole.is_empty() {
-                sequel.insert(table, &sets::inserts(&Table::new(layout), &whole));
-                is_needed = true;
+                inserts.push((&layout.table.name, sets::inserts(&Table::new(layout), &whole)));
             }
             misses.push(partial.into_iter().map(|row| layout.key_of(row)).collect());
         }
-        if is_needed {
+        if !inserts.is_empty() {
+            let mut sequel = Script::sequel(self);
+            inserts.iter().for_each(|(table, inserts)| sequel.insert(table, inserts));
             sequel.run().await?;
         }
         Ok(misses)
+    }
+
+    /// The indexes of the rows that `statement` found at `step`, unless it found them all.
+    async fn found(
+        &mut self,
+        layout: &Layout,
+        statement: &Statement,
+        answers: &Answers,
+        step: usize,
+    ) -> Result<Option<Vec<i32>>, ScriptError> {
+        let table = &layout.table.name;
+        let found = if !statement.only_counts {
+            answers.value(step, &Type::INT4_ARRAY)
+        } else if answers.count(step).context(writing(table)).map_err(ScriptError::Other)? == statement.rows {
+            Ok(None)
+        } else {
+            let mut sequel = Script::sequel(self);
+            sequel.execute(table, &sets::lookup(&Table::new(layout), &statement.images));
+            sequel.run().await?.value(0, &Type::INT4_ARRAY)
+        };
+        found.context(writing(table)).map_err(ScriptError::Other)
     }
 }
