@@ -16,6 +16,8 @@ use pgrx::pg_sys;
 
 const MOST_BYTES: usize = 64 << 10;
 const LONGEST: Duration = Duration::from_millis(2);
+/// The server asks for a flush after each WAL record, and reading the clock for each would take 4% of its time.
+const FLUSHES_A_CLOCK: u32 = 16;
 
 /// `PQcommMethods` of `libpq/libpq.h`, which is the same in every supported version.
 #[derive(Clone, Copy)]
@@ -37,9 +39,27 @@ unsafe extern "C" {
 /// The server's methods, and ours around them.
 static METHODS: OnceLock<[Methods; 2]> = OnceLock::new();
 
+/// Output whose flush has been put off.
+#[derive(Clone, Copy)]
+struct Held {
+    since: Instant,
+    bytes: usize,
+    /// How many the server has asked for.
+    flushes: u32,
+}
+
+impl Held {
+    fn new() -> Self {
+        Self { since: Instant::now(), bytes: 0, flushes: 0 }
+    }
+
+    fn is_due(&self) -> bool {
+        self.bytes >= MOST_BYTES || (self.flushes.is_multiple_of(FLUSHES_A_CLOCK) && self.since.elapsed() >= LONGEST)
+    }
+}
+
 thread_local! {
-    /// Since when the flush has been put off, and for how many bytes.
-    static HELD: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+    static HELD: Cell<Option<Held>> = const { Cell::new(None) };
 }
 
 /// Keeps this walsender out of synchronous replication, in which `*` would match it. It works its priority out from its
@@ -80,17 +100,17 @@ unsafe extern "C" fn putmessage_noblock(kind: c_char, body: *const u8, size: usi
     unsafe {
         let is_data = kind as u8 == b'd' && size > 0 && *body == b'w';
         // While the socket is full, the server must go on waiting for it.
-        let held = HELD.get().or_else(|| (!(server().is_send_pending)()).then(|| (Instant::now(), 0)));
-        HELD.set(held.filter(|_| is_data).map(|(since, bytes)| (since, bytes + size)));
+        let held = HELD.get().or_else(|| (!(server().is_send_pending)()).then(Held::new));
+        HELD.set(held.filter(|_| is_data).map(|held| Held { bytes: held.bytes + size, ..held }));
         (server().putmessage_noblock)(kind, body, size);
     }
 }
 
 unsafe extern "C" fn flush_if_writable() -> c_int {
-    if HELD.get().is_some_and(|(since, bytes)| bytes < MOST_BYTES && since.elapsed() < LONGEST) {
+    HELD.set(HELD.get().map(|held| Held { flushes: held.flushes + 1, ..held }).filter(|held| !held.is_due()));
+    if HELD.get().is_some() {
         return 0;
     }
-    HELD.set(None);
     // SAFETY: it is called just where the server would have called it.
     unsafe { (server().flush_if_writable)() }
 }
