@@ -74,6 +74,11 @@ fn allow(cell: &mut Vec<Value>, value: &Value) {
 }
 
 impl Column {
+    /// What feeds it, unless a mapping edit has retired it.
+    fn lasting_feed(&self) -> Option<ColumnId> {
+        self.feed.filter(|_| self.fade != Some(Fade::Out))
+    }
+
     /// If a mapping edit has retired it, notes that it is written no more.
     fn end_fade_out(&mut self) {
         if self.fade == Some(Fade::Out) {
@@ -146,8 +151,7 @@ impl Shadow {
     }
 
     fn index(&self, feed: ColumnId) -> usize {
-        let feeds = |column: &Column| column.feed == Some(feed) && column.fade != Some(Fade::Out);
-        self.columns.iter().position(feeds).expect("the column is carried")
+        self.columns.iter().position(|column| column.lasting_feed() == Some(feed)).expect("the column is carried")
     }
 
     /// Has `feed` written to the column `name` from now on, which this adds if need be.
@@ -189,7 +193,7 @@ impl Shadow {
     }
 
     pub fn feed_of(&self, name: &str) -> Option<ColumnId> {
-        self.columns.iter().find(|column| column.name == name)?.feed
+        self.columns.iter().find(|column| column.name == name)?.lasting_feed()
     }
 
     /// Renames the column `name`, if there is one.
