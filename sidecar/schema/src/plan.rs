@@ -45,6 +45,9 @@ pub struct TablePlan {
     /// Target tables of earlier lineages, which keep their rows.
     pub retired: Vec<Name>,
     pub surplus: Option<Surplus>,
+    /// The plan that last retained rows. A job that began earlier may have pruned before they were left behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retained_in: Option<i64>,
     /// The target lacks the rows of a partition whose backfill was declined.
     pub gap: Option<Seam>,
     /// The synced table that it was a partition of, whose `on_truncate` decides its drop.
@@ -189,6 +192,7 @@ impl TablePlan {
             derived: BTreeMap::new(),
             retired: Vec::new(),
             surplus: None,
+            retained_in: None,
             gap: None,
             former_parent: None,
             incomplete: Vec::new(),
@@ -233,7 +237,7 @@ impl TablePlan {
         if scope.filter.is_some() || scope.leaf.is_some() || scope.keys.is_some() {
             return;
         }
-        self.surplus.take_if(|_| scope.prune);
+        self.surplus.take_if(|_| scope.prune && self.retained_in.is_none_or(|plan| plan <= since));
         if scope.prune_only {
             return;
         }

@@ -73,6 +73,31 @@ fn rows_that_were_found_and_then_retained_are_retained() {
 }
 
 #[test]
+fn rows_retained_behind_a_running_resync_outlast_the_next_reading() {
+    let many = "CREATE TABLE event_3 PARTITION OF event DEFAULT; INSERT INTO event SELECT generate_series(20, 20000), 0;
+                CREATE TABLE event_0 PARTITION OF event FOR VALUES FROM (MINVALUE) TO (0); INSERT INTO event VALUES (-1, 0);";
+    for earlier in ["", "DROP TABLE event_0"] {
+        let rig = Setup::new(&format!("{EVENT} {many}")).settings("on_truncate => 'ignore'").start();
+        rig.source.run(earlier);
+        rig.sync();
+        rig.tamper("INSERT INTO event VALUES (10, 0)");
+        rig.call("alter_sync", "copy_rate => 100");
+        rig.call("resync", "'event', confirm => true");
+        // It goes by key, so it has passed the rows of event_1 by then.
+        rig.target.until_value("SELECT count(*) FROM event WHERE id = 10", "0");
+        rig.source.run("DROP TABLE event_1");
+        rig.source.run("INSERT INTO event VALUES (13, 0)");
+        rig.target.until_value("SELECT count(*) FROM event WHERE id = 13", "1");
+        rig.call("alter_sync", "copy_rate => 0");
+        rig.sync();
+        assert_eq!(verify(&rig, "event"), "0|2|0", "{earlier}");
+        rig.call("recover", "confirm => true");
+        rig.sync();
+        assert_eq!(rig.target.count("event WHERE id IN (1, 2)"), 2, "{earlier}");
+    }
+}
+
+#[test]
 fn mirror_removes_any_partition() {
     let hashed = |key: &str| {
         format!(

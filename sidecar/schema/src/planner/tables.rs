@@ -200,6 +200,7 @@ impl Planner<'_> {
             (Change::Truncate { .. }, _) => {
                 if carried || draft.plan.written.take().is_some() {
                     draft.plan.surplus = Some(Surplus::Retained);
+                    draft.plan.retained_in = Some(self.plan_number);
                 }
                 format!("keeps those rows in target table {table}")
             }
