@@ -13,7 +13,7 @@ use tokio::time::{Instant, Interval, interval, sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::catalog::{ChangeCatalog, HoldCatalog, Identity, PlanCatalog, StatusCatalog, SyncState};
-use crate::error::{self, ErrorKind, Next, Result};
+use crate::error::{self, Culprit, ErrorKind, Next, Result};
 use crate::idle;
 use crate::lease::Lease;
 use crate::options::Options;
@@ -222,16 +222,20 @@ async fn run_sessions(servers: &Servers, wakes: &mut Wakes) -> Result<()> {
                 if error.kind == ErrorKind::StaleRival
                     || catalog.config().await?.settings.on_bad_value == OnBadValue::Quarantine =>
             {
-                if !finds_a_cause(catalog, &mut retries).await {
-                    tracing::warn!("{error}; trying again without the rows that the target refuses");
-                    retries.note_refusal();
+                if error.kind == ErrorKind::StaleRival {
+                    // That is cause enough, so a change that a migration has noted stays where it is.
+                    catalog.check_shapes(None).await.ok();
+                } else if finds_a_cause(catalog, error.culprit.as_ref(), &mut retries).await {
+                    continue;
                 }
+                tracing::warn!("{error}; trying again without the rows that the target refuses");
+                retries.note_refusal();
                 continue;
             }
             Next::Fail | Next::RetryFewTimes | Next::RetrySmaller | Next::RetrySifting => {
                 let culprit = error.culprit.clone();
                 let message = catalog.note_error(error).await?;
-                if finds_a_cause(catalog, &mut retries).await {
+                if finds_a_cause(catalog, culprit.as_ref(), &mut retries).await {
                     continue;
                 } else if catalog.hold_failing(culprit.as_ref(), &message).await? {
                     tracing::warn!("holding a table after: {message}");
@@ -280,9 +284,11 @@ async fn fail(catalog: &PgCatalog, message: &str, lost: bool) -> Result<()> {
     catalog.set_trouble(None).await
 }
 
-/// Whether the live catalog has a change that may explain a failure, later than any that has been tried.
-async fn finds_a_cause(catalog: &PgCatalog, retries: &mut Retries) -> bool {
+/// Whether the live catalog has a change that may explain a failure of `culprit`, and that hasn't been tried.
+async fn finds_a_cause(catalog: &PgCatalog, culprit: Option<&Culprit>, retries: &mut Retries) -> bool {
     let found =
         async { catalog.check_shapes(None).await.and(catalog.silent_changes().await) }.await.unwrap_or_default();
-    found.iter().map(|change| change.id).max().is_some_and(|id| retries.suspect_change(id))
+    let table_id = catalog.table_of(culprit).await.unwrap_or_default();
+    let suspects = found.iter().filter(|change| table_id.is_none_or(|id| id == change.table_id.0));
+    retries.suspect_changes(suspects.map(|change| change.id))
 }

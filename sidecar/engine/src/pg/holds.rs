@@ -35,7 +35,7 @@ struct KeyRow {
 
 impl PgCatalog {
     /// The synced table that an error is to blame on.
-    pub(super) async fn table_of(&self, culprit: Option<&Culprit>) -> Result<Option<i32>> {
+    pub async fn table_of(&self, culprit: Option<&Culprit>) -> Result<Option<i32>> {
         const SQL: &str = "SELECT min(table_id) FROM datasync.claim WHERE sync_id = $1 AND target = $2 AND live";
         Ok(match culprit {
             Some(Culprit::Synced(table_id)) => Some(table_id.0),

@@ -252,11 +252,11 @@ impl Session<'_> {
     }
 
     /// The silent changes that may have been made anywhere in the stream. One that a migration has noted is taken to be
-    /// where it says, until a row fails before that.
+    /// where it says, until a row of its table fails before that.
     async fn unplaced_changes(&mut self) -> Result<Vec<ChangeRow>> {
         let mut unplaced = Vec::new();
         for change in self.catalog.silent_changes().await? {
-            if self.retries.suspects_change() || self.catalog.observed_shapes(change.xid).await?.is_empty() {
+            if self.retries.suspects_change(change.id) || self.catalog.observed_shapes(change.xid).await?.is_empty() {
                 unplaced.push(change);
             }
         }

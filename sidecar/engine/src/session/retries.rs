@@ -1,5 +1,6 @@
 //! What earlier sessions of a sync have run into. It lasts until one has got past that.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::catalog::StatusCatalog;
@@ -16,7 +17,7 @@ pub struct Retries {
     halvings: u32,
     is_troubled: bool,
     has_refusal: bool,
-    suspected_change: i64,
+    suspected_changes: BTreeSet<i64>,
 }
 
 impl Retries {
@@ -45,15 +46,15 @@ impl Retries {
         std::mem::take(&mut self.has_refusal)
     }
 
-    /// Notes that the change of this id may explain a failure. Gives false if it has been tried already.
-    pub fn suspect_change(&mut self, id: i64) -> bool {
-        let is_new = id > self.suspected_change;
-        self.suspected_change = self.suspected_change.max(id);
-        is_new
+    /// Notes that the changes of these ids may explain a failure. Gives false if all have been tried already.
+    pub fn suspect_changes(&mut self, ids: impl Iterator<Item = i64>) -> bool {
+        let tried = self.suspected_changes.len();
+        self.suspected_changes.extend(ids);
+        self.suspected_changes.len() > tried
     }
 
-    pub fn suspects_change(&self) -> bool {
-        self.suspected_change > 0
+    pub fn suspects_change(&self, id: i64) -> bool {
+        self.suspected_changes.contains(&id)
     }
 
     /// Whether the status shows an error that is being tried again.

@@ -39,6 +39,39 @@ fn a_note_makes_parking_exact_when_polling() {
     assert_eq!(rig.pending("kind"), ["change_values"]);
 }
 
+#[test]
+fn a_refused_row_moves_no_noted_change_that_cannot_be_its_cause() {
+    for (settings, at_target, refused) in [
+        ("", "UPDATE bloom SET id = 9 WHERE id = 1; CREATE UNIQUE INDEX ON bloom (shade)", "bloom VALUES (3, 'pink')"),
+        (", on_bad_value => 'quarantine'", "ALTER TABLE plant ADD CHECK (id <> 3)", "plant VALUES (3)"),
+    ] {
+        let rig = start(Capture::Polling, &format!("{PLANT} {BLOOM}"), &format!("{EVOLVING}{settings}"));
+        admin(&rig).run("GRANT datasync_approver TO app");
+        rig.target.run(at_target);
+        rig.sidecar.kill();
+        admin(&rig).run("SELECT datasync.resync('dw', 'bloom', confirm => true)");
+        app(&rig).run(&format!("INSERT INTO {refused}"));
+        app(&rig).run("INSERT INTO plant VALUES (4)");
+        app(&rig).run("ALTER TYPE shade RENAME VALUE 'pink' TO 'rose'; SELECT datasync.note_changes()");
+        rig.sidecar.start();
+        rig.park();
+        assert_eq!(rig.delivered("plant", "id"), ["1", "2", "4"], "{refused}");
+    }
+}
+
+#[test]
+fn a_label_that_is_noted_late_is_added_for_the_row_that_needs_it() {
+    let rig = start(Capture::Polling, BLOOM, EVOLVING);
+    admin(&rig).run("GRANT datasync_approver TO app");
+    rig.sidecar.kill();
+    app(&rig).run("ALTER TYPE shade ADD VALUE 'red'");
+    app(&rig).run("INSERT INTO bloom VALUES (3, 'red')");
+    app(&rig).run("SELECT datasync.note_changes()");
+    rig.sidecar.start();
+    rig.converge();
+    assert_eq!(rig.changes("kind"), ["add_enum_value"]);
+}
+
 fn a_using_that_keeps_the_type_is_found_unasked(level: Capture) {
     let rig = start(level, PLANT, EVOLVING);
     app(&rig).run("VACUUM FULL plant");
