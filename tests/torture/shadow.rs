@@ -282,7 +282,10 @@ impl Shadow {
 
     /// Nothing is written to it any more, so its jobs end wherever they are.
     pub fn retire(&mut self) {
-        self.rows.values_mut().for_each(|row| row.will_be_there = row.is_there.then_some(true));
+        for row in self.rows.values_mut() {
+            row.will_be_there = row.is_there.then_some(true);
+            row.may_repeat |= self.may_be_held && self.is_keyless;
+        }
     }
 
     /// The sync has caught up with a source that has `images`.
