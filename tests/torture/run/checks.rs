@@ -87,7 +87,10 @@ impl Run {
             if self.decide(usize::MAX) > 0 {
                 parked_at = None;
             }
+            let asked_at = Instant::now();
             let state = self.wait("dw", HANG.saturating_sub(began.elapsed()));
+            // One that is parked says so at once. Otherwise it has been at work, and may have come to another change.
+            parked_at.take_if(|_| asked_at.elapsed() > STUCK / 3);
             let is_stuck = state == "failed"
                 || (state != "running" && parked_at.get_or_insert_with(Instant::now).elapsed() > STUCK);
             assert!(!is_stuck && began.elapsed() < HANG, "the sync is {state}: {}", self.rig.status("detail"));
