@@ -1,13 +1,15 @@
 //! A dry run in the caller's own session.
 
 use datasync_schema::dry_run::{self, Session};
-use datasync_schema::{MONEY_DIGITS, Settings, SourceLocale, TableId, forecast};
+use datasync_schema::{MONEY_DIGITS, RawText, Settings, SourceLocale, TableId, forecast};
 
 use crate::caller;
 use crate::pg::scan::Latest;
 use crate::pg::{self, report, spi, text};
 
-struct Backend;
+struct Backend {
+    raw_text: Option<RawText>,
+}
 
 impl Session for Backend {
     type Error = serde_json::Error;
@@ -16,8 +18,8 @@ impl Session for Backend {
         caller::role()
     }
 
-    fn is_unchecked(&self) -> bool {
-        text::is_unchecked()
+    fn raw_text(&self) -> Option<&RawText> {
+        self.raw_text.as_ref()
     }
 
     fn read(&self, sql: &str, parameters: &[&str]) -> serde_json::Result<Option<String>> {
@@ -32,9 +34,10 @@ impl Session for Backend {
 /// Each row as a JSON object's text.
 pub fn rows(settings: &Settings, table_id: TableId, count: usize) -> Vec<String> {
     let digits = pg::with_stream_output(|| spi::read(MONEY_DIGITS, &[])).and_then(|digits| digits.parse().ok());
-    let locale = SourceLocale::new(text::is_unchecked(), digits.expect("the query gives a small number"));
+    let backend = Backend { raw_text: text::raw_text() };
+    let locale = SourceLocale::new(backend.raw_text.is_some(), digits.expect("the query gives a small number"));
     let Some((shape, layout)) = Latest::with(|latest| forecast::layout(latest, settings, table_id, locale)) else {
         return Vec::new();
     };
-    dry_run::rows(&Backend, settings, &shape, layout, count).unwrap_or_else(|error| report::internal(error))
+    dry_run::rows(&backend, settings, &shape, layout, count).unwrap_or_else(|error| report::internal(error))
 }

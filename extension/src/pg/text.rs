@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 
+use datasync_schema::RawText;
 use pgrx::{FromDatum, pg_sys};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,9 +26,39 @@ pub fn from_server(bytes: &[u8]) -> String {
 }
 
 /// Whether the database is in SQL_ASCII, and so stores any bytes.
-pub fn is_unchecked() -> bool {
+fn is_unchecked() -> bool {
     // SAFETY: it only reads the backend's own state.
     unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_SQL_ASCII as c_int }
+}
+
+/// How to read the database's text, if that can have bytes which are no character.
+pub fn raw_text() -> Option<RawText> {
+    // SAFETY: these only read the backend's own state and the catalog, and an encoding's name is a static string.
+    let (encoding, name, is_single_byte, converter) = unsafe {
+        let encoding = pg_sys::GetDatabaseEncoding();
+        let name = CStr::from_ptr(pg_sys::GetDatabaseEncodingName());
+        let is_single_byte = pg_sys::pg_database_encoding_max_length() == 1;
+        (encoding, name, is_single_byte, pg_sys::FindDefaultConversionProc(encoding, UTF8))
+    };
+    let character = |mut byte: u8| {
+        let mut utf8 = [0; 8];
+        // SAFETY: it reads one byte, and writes at most four and a NUL. For one without a character it writes only the NUL.
+        unsafe {
+            pg_sys::pg_do_encoding_conversion_buf(
+                converter,
+                encoding,
+                UTF8,
+                &raw mut byte,
+                1,
+                utf8.as_mut_ptr(),
+                8,
+                true,
+            );
+        }
+        CStr::from_bytes_until_nul(&utf8).ok()?.to_str().ok()?.chars().next()
+    };
+    let has_characters = is_single_byte && converter != pg_sys::Oid::INVALID;
+    RawText::of(&name.to_string_lossy(), has_characters.then(|| (128..=255).map(character).collect()))
 }
 
 /// For text that is only shown to people, in which a stray byte mustn't raise.

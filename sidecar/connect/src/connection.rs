@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datasync_conninfo::Conninfo;
-use datasync_schema::Charset;
+use datasync_schema::{Charset, RawText};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::config::SslMode;
@@ -20,7 +20,7 @@ use crate::attempt::{Purpose, establish};
 use crate::error::log_notice;
 use crate::handover::Handover;
 use crate::loan::Lender;
-use crate::{Answers, Canceller, Environment, Error, Failure, Pipeline, RawText, encoding};
+use crate::{Answers, Canceller, Environment, Error, Failure, Pipeline, encoding};
 
 /// A [`Client`] and the task that drives it. Dropping it closes the socket, even in the middle of a statement.
 pub struct Connection {

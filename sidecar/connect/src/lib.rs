@@ -29,7 +29,7 @@ mod wire;
 
 pub use cancel::Canceller;
 pub use connection::{Connection, connect, connect_in};
-pub use encoding::{RawText, Storable};
+pub use encoding::Storable;
 pub use environment::Environment;
 pub use error::{Error, may_pass};
 pub use pipeline::{Answers, Failure, Pipeline};

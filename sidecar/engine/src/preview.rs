@@ -3,7 +3,7 @@
 use datasync_connect::Connection;
 use datasync_conninfo::Conninfo;
 use datasync_schema::dry_run::{self, Session};
-use datasync_schema::{TableId, forecast};
+use datasync_schema::{RawText, TableId, forecast};
 use tokio::runtime::Handle;
 use tokio_postgres::types::{ToSql, Type};
 
@@ -53,8 +53,8 @@ impl Session for Remote<'_> {
         self.reader
     }
 
-    fn is_unchecked(&self) -> bool {
-        self.source.raw_text().is_some_and(|raw| raw.encoding == "SQL_ASCII")
+    fn raw_text(&self) -> Option<&RawText> {
+        self.source.raw_text()
     }
 
     fn read(&self, sql: &str, parameters: &[&str]) -> Result<Option<String>, Failure> {

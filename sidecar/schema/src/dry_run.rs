@@ -5,7 +5,10 @@ use serde_json::{Map, Value, json};
 
 use crate::describe::oid_array;
 use crate::dialect::postgres::way_through;
-use crate::{Cell, Layout, Lsn, Op, Problem, Question, Row, Settings, Shape, SourceOp, Stamp, Transform, ident, list};
+use crate::{
+    Cell, Layout, Lsn, Op, PARTITION_GROUP, Problem, Question, RawText, Row, Settings, Shape, SourceOp, Stamp,
+    Transform, ident, list,
+};
 
 /// A session at the source. Each call gives the first value of a query's first row, as text.
 pub trait Session {
@@ -14,8 +17,8 @@ pub trait Session {
     /// The OID of the role whose rights the table is read with.
     fn reader(&self) -> u32;
 
-    /// Whether the database is in SQL_ASCII, and so stores any bytes.
-    fn is_unchecked(&self) -> bool;
+    /// How to read its text, if that can have bytes which are no character.
+    fn raw_text(&self) -> Option<&RawText>;
 
     /// Runs a query on the catalogs, with text parameters.
     fn read(&self, sql: &str, parameters: &[&str]) -> Result<Option<String>, Self::Error>;
@@ -32,8 +35,6 @@ fn parse<T: DeserializeOwned + Default>(json: Option<String>) -> serde_json::Res
 
 /// The fewest pages that a sample is drawn from.
 const PAGES: usize = 64;
-/// The most partitions that it is drawn from, as each is locked with its indexes.
-const PARTITIONS: usize = 32;
 
 /// Up to `count` rows of a table that has this shape and [layout](crate::forecast::layout), each as a JSON object's text.
 pub fn rows<S: Session>(
@@ -83,11 +84,12 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     // To plan a query, the server looks into the functions of the table's indexes.
     const PATH: &str = "
         SELECT datasync._usual_path($1::oid, $2::oid) FROM pg_index WHERE indrelid = ANY ($3::oid[]) AND num_nonnulls(indexprs, indpred) > 0 LIMIT 1";
+    let raw = source.raw_text();
     let texts = layout.columns.iter().map(|column| {
         let name = ident(&column.source_name);
         let text = format!("pg_catalog.format('%s', t.{name})");
         // JSON can't hold a stray byte.
-        let bytes = format!("convert_to({text}, '{}')", if source.is_unchecked() { "SQL_ASCII" } else { "UTF8" });
+        let bytes = format!("convert_to({text}, '{}')", raw.map_or("UTF8", |raw| &raw.encoding));
         format!("CASE WHEN pg_catalog.num_nulls(t.{name}) = 0 THEN encode({bytes}, 'hex') END")
     });
     let texts = list(texts, ", ");
@@ -95,7 +97,7 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     let columns = list(layout.columns.iter().map(|column| format!(", {}", ident(&column.source_name))), "");
     let columns = format!("tableoid, ctid{columns}");
     let relations = oid_array(shape.relations());
-    let (chosen, pages): (Vec<u32>, f64) = parse(source.read(SIZE, &[&relations, &PARTITIONS.to_string()])?)?;
+    let (chosen, pages): (Vec<u32>, f64) = parse(source.read(SIZE, &[&relations, &PARTITION_GROUP.to_string()])?)?;
     let role = source.reader().to_string();
     let root = shape.oid.to_string();
     let chosen = oid_array(chosen);
@@ -103,7 +105,7 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     let condition = layout.filter.as_ref().map_or(Some("true".into()), |filter| filter.expression.on_table(shape));
     let Some(condition) = condition else { return Ok(Vec::new()) };
     let read = |sample: &str, order: &str| -> Result<Vec<Vec<Option<String>>>, S::Error> {
-        let rows = if shape.leaves().len() > PARTITIONS {
+        let rows = if shape.leaves().len() > PARTITION_GROUP {
             source.read(PARTS, &[&role, &root, &chosen, &columns, sample])?
         } else {
             Some(format!("SELECT {columns} FROM {only} {} {sample}", shape.name))
@@ -119,8 +121,9 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     if rows.len() < count && percent < 100.0 {
         rows = read("", "")?;
     }
+    let decode = |text: Vec<u8>| raw.map(|raw| raw.decode(&text).into_owned()).unwrap_or(text);
     let row = |cells: &Vec<Option<String>>| {
-        let cells: Vec<_> = cells.iter().map(|cell| hex::decode(cell.as_ref()?).ok()).collect();
+        let cells: Vec<_> = cells.iter().map(|cell| hex::decode(cell.as_ref()?).ok().map(decode)).collect();
         cells.iter().map(|cell| cell.as_deref().map_or(Cell::Null, Cell::Text)).collect()
     };
     Ok(rows.iter().map(row).collect())

@@ -9,6 +9,9 @@ use crate::name::{Name, ident, list, mentions};
 use crate::storage::Storage;
 use crate::types::Type;
 
+/// The most partitions that one query reads, as it locks each with its indexes. `datasync._repeated_key` has the number too.
+pub const PARTITION_GROUP: usize = 32;
+
 #[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 pub struct Shape {
     #[serde(default)]

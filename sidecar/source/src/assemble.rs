@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datasync_connect::RawText;
+use datasync_schema::RawText;
 
 use crate::pgoutput::{self, Message};
 use crate::{Error, Spool, Transaction};

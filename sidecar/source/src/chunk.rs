@@ -3,11 +3,11 @@
 use std::pin::pin;
 
 use bytes::{Bytes, BytesMut};
-use datasync_connect::{Connection, RawText, connect};
+use datasync_connect::{Connection, connect};
 use datasync_conninfo::Conninfo;
 use datasync_schema::copy::{BINARY_HEADER, BINARY_TRAILER, Format};
 use datasync_schema::describe::{self, Description};
-use datasync_schema::{Keyset, Leaf, Row, Shape, ident, list, literal, oid};
+use datasync_schema::{Keyset, Leaf, RawText, Row, Shape, ident, list, literal, oid};
 use futures_util::{TryFutureExt, TryStreamExt};
 use tokio_postgres::types::Type;
 use tokio_postgres::{CopyOutStream, Statement};

@@ -6,13 +6,10 @@
 use std::ops::RangeInclusive;
 
 use datasync_connect::Connection;
-use datasync_schema::{Leaf, Shape, ident, list};
+use datasync_schema::{Leaf, PARTITION_GROUP, Shape, ident, list};
 use tokio_postgres::types::Type;
 
 use crate::Error;
-
-/// The most partitions that one query reads.
-pub const GROUP: usize = 32;
 
 /// Printing a partition's bounds locks it until the savepoint ends. If it then has other files than the snapshot shows,
 /// it has been rewritten since, and the snapshot would find it empty.
@@ -24,12 +21,12 @@ const LOCK: &str = "
 
 /// Whether the table has too many partitions to be read through its root.
 pub fn are_many(shape: &Shape) -> bool {
-    shape.leaves().len() > GROUP
+    shape.leaves().len() > PARTITION_GROUP
 }
 
 /// The OIDs of the group of partitions that follows the OID `after`, if there is one.
 pub fn next_group(shape: &Shape, after: u32) -> Option<RangeInclusive<u32>> {
-    let group = || shape.leaves().iter().map(|leaf| leaf.oid).filter(|&oid| oid > after).take(GROUP);
+    let group = || shape.leaves().iter().map(|leaf| leaf.oid).filter(|&oid| oid > after).take(PARTITION_GROUP);
     Some(group().next()?..=group().last()?)
 }
 

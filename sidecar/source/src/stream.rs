@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use datasync_connect::{CopyReader, CopyWriter, RawText, Replication};
+use datasync_connect::{CopyReader, CopyWriter, Replication};
 use datasync_conninfo::Conninfo;
+use datasync_schema::RawText;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio::sync::oneshot;

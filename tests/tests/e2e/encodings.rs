@@ -2,6 +2,7 @@
 
 use datasync_tests::{Rig, Setup, statements_in};
 
+use crate::cli::datasync;
 use crate::fixtures::EVOLVING;
 
 const MENU: &str = r#"
@@ -136,6 +137,26 @@ fn another_single_byte_encoding_has_its_own_characters() {
     rig.source.run("INSERT INTO dish VALUES ('żur', '4')");
     assert_eq!(rig.wait(), "failed");
     assert!(rig.status("detail").contains("WIN1252 has no character U+017C"));
+}
+
+#[test]
+fn the_dry_run_shows_a_stray_byte_as_a_problem() {
+    for (encoding, stray, e_acute) in [("SQL_ASCII", r"\xe9", r"\xc3\xa9"), ("WIN1252", r"\x81", r"\xe9")] {
+        let rows = format!("INSERT INTO tag VALUES (1, E'x{stray}'), (2, E'{e_acute}')");
+        let rig = Setup::new(&format!("CREATE TABLE tag (id int PRIMARY KEY, note text); {rows}"))
+            .encodings(encoding, "UTF8")
+            .settings("on_bad_value => 'quarantine'")
+            .launch();
+        rig.sync();
+        let (succeeded, printed) = datasync(&["dry-run", "dw", "tag", "--source", &rig.source.conninfo()]);
+        assert!(succeeded, "{printed}");
+        let in_sql = rig.source.lines("SELECT datasync.dry_run('dw', 'tag')");
+        for lines in [in_sql, printed.lines().map(Into::into).collect()] {
+            let rows: Vec<serde_json::Value> = lines.iter().map(|row| row.parse().unwrap()).collect();
+            assert!(rows[0]["note"].is_null() && rows[0]["_problems"]["note"].is_string(), "{encoding}: {rows:?}");
+            assert_eq!(rows[1..], [serde_json::json!({"id": 2, "note": "é"})], "{encoding}");
+        }
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datasync_schema::{Leaf, Row, list};
+use datasync_schema::{Leaf, PARTITION_GROUP, Row, list};
 use datasync_source::chunk::{Backend, Output, Reading, Selection};
 use datasync_source::{Error, Spool, partitions};
 
@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 fn groups<'q>(query: &Query<'q>, range: Option<&std::ops::RangeInclusive<u32>>) -> Vec<Option<&'q [Leaf]>> {
     match query.scope.leaf.map(|oid| oid..=oid).as_ref().or(range) {
         Some(oids) => vec![Some(partitions::group(query.shape, oids))],
-        None if partitions::are_many(query.shape) => query.shape.leaves().chunks(partitions::GROUP).map(Some).collect(),
+        None if partitions::are_many(query.shape) => query.shape.leaves().chunks(PARTITION_GROUP).map(Some).collect(),
         None => vec![None],
     }
 }

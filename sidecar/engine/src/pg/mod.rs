@@ -18,9 +18,9 @@ mod writers;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use datasync_connect::{Connection, RawText, Storable, connect};
+use datasync_connect::{Connection, Storable, connect};
 use datasync_conninfo::Conninfo;
-use datasync_schema::SinkKind;
+use datasync_schema::{RawText, SinkKind};
 
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::UnboundedReceiver;
