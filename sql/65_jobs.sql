@@ -101,7 +101,10 @@ BEGIN
             HINT = format(CASE WHEN datasync._retains(synced_table.id) THEN 'SELECT datasync.backfill(%L, %L);'
                                ELSE 'SELECT datasync.resync(%L, %L, confirm => true);' END, sync, table_name);
     END IF;
-    RETURN datasync._queue(s, synced_table, 'resync', '{"prune": true}');
+    -- It is meant for the rows of partitions that are gone by now, even if the stream has their removal after this call.
+    RETURN datasync._queue(s, synced_table, 'resync', jsonb_build_object('prune', true, 'gone', ARRAY(
+        SELECT unnest(relations)::bigint FROM datasync.table_plan WHERE table_id = synced_table.id
+        EXCEPT SELECT datasync._leaves(synced_table.relid)::bigint EXCEPT SELECT synced_table.relid::bigint)));
 END $$;
 COMMENT ON FUNCTION datasync.resync IS 'Queues a job that makes a target table equal to its source in place, deletes included';
 

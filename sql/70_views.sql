@@ -92,7 +92,9 @@ COMMENT ON VIEW datasync.columns IS 'Each column of each synced table, where it 
 CREATE OR REPLACE VIEW datasync.jobs AS
 SELECT j.id, s.name AS sync, table_name, kind, state, rows_read, rows_differing,
        CASE WHEN findings IS NOT NULL AND detail IS NULL THEN
-           format('%s missing, %s extra, %s changed', findings -> 'missing', findings -> 'extra', findings -> 'changed') ELSE detail END AS detail,
+           format('%s missing, %s extra, %s changed', findings -> 'missing', findings -> 'extra', findings -> 'changed')
+            WHEN scope ? 'is_overtaken' AND detail IS NULL THEN 'it has stopped deleting, as rows were retained after it was queued'
+            ELSE detail END AS detail,
        percent_done, time_left,
        (findings -> 'missing')::bigint AS rows_missing, (findings -> 'extra')::bigint AS rows_extra,
        (findings -> 'changed')::bigint AS rows_changed, j.created_by, j.created_at, ended_at,

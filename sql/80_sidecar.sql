@@ -100,7 +100,7 @@ BEGIN
         WHEN j.kind <> 'verify' AND j.id > id THEN false
         WHEN j.kind <> 'verify' AND j.scope - 'format' = this.scope - 'format' THEN true
         ELSE coalesce(this.scope ->> 'columns', this.scope ->> 'filter', this.scope ->> 'leaf', this.scope ->> 'keys') IS NULL
-             AND (this.scope @> '{"prune": true}' OR j.kind = 'verify' AND datasync._retains(this.table_id)
+             AND (this.scope @> '{"prune": true}' AND NOT this.scope ? 'is_overtaken' OR j.kind = 'verify' AND datasync._retains(this.table_id)
                   OR NOT (j.scope @> '{"prune": true}' OR coalesce(j.findings -> 'extra' <> '0', false))) END;
 END $$;
 COMMENT ON FUNCTION datasync._advance_job IS 'Internal: notes a job''s chunk, and at its end forgets the troubles that it has mended';
@@ -121,7 +121,7 @@ COMMENT ON FUNCTION datasync._store_table_plans IS 'Internal: replaces the plans
 -- The tables that have ended start afresh or are dropped at the target, so their jobs and quarantined values have no use.
 CREATE OR REPLACE FUNCTION datasync._finish_plan(
     sync_id integer, number bigint, tables jsonb, removed integer[], ended integer[], outcomes jsonb, jobs jsonb, passed_xid bigint,
-    steps jsonb, released integer[]
+    steps jsonb, released integer[], retained jsonb
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -174,6 +174,11 @@ BEGIN
         unmended = false, ended_at = coalesce(j.ended_at, now()), state = CASE WHEN j.unmended THEN j.state ELSE 'failed' END,
         detail = CASE WHEN j.unmended THEN j.detail ELSE 'the table is no longer carried to that target' END
     WHERE j.table_id = ANY (uncarried) AND (j.state IN ('queued', 'running') OR j.unmended);
+    -- Whoever confirmed a resync didn't mean rows that the source still had then.
+    UPDATE datasync.job j SET scope = j.scope || '{"is_overtaken": true}'
+    FROM jsonb_to_recordset(retained) r (table_id integer, lsn numeric, partitions jsonb)
+    WHERE j.table_id = r.table_id AND j.kind = 'resync' AND j.state IN ('queued', 'running') AND j.created_by IS NOT NULL
+      AND j.not_before - '0/0' < r.lsn AND (j.scope -> 'gone' @> r.partitions) IS NOT TRUE;
     PERFORM datasync._add_job(t.table_id, format('%I.%I', t.schema_name, t.table_name), j.kind, j.scope)
     FROM ROWS FROM (jsonb_to_recordset(jobs) AS (table_id integer, kind text, scope jsonb)) WITH ORDINALITY j (table_id, kind, scope, ordinal)
          JOIN datasync.table_plan t USING (table_id)

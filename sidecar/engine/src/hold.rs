@@ -49,6 +49,9 @@ pub struct Step {
     pub format: FormatNumber,
     /// The plan with which the stream passed it.
     pub number: i64,
+    /// Where it committed.
+    #[serde(default)]
+    pub lsn: Lsn,
     /// The shape that it leaves, unless it recorded none.
     pub shape: Option<Shape>,
     pub is_dropped: bool,

@@ -1,6 +1,6 @@
 //! A plan: one numbered step in how a sync's tables go to the target.
 
-use datasync_schema::{Action, Alter, Fit, FormatNumber, NewJob, Route, TableId, TablePlan};
+use datasync_schema::{Action, Alter, Fit, FormatNumber, Lsn, NewJob, Route, TableId, TablePlan};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Step;
@@ -31,6 +31,18 @@ pub struct Plan {
     /// The tables whose hold ends.
     #[serde(default)]
     pub released: Vec<TableId>,
+    #[serde(default)]
+    pub retained: Vec<Retention>,
+}
+
+/// Rows that the source has removed, and that a plan keeps at the target.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retention {
+    pub table_id: TableId,
+    /// Where the stream has their removal.
+    pub lsn: Lsn,
+    /// The OIDs of their partitions, if those were detached or dropped.
+    pub partitions: Option<Vec<u32>>,
 }
 
 /// What became of a change that the plan closes.

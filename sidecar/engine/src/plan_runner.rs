@@ -199,6 +199,7 @@ impl PlanRunner {
                 catalog: &*self.catalog,
                 config: &self.config,
                 tables,
+                catching_up: &self.catalog.tables_catching_up().await?,
                 ddl,
                 everything,
                 may_fit: self.alter_error.is_none(),

@@ -403,6 +403,12 @@ pub struct Scope {
     pub prune: bool,
     /// Does nothing but prune.
     pub prune_only: bool,
+    /// A person has asked for it, and rows have been retained since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_overtaken: bool,
+    /// It reads all of a table whose hold has ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub after_hold: bool,
 }
 
 impl Scope {

@@ -24,6 +24,22 @@ portable! {
         rig.take_next_step();
         assert_eq!((rig.delivered("event", "id, n"), rig.status("health")), (ALL.map(Into::into).into(), "ok".into()));
     }
+
+    fn a_resync_spares_rows_that_are_retained_after_its_call(sink) {
+        let rig = Setup::new(EVENT).settings("on_truncate => 'ignore'").start_on(sink);
+        rig.tamper("UPDATE event SET n = 5 WHERE id = 11");
+        rig.call("hold_table", "'event'");
+        let job = rig.call("resync", "'event', confirm => true");
+        rig.source.run("DROP TABLE event_1");
+        rig.sync_the_rest();
+        rig.call("release_table", "'event'");
+        rig.sync();
+        assert_eq!((rig.delivered("event", "id, n"), rig.status("health")), (ALL.map(Into::into).into(), "ok".into()));
+        let ended = rig.view("state, detail", "jobs", &format!("AND id = {job}"));
+        assert_eq!(ended, ["done|it has stopped deleting, as rows were retained after it was queued"]);
+        rig.run_job("resync", "'event', confirm => true");
+        rig.converge();
+    }
 }
 
 #[test]
@@ -95,6 +111,47 @@ fn rows_retained_behind_a_running_resync_outlast_the_next_reading() {
         rig.sync();
         assert_eq!(rig.target.count("event WHERE id IN (1, 2)"), 2, "{earlier}");
     }
+}
+
+#[test]
+fn a_resync_deletes_what_the_source_had_removed_by_its_call() {
+    const RESYNC: &str = "SELECT datasync.resync('dw', 'event', confirm => true)";
+    let keyless = EVENT.replace(" PRIMARY KEY", "");
+    for schema in [EVENT, &keyless] {
+        for (history, left) in [
+            (format!("DROP TABLE event_1; {RESYNC}"), 0),
+            (format!("TRUNCATE event_1; {RESYNC}"), 0),
+            (format!("BEGIN; DROP TABLE event_1; {RESYNC}; COMMIT"), 0),
+            (format!("{RESYNC}; DROP TABLE event_1"), 2),
+            (format!("{RESYNC}; TRUNCATE event_1"), 2),
+            (format!("DROP TABLE event_2; {RESYNC}; DROP TABLE event_1"), 2),
+        ] {
+            let rig = Setup::new(schema).settings("on_truncate => 'ignore'").start();
+            // The hold keeps the job from starting before the stream has all of that.
+            rig.call("hold_table", "'event'");
+            rig.sync_the_rest();
+            rig.source.run(&history);
+            rig.sync_the_rest();
+            rig.call("release_table", "'event'");
+            rig.sync();
+            assert_eq!(rig.target.count("event WHERE id < 10"), left, "{history}");
+        }
+    }
+}
+
+#[test]
+fn a_running_resync_stops_short_of_rows_that_are_retained_ahead_of_it() {
+    let many =
+        "CREATE TABLE event_0 PARTITION OF event DEFAULT; INSERT INTO event SELECT generate_series(-20000, -1), 0;";
+    let rig = Setup::new(&format!("{EVENT} {many}")).settings("on_truncate => 'ignore'").start();
+    rig.tamper("INSERT INTO event VALUES (-20001, 0)");
+    rig.call("alter_sync", "copy_rate => 100");
+    rig.call("resync", "'event', confirm => true");
+    rig.target.until_value("SELECT count(*) FROM event WHERE id = -20001", "0");
+    rig.source.run("DROP TABLE event_1");
+    rig.call("alter_sync", "copy_rate => 0");
+    rig.sync();
+    assert_eq!(verify(&rig, "event"), "0|2|0");
 }
 
 #[test]

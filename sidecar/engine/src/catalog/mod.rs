@@ -6,6 +6,7 @@
 mod findings;
 mod records;
 
+use std::collections::BTreeSet;
 use std::sync::MutexGuard;
 
 use async_trait::async_trait;
@@ -149,6 +150,9 @@ pub trait JobCatalog: Send + Sync {
 
     /// The tables whose targets have rows that a job has found to be extra, or has yet to delete.
     async fn unpruned_tables(&self) -> Result<HashSet<TableId>>;
+
+    /// The tables whose hold has ended, and whose job has yet to bring what they have missed.
+    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>>;
 
     /// Marks a job as running. Its counts start over if it starts `afresh`.
     async fn start_job(&self, id: i64, afresh: bool) -> Result<()>;

@@ -431,14 +431,14 @@ fn versions_scope(scope: Scope, plan: &TablePlan) -> Scope {
     }
 }
 
-/// Keeps a prune that nobody asked for from deleting rows which have been retained since it was queued.
+/// Keeps a prune from deleting retained rows, unless a person has asked for it with those in mind.
 fn spare_retained_rows(job: &mut Job, plan: &TablePlan) -> Result<()> {
     // A keyless table's copy replaces only what it has written itself.
     let is_first_copy = job.kind == JobKind::Copy && plan.shape.key.is_empty();
     if plan.surplus != Some(Surplus::Retained)
         || !job.scope.prune
         || job.scope.filter.is_some()
-        || job.is_asked_for
+        || (job.is_asked_for && !job.scope.is_overtaken)
         || is_first_copy
     {
         return Ok(());

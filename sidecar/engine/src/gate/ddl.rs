@@ -78,11 +78,12 @@ impl TableDdl {
         self.strayed || !self.facts.doubted.is_empty() || (self.facts.unseen && is_keyless && has_new_values)
     }
 
-    /// What is kept of it for a table that is held, with its `changes`, by the plan `number`.
-    pub fn step(&self, number: i64, changes: &[ChangeRow]) -> Step {
+    /// What is kept of it for a table that is held, with its `changes`, by the plan `number`. It committed at `lsn`.
+    pub fn step(&self, number: i64, lsn: Lsn, changes: &[ChangeRow]) -> Step {
         Step {
             format: FormatNumber,
             number,
+            lsn,
             // One that equals the shape before may have other storage, which the next comparison would take for a rewrite.
             shape: self.after().filter(|_| self.versions.len() > 1).cloned(),
             is_dropped: self.after().is_none(),

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use datasync_schema::{
-    Action, Blocker, Change, ChangeRow, JobKind, MayAlter, NewJob, Planner, Route, Scope, Shape, SyncTable, TableId,
-    TablePlan, TableState, Verdict,
+    Action, Blocker, Change, ChangeRow, JobKind, Lsn, MayAlter, NewJob, Planner, Route, Scope, Shape, SyncTable,
+    TableId, TablePlan, TableState, Verdict,
 };
 
 use crate::catalog::Config;
-use crate::plan::{Outcome, Plan};
+use crate::plan::{Outcome, Plan, Retention};
 use crate::tables::Tables;
 
 /// What a transaction does to a table's shape.
 pub struct Passage<'a> {
+    /// Where it committed.
+    pub lsn: Lsn,
     pub after: Option<&'a Shape>,
     pub shape_id: i64,
     pub needs_resync: bool,
@@ -21,20 +23,38 @@ pub struct Passage<'a> {
 pub struct Draft<'a> {
     config: &'a Config,
     tables: &'a Tables,
+    catching_up: &'a BTreeSet<TableId>,
     pub planner: Planner<'a>,
     /// How far the target may be altered for tables and columns that are missing.
     fitting: MayAlter,
     /// The plans that differ from those in force.
     changed: BTreeMap<TableId, TablePlan>,
     pub verdicts: Vec<(ChangeRow, Verdict)>,
+    retained: Vec<Retention>,
     /// The first table that the target can't take.
     pub misfit: Option<(TableId, Blocker)>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(config: &'a Config, tables: &'a Tables, fitting: MayAlter, number: i64) -> Self {
+    pub fn new(
+        config: &'a Config,
+        tables: &'a Tables,
+        catching_up: &'a BTreeSet<TableId>,
+        fitting: MayAlter,
+        number: i64,
+    ) -> Self {
         let planner = Planner::new(&config.settings, tables, fitting, number);
-        Self { config, tables, planner, fitting, changed: BTreeMap::new(), verdicts: Vec::new(), misfit: None }
+        Self {
+            config,
+            tables,
+            catching_up,
+            planner,
+            fitting,
+            changed: BTreeMap::new(),
+            verdicts: Vec::new(),
+            retained: Vec::new(),
+            misfit: None,
+        }
     }
 
     /// The table's plan so far.
@@ -74,18 +94,17 @@ impl<'a> Draft<'a> {
         let first_verdict = self.verdicts.len();
         let endings = self.planner.ended.len();
         self.judge(sync_table, &mut table, rows);
+        let retentions = self.retained.len();
         if let Some(passage) = &passage {
+            self.retained.extend(self.verdicts[first_verdict..].iter().filter_map(|it| retention(it, passage.lsn)));
             table.update_shape(passage.after);
             table.shape_id = passage.shape_id;
         }
         let has_ended = self.planner.ended.len() > endings;
         if let Some(old) = old.as_ref().filter(|old| old.state == TableState::Carried && passage.is_some())
-            && self.tables.hold(id).is_some_and(|hold| hold.has_writes)
+            && (self.tables.hold(id).is_some_and(|hold| hold.has_writes) || self.catching_up.contains(&id))
         {
-            let retains = |(row, verdict): &(ChangeRow, Verdict)| {
-                matches!(row.body, Change::Truncate { .. }) && verdict.action == Some(Action::Retain)
-            };
-            table.note_incomplete(old, has_ended, self.verdicts[first_verdict..].iter().any(retains));
+            table.note_incomplete(old, has_ended, self.retained.len() > retentions);
         }
 
         let fits = fits
@@ -130,7 +149,7 @@ impl<'a> Draft<'a> {
             table.release(name);
             self.changed.insert(*id, table);
         }
-        let Self { config, planner, changed, verdicts, .. } = self;
+        let Self { config, planner, changed, verdicts, retained, .. } = self;
         let blame = |index| verdicts.iter().find(|(_, verdict)| verdict.alters.contains(&index)).map(|(row, _)| row.id);
         let outcome = |(row, verdict): &(ChangeRow, Verdict)| Outcome {
             id: row.id,
@@ -146,6 +165,7 @@ impl<'a> Draft<'a> {
             alters: planner.alters.into_iter().enumerate().map(|(index, alter)| (alter, blame(index))).collect(),
             jobs: planner.jobs,
             cleared: planner.cleared,
+            retained,
             ended: planner.ended.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
             // The stream is past a withheld column, so one that can't be carried yet holds nothing up.
             outcomes: verdicts
@@ -156,6 +176,13 @@ impl<'a> Draft<'a> {
             ..plan
         }
     }
+}
+
+/// The rows that a verdict keeps at the target, if it is on their removal at `lsn`.
+fn retention((row, verdict): &(ChangeRow, Verdict), lsn: Lsn) -> Option<Retention> {
+    let Change::Truncate { leaves, removed } = &row.body else { return None };
+    let partitions = removed.then(|| leaves.iter().map(|leaf| leaf.oid).collect());
+    (verdict.action == Some(Action::Retain)).then_some(Retention { table_id: row.table_id, lsn, partitions })
 }
 
 /// The job that reads all of a table again, if it is carried. It spares the rows that the target has besides the source's.

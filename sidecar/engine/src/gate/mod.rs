@@ -9,10 +9,10 @@ mod ddl;
 mod draft;
 mod release;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datasync_schema::{
-    Change, ChangeRow, Class, ColumnState, MayAlter, NewChange, Policy, Route, Status, SyncTable, TableId, Verdict,
+    Change, ChangeRow, Class, ColumnState, Lsn, MayAlter, NewChange, Policy, Route, Status, SyncTable, TableId, Verdict,
 };
 
 pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
@@ -44,6 +44,8 @@ pub struct Gate<'a> {
     pub catalog: &'a dyn Catalog,
     pub config: &'a Config,
     pub tables: &'a Tables,
+    /// The tables that have yet to catch up after a hold.
+    pub catching_up: &'a BTreeSet<TableId>,
     /// The transaction to judge. With none, the plans are only fitted to the settings and the target.
     pub ddl: Option<&'a TransactionDdl>,
     /// Whether to fit every table to the target, and not just those of `ddl`.
@@ -215,7 +217,7 @@ impl Gate<'_> {
 
     fn draft(&self) -> Draft<'_> {
         let fitting = if self.may_fit { MayAlter::PerSettings } else { MayAlter::Nothing };
-        Draft::new(self.config, self.tables, fitting, self.number)
+        Draft::new(self.config, self.tables, self.catching_up, fitting, self.number)
     }
 
     /// What the planner makes of the tables that flow, and the rest of the next plan.
@@ -223,6 +225,7 @@ impl Gate<'_> {
         let sync_tables = &self.config.sync_tables;
         let mut draft = self.draft();
         let mut plan = Plan { number: self.number, xid: self.ddl.map(|ddl| ddl.xid), ..Plan::default() };
+        let lsn = self.ddl.map_or(Lsn::ZERO, |ddl| ddl.lsn);
         for removed in self.tables.plans().filter(|table| !sync_tables.contains_key(&table.id)) {
             draft.planner.release_claims(removed);
             plan.removed.push(removed.id);
@@ -230,9 +233,10 @@ impl Gate<'_> {
         for (id, sync_table) in sync_tables {
             let table_ddl = self.ddl.and_then(|ddl| ddl.tables.get(id));
             if let Some(hold) = self.tables.hold(*id) {
-                plan.steps.extend(table_ddl.map(|it| (*id, hold.steps_with(it.step(self.number, &changes[id])))));
+                plan.steps.extend(table_ddl.map(|it| (*id, hold.steps_with(it.step(self.number, lsn, &changes[id])))));
             } else if table_ddl.is_some() || self.everything {
                 let passage = table_ddl.map(|it| Passage {
+                    lsn,
                     after: it.after(),
                     shape_id: it.shape_id,
                     needs_resync: it.needs_resync(),

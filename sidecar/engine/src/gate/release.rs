@@ -103,7 +103,7 @@ impl Gate<'_> {
         let mut plan = draft.finish(plan);
         if plan.is_empty() {
             plan.released = group.iter().map(|hold| hold.table_id).collect();
-            plan.jobs = group.iter().filter_map(|hold| self.catching_up(hold)).collect();
+            plan.jobs = group.iter().filter_map(|hold| self.catch_up_job(hold)).collect();
         }
         Prospect::Go(Box::new(plan))
     }
@@ -118,18 +118,23 @@ impl Gate<'_> {
                 .or(draft.plan(*table_id).map(|plan| &plan.shape))
                 .filter(|_| !step.is_dropped)
                 .cloned();
-            let passage = Passage { after: shape.as_ref(), shape_id: step.shape_id, needs_resync: step.needs_resync };
+            let passage = Passage {
+                lsn: step.lsn,
+                after: shape.as_ref(),
+                shape_id: step.shape_id,
+                needs_resync: step.needs_resync,
+            };
             draft.advance(&self.config.sync_tables[table_id], Some(passage), &changes);
         }
     }
 
     /// The job that brings the rows which a table has missed.
-    fn catching_up(&self, hold: &Hold) -> Option<NewJob> {
+    fn catch_up_job(&self, hold: &Hold) -> Option<NewJob> {
         let plan =
             self.tables.plan(hold.table_id).filter(|plan| hold.has_writes && plan.state == TableState::Carried)?;
         let scope = Scope { keys: Some(Vec::new()), ..Scope::default() };
         if hold.has_overflowed {
-            rereading(plan)
+            rereading(plan).map(|job| NewJob { scope: Scope { after_hold: true, ..job.scope }, ..job })
         } else {
             Some(NewJob { table_id: plan.id, kind: JobKind::CatchUp, scope })
         }

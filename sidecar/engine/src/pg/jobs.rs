@@ -1,5 +1,7 @@
 //! Jobs and their progress.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use datasync_schema::{Row, TableId};
 use foldhash::HashSet;
@@ -34,6 +36,13 @@ impl JobCatalog for PgCatalog {
             SELECT table_id FROM datasync.job, LATERAL (SELECT scope ->> 'prune' = 'true' AS prunes) p WHERE sync_id = $1 GROUP BY 1
             HAVING max(id) FILTER (WHERE prunes AND state <> 'done' OR findings -> 'extra' <> '0')
                  > coalesce(max(id) FILTER (WHERE prunes AND state = 'done' AND scope ->> 'filter' IS NULL), 0)";
+        Ok(self.query(SQL, &[]).await?.iter().map(|row| TableId(row.get(0))).collect())
+    }
+
+    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>> {
+        const SQL: &str = "
+            SELECT table_id FROM datasync.job
+            WHERE sync_id = $1 AND state IN ('queued', 'running') AND (kind = 'catch_up' OR scope ? 'after_hold')";
         Ok(self.query(SQL, &[]).await?.iter().map(|row| TableId(row.get(0))).collect())
     }
 

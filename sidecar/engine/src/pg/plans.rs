@@ -67,7 +67,7 @@ impl PlanCatalog for PgCatalog {
     }
 
     async fn finish_plan(&self, plan: &Plan) -> Result<()> {
-        const SQL: &str = "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb, $8, $9::text::jsonb, $10)";
+        const SQL: &str = "SELECT datasync._finish_plan($1, $2, $3::text::jsonb, $4, $5, $6::text::jsonb, $7::text::jsonb, $8, $9::text::jsonb, $10, $11::text::jsonb)";
         let tables = serde_json::to_string(&plan.tables.iter().map(TablePlanRow::from).collect::<Vec<_>>())?;
         let outcomes = serde_json::to_string(&plan.outcomes)?;
         let jobs = serde_json::to_string(&plan.jobs)?;
@@ -83,6 +83,7 @@ impl PlanCatalog for PgCatalog {
                 &plan.xid.map(u64::cast_signed),
                 &serde_json::to_string(&plan.steps.iter().map(StepsRow::from).collect::<Vec<_>>())?,
                 &numbers(&plan.released),
+                &serde_json::to_string(&plan.retained)?,
             ],
         )
         .await

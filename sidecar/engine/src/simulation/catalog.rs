@@ -1,6 +1,6 @@
 //! The catalog of one sync of one table, under the policy `approve` with `evolve_schema`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::MutexGuard;
 
 use async_trait::async_trait;
@@ -308,6 +308,10 @@ impl JobCatalog for World {
 
     async fn unpruned_tables(&self) -> Result<HashSet<TableId>> {
         self.query(|_| HashSet::default()).await
+    }
+
+    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>> {
+        self.query(|_| BTreeSet::new()).await
     }
 
     async fn start_job(&self, _: i64, _: bool) -> Result<()> {

@@ -73,6 +73,30 @@ fn a_table_that_is_replaced_leaves_its_old_rows_and_says_that_they_are_incomplet
 }
 
 #[test]
+fn what_is_dropped_before_its_table_has_caught_up_is_said_to_be_incomplete() {
+    for (schema, table, column) in [(PLANT, "plant", "height"), (WEEDING, "weeding", "weeds")] {
+        for (dropping, remark) in [
+            (format!("DROP TABLE {table}"), format!("The retained rows of public.{table} may lack")),
+            (format!("ALTER TABLE {table} DROP {column}"), format!("Retained column public.{table}.{column} may lack")),
+        ] {
+            let rig = Setup::new(schema).start();
+            rig.call("hold_table", &format!("'{table}'"));
+            rig.source.run(&format!("UPDATE {table} SET {column} = 0"));
+            assert_eq!(held(&rig), table);
+            // Its job can't read the table until the lock is gone.
+            let mut migration = rig.source.connect();
+            migration.run(&format!("BEGIN; LOCK {table}"));
+            rig.call("release_table", &format!("'{table}'"));
+            rig.source.until_value("SELECT count(*) FROM datasync.jobs WHERE state = 'running'", "1");
+            migration.run(&format!("{dropping}; COMMIT"));
+            rig.approve("");
+            rig.sync();
+            assert!(rig.status("detail").contains(&remark), "{}", rig.status("detail"));
+        }
+    }
+}
+
+#[test]
 fn a_table_whose_keys_cannot_be_noted_is_read_again() {
     let long = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 70) n)";
     for (schema, table, writes) in [
