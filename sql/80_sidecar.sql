@@ -174,11 +174,11 @@ BEGIN
         unmended = false, ended_at = coalesce(j.ended_at, now()), state = CASE WHEN j.unmended THEN j.state ELSE 'failed' END,
         detail = CASE WHEN j.unmended THEN j.detail ELSE 'the table is no longer carried to that target' END
     WHERE j.table_id = ANY (uncarried) AND (j.state IN ('queued', 'running') OR j.unmended);
-    -- Whoever confirmed a resync didn't mean rows that the source still had then.
+    -- Whoever confirmed a resync didn't mean rows that the source still had then. In append mode it deletes none.
     UPDATE datasync.job j SET scope = j.scope || '{"is_overtaken": true}'
     FROM jsonb_to_recordset(retained) r (table_id integer, lsn numeric, partitions jsonb)
     WHERE j.table_id = r.table_id AND j.kind = 'resync' AND j.state IN ('queued', 'running') AND j.created_by IS NOT NULL
-      AND j.not_before - '0/0' < r.lsn AND (j.scope -> 'gone' @> r.partitions) IS NOT TRUE;
+      AND j.not_before - '0/0' < r.lsn AND (j.scope -> 'gone' @> r.partitions) IS NOT TRUE AND datasync._mode(j.table_id) <> 'append';
     PERFORM datasync._add_job(t.table_id, format('%I.%I', t.schema_name, t.table_name), j.kind, j.scope)
     FROM ROWS FROM (jsonb_to_recordset(jobs) AS (table_id integer, kind text, scope jsonb)) WITH ORDINALITY j (table_id, kind, scope, ordinal)
          JOIN datasync.table_plan t USING (table_id)

@@ -119,6 +119,15 @@ fn its_table_is_never_held_and_keeps_its_full_identity() {
 }
 
 #[test]
+fn a_resync_starts_afresh_whatever_is_retained_after_its_call() {
+    let rig = start(NOTE, "mode => 'append', on_truncate => 'ignore'", Sink::Postgres);
+    rig.source.run("BEGIN; SELECT datasync.resync('dw', 'note', confirm => true); TRUNCATE note; COMMIT");
+    rig.sync();
+    assert_eq!(rig.view("state, detail", "jobs", "AND kind = 'resync'"), ["done|NULL"]);
+    assert_eq!(versions(&rig, "note", "id"), ["copy|1", "copy|2", "copy|3", "truncate|NULL"]);
+}
+
+#[test]
 fn a_filter_gives_the_versions_of_rows_that_move_in_and_out() {
     let rig = define(NOTE, APPEND, Sink::Postgres);
     rig.call("alter_table", "'note', where_clause => $$team = 'blue'$$");
