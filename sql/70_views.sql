@@ -93,7 +93,7 @@ CREATE OR REPLACE VIEW datasync.jobs AS
 SELECT j.id, s.name AS sync, table_name, kind, state, rows_read, rows_differing,
        CASE WHEN findings IS NOT NULL AND detail IS NULL THEN
            format('%s missing, %s extra, %s changed', findings -> 'missing', findings -> 'extra', findings -> 'changed')
-            WHEN scope ? 'is_overtaken' AND detail IS NULL THEN 'it has stopped deleting, as rows were retained after it was queued'
+            WHEN scope ? 'retained_since' AND detail IS NULL THEN 'it has stopped deleting, as rows were retained after it was queued'
             ELSE detail END AS detail,
        percent_done, time_left,
        (findings -> 'missing')::bigint AS rows_missing, (findings -> 'extra')::bigint AS rows_extra,

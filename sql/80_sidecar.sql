@@ -100,7 +100,7 @@ BEGIN
         WHEN j.kind <> 'verify' AND j.id > id THEN false
         WHEN j.kind <> 'verify' AND j.scope - 'format' = this.scope - 'format' THEN true
         ELSE coalesce(this.scope ->> 'columns', this.scope ->> 'filter', this.scope ->> 'leaf', this.scope ->> 'keys') IS NULL
-             AND (this.scope @> '{"prune": true}' AND NOT this.scope ? 'is_overtaken' OR j.kind = 'verify' AND datasync._retains(this.table_id)
+             AND (this.scope @> '{"prune": true}' AND NOT this.scope ? 'retained_since' OR j.kind = 'verify' AND datasync._retains(this.table_id)
                   OR NOT (j.scope @> '{"prune": true}' OR coalesce(j.findings -> 'extra' <> '0', false))) END;
 END $$;
 COMMENT ON FUNCTION datasync._advance_job IS 'Internal: notes a job''s chunk, and at its end forgets the troubles that it has mended';
@@ -175,7 +175,7 @@ BEGIN
         detail = CASE WHEN j.unmended THEN j.detail ELSE 'the table is no longer carried to that target' END
     WHERE j.table_id = ANY (uncarried) AND (j.state IN ('queued', 'running') OR j.unmended);
     -- Whoever confirmed a resync didn't mean rows that the source still had then. In append mode it deletes none.
-    UPDATE datasync.job j SET scope = j.scope || '{"is_overtaken": true}'
+    UPDATE datasync.job j SET scope = j.scope || '{"retained_since": true}'
     FROM jsonb_to_recordset(retained) r (table_id integer, lsn numeric, partitions jsonb)
     WHERE j.table_id = r.table_id AND j.kind = 'resync' AND j.state IN ('queued', 'running') AND j.created_by IS NOT NULL
       AND j.not_before - '0/0' < r.lsn AND (j.scope -> 'gone' @> r.partitions) IS NOT TRUE AND datasync._mode(j.table_id) <> 'append';

@@ -10,6 +10,7 @@ use std::time::Duration;
 use datasync_schema::{Alter, Lsn, Name, Op, Route, Row, TableId, TablePlan, TargetView, warnings};
 use datasync_sink::Sink;
 use datasync_source::Transaction;
+use foldhash::HashSet;
 use tokio::time::timeout;
 
 use crate::catalog::{Catalog, Config, Cursor, Job};
@@ -194,12 +195,14 @@ impl PlanRunner {
             if everything && self.take_over(pipeline).await? {
                 continue;
             }
+            let may_pass_ddl = ddl.is_some() || matches!(subject, Subject::Holds);
+            let catching_up = if may_pass_ddl { self.catalog.tables_catching_up().await? } else { HashSet::default() };
             let tables = &pipeline.tables;
             let gate = Gate {
                 catalog: &*self.catalog,
                 config: &self.config,
                 tables,
-                catching_up: &self.catalog.tables_catching_up().await?,
+                catching_up: &catching_up,
                 ddl,
                 everything,
                 may_fit: self.alter_error.is_none(),

@@ -105,7 +105,7 @@ fn sample<S: Session>(source: &S, shape: &Shape, layout: &Layout, count: usize) 
     let condition = layout.filter.as_ref().map_or(Some("true".into()), |filter| filter.expression.on_table(shape));
     let Some(condition) = condition else { return Ok(Vec::new()) };
     let read = |sample: &str, order: &str| -> Result<Vec<Vec<Option<String>>>, S::Error> {
-        let rows = if shape.leaves().len() > PARTITION_GROUP {
+        let rows = if shape.has_many_partitions() {
             source.read(PARTS, &[&role, &root, &chosen, &columns, sample])?
         } else {
             Some(format!("SELECT {columns} FROM {only} {} {sample}", shape.name))

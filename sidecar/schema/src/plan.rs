@@ -385,6 +385,9 @@ impl std::fmt::Display for JobKind {
 }
 
 /// What a job reads and writes.
+///
+/// The stored scope of a `resync` has two more keys, which only SQL reads: `gone`, the OIDs of the partitions that had left
+/// the table when it was called, and `retained_since`, once rows of anything else have been retained.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scope {
@@ -403,9 +406,6 @@ pub struct Scope {
     pub prune: bool,
     /// Does nothing but prune.
     pub prune_only: bool,
-    /// A person has asked for it, and rows have been retained since.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_overtaken: bool,
     /// It reads all of a table whose hold has ended.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_hold: bool,

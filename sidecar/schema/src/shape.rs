@@ -228,6 +228,11 @@ impl Shape {
         self.leaves.as_deref().unwrap_or_default()
     }
 
+    /// Whether it has too many partitions to be read through its root.
+    pub fn has_many_partitions(&self) -> bool {
+        self.leaves().len() > PARTITION_GROUP
+    }
+
     pub fn leaf(&self, oid: u32) -> Option<&Leaf> {
         self.leaves().binary_search_by_key(&oid, |leaf| leaf.oid).ok().map(|index| &self.leaves()[index])
     }

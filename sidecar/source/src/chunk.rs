@@ -12,7 +12,7 @@ use futures_util::{TryFutureExt, TryStreamExt};
 use tokio_postgres::types::Type;
 use tokio_postgres::{CopyOutStream, Statement};
 
-use crate::partitions::{self, Group};
+use crate::partitions::Group;
 use crate::{Error, Snapshot, Spool};
 
 /// Rows are spooled in blocks of about this many bytes, each of whole rows.
@@ -95,7 +95,7 @@ pub struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// Begins to read the table. One of [many partitions](partitions::are_many) must be [narrowed](Self::narrow) next.
+    /// Begins to read the table. One of [many partitions](Shape::has_many_partitions) must be [narrowed](Self::narrow) next.
     /// `None`, with the transaction ended, if its shape differs. After an error, the connection is of no more use.
     ///
     /// The rows are read under `search_path`, if there is one, so their queries qualify what has no exact match in `pg_catalog`.
@@ -104,7 +104,7 @@ impl<'a> Reading<'a> {
         shape: &'a Shape,
         search_path: Option<&str>,
     ) -> Result<Option<Self>, Error> {
-        let only = if shape.leaves.is_some() && !partitions::are_many(shape) { "" } else { "ONLY " };
+        let only = if shape.leaves.is_some() && !shape.has_many_partitions() { "" } else { "ONLY " };
         let table = format!("{only}{}", shape.name);
         // The lock comes before the snapshot: one that is older than a rewrite would find the table empty.
         let lock = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {table} IN ACCESS SHARE MODE");

@@ -19,11 +19,6 @@ const LOCK: &str = "
            has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AND NOT row_security_active(oid)
     FROM pg_class WHERE oid = ANY ($1)";
 
-/// Whether the table has too many partitions to be read through its root.
-pub fn are_many(shape: &Shape) -> bool {
-    shape.leaves().len() > PARTITION_GROUP
-}
-
 /// The OIDs of the group of partitions that follows the OID `after`, if there is one.
 pub fn next_group(shape: &Shape, after: u32) -> Option<RangeInclusive<u32>> {
     let group = || shape.leaves().iter().map(|leaf| leaf.oid).filter(|&oid| oid > after).take(PARTITION_GROUP);

@@ -6,7 +6,6 @@
 mod findings;
 mod records;
 
-use std::collections::BTreeSet;
 use std::sync::MutexGuard;
 
 use async_trait::async_trait;
@@ -152,7 +151,7 @@ pub trait JobCatalog: Send + Sync {
     async fn unpruned_tables(&self) -> Result<HashSet<TableId>>;
 
     /// The tables whose hold has ended, and whose job has yet to bring what they have missed.
-    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>>;
+    async fn tables_catching_up(&self) -> Result<HashSet<TableId>>;
 
     /// Marks a job as running. Its counts start over if it starts `afresh`.
     async fn start_job(&self, id: i64, afresh: bool) -> Result<()>;

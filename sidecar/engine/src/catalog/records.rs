@@ -97,8 +97,8 @@ pub struct Job {
     pub table_id: TableId,
     pub kind: JobKind,
     pub scope: Scope,
-    /// A person has queued it.
-    pub is_asked_for: bool,
+    /// A person has queued it, and no rows have been retained since.
+    pub may_delete_retained: bool,
     /// It starts once the stream is here, so that it knows of all DDL before it.
     pub not_before: Lsn,
     pub cursor: Option<Cursor>,

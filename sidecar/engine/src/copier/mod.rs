@@ -438,7 +438,7 @@ fn spare_retained_rows(job: &mut Job, plan: &TablePlan) -> Result<()> {
     if plan.surplus != Some(Surplus::Retained)
         || !job.scope.prune
         || job.scope.filter.is_some()
-        || (job.is_asked_for && !job.scope.is_overtaken)
+        || job.may_delete_retained
         || is_first_copy
     {
         return Ok(());

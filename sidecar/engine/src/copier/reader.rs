@@ -321,7 +321,7 @@ impl Reader {
         let shape = &self.plan.shape;
         let scope = &self.job.scope;
         let is_ranged = !self.layout.key.is_empty() && scope.keys.is_none() && scope.leaf.is_none();
-        if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && partitions::are_many(shape) {
+        if self.cursor.pruned && self.cursor.partitions.is_none() && is_ranged && shape.has_many_partitions() {
             // Of several ranges, none tells how far all partitions are done.
             if self.cursor.until.is_some() || !self.cursor.ranges.is_empty() {
                 self.cursor = Cursor { after: None, until: None, ranges: Default::default(), ..self.cursor.clone() };

@@ -6,6 +6,7 @@ use datasync_schema::{
     Action, Blocker, Change, ChangeRow, JobKind, Lsn, MayAlter, NewJob, Planner, Route, Scope, Shape, SyncTable,
     TableId, TablePlan, TableState, Verdict,
 };
+use foldhash::HashSet;
 
 use crate::catalog::Config;
 use crate::plan::{Outcome, Plan, Retention};
@@ -23,7 +24,7 @@ pub struct Passage<'a> {
 pub struct Draft<'a> {
     config: &'a Config,
     tables: &'a Tables,
-    catching_up: &'a BTreeSet<TableId>,
+    catching_up: &'a HashSet<TableId>,
     pub planner: Planner<'a>,
     /// How far the target may be altered for tables and columns that are missing.
     fitting: MayAlter,
@@ -39,7 +40,7 @@ impl<'a> Draft<'a> {
     pub fn new(
         config: &'a Config,
         tables: &'a Tables,
-        catching_up: &'a BTreeSet<TableId>,
+        catching_up: &'a HashSet<TableId>,
         fitting: MayAlter,
         number: i64,
     ) -> Self {

@@ -9,11 +9,12 @@ mod ddl;
 mod draft;
 mod release;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use datasync_schema::{
     Change, ChangeRow, Class, ColumnState, Lsn, MayAlter, NewChange, Policy, Route, Status, SyncTable, TableId, Verdict,
 };
+use foldhash::HashSet;
 
 pub use self::ddl::{TransactionDdl, needs_judging, unexplained};
 use self::draft::{Draft, Passage};
@@ -45,7 +46,7 @@ pub struct Gate<'a> {
     pub config: &'a Config,
     pub tables: &'a Tables,
     /// The tables that have yet to catch up after a hold.
-    pub catching_up: &'a BTreeSet<TableId>,
+    pub catching_up: &'a HashSet<TableId>,
     /// The transaction to judge. With none, the plans are only fitted to the settings and the target.
     pub ddl: Option<&'a TransactionDdl>,
     /// Whether to fit every table to the target, and not just those of `ddl`.

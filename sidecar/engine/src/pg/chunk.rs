@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 fn groups<'q>(query: &Query<'q>, range: Option<&std::ops::RangeInclusive<u32>>) -> Vec<Option<&'q [Leaf]>> {
     match query.scope.leaf.map(|oid| oid..=oid).as_ref().or(range) {
         Some(oids) => vec![Some(partitions::group(query.shape, oids))],
-        None if partitions::are_many(query.shape) => query.shape.leaves().chunks(PARTITION_GROUP).map(Some).collect(),
+        None if query.shape.has_many_partitions() => query.shape.leaves().chunks(PARTITION_GROUP).map(Some).collect(),
         None => vec![None],
     }
 }

@@ -1,7 +1,5 @@
 //! Jobs and their progress.
 
-use std::collections::BTreeSet;
-
 use async_trait::async_trait;
 use datasync_schema::{Row, TableId};
 use foldhash::HashSet;
@@ -26,7 +24,8 @@ impl JobCatalog for PgCatalog {
     async fn open_jobs(&self) -> Result<Vec<Job>> {
         const SQL: &str = "
             SELECT json_build_object('id', id, 'table_id', table_id, 'kind', kind, 'scope', scope, 'cursor', cursor,
-                                     'is_asked_for', created_by IS NOT NULL, 'not_before', not_before - '0/0')::text
+                                     'may_delete_retained', created_by IS NOT NULL AND NOT scope ? 'retained_since',
+                                     'not_before', not_before - '0/0')::text
             FROM datasync.job WHERE sync_id = $1 AND state IN ('queued', 'running') ORDER BY id";
         self.parsed(SQL, &[]).await
     }
@@ -39,7 +38,7 @@ impl JobCatalog for PgCatalog {
         Ok(self.query(SQL, &[]).await?.iter().map(|row| TableId(row.get(0))).collect())
     }
 
-    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>> {
+    async fn tables_catching_up(&self) -> Result<HashSet<TableId>> {
         const SQL: &str = "
             SELECT table_id FROM datasync.job
             WHERE sync_id = $1 AND state IN ('queued', 'running') AND (kind = 'catch_up' OR scope ? 'after_hold')";

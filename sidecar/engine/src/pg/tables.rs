@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use datasync_connect::Connection;
 use datasync_schema::{Shape, TableId};
 use datasync_source::chunk::Backend;
-use datasync_source::partitions;
 use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 
@@ -58,7 +57,7 @@ impl PgTables {
         let sync = self.catalog.sync.id;
         let call =
             |function| format!("SELECT datasync.{function}({sync}, oid) FROM pg_class WHERE oid = {}", shape.oid);
-        let mut has_more = partitions::are_many(shape);
+        let mut has_more = shape.has_many_partitions();
         while has_more {
             has_more = source.query_typed_opt(&call("_prepare_identities"), &[]).await?.is_some_and(|row| row.get(0));
         }

@@ -1,6 +1,6 @@
 //! The catalog of one sync of one table, under the policy `approve` with `evolve_schema`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
 use async_trait::async_trait;
@@ -119,8 +119,15 @@ impl CatalogState {
 
     pub fn add_job(&mut self, kind: JobKind, scope: Scope, not_before: Lsn) {
         let id = self.jobs.len() as i64 + 1;
-        let job =
-            Job { id, table_id: TABLE, kind, scope, is_asked_for: not_before > Lsn::ZERO, not_before, cursor: None };
+        let job = Job {
+            id,
+            table_id: TABLE,
+            kind,
+            scope,
+            may_delete_retained: not_before > Lsn::ZERO,
+            not_before,
+            cursor: None,
+        };
         self.jobs.push(JobRow { job, is_done: false, rows_differing: 0 });
     }
 
@@ -310,8 +317,8 @@ impl JobCatalog for World {
         self.query(|_| HashSet::default()).await
     }
 
-    async fn tables_catching_up(&self) -> Result<BTreeSet<TableId>> {
-        self.query(|_| BTreeSet::new()).await
+    async fn tables_catching_up(&self) -> Result<HashSet<TableId>> {
+        self.query(|_| HashSet::default()).await
     }
 
     async fn start_job(&self, _: i64, _: bool) -> Result<()> {
