@@ -86,11 +86,7 @@ impl<'a> Draft<'a> {
             (None, None) => return,
         };
         if !self.changed.contains_key(&id) {
-            self.planner.follow_asides(
-                sync_table,
-                &mut table,
-                self.config.open_changes.get(&id).map_or(&[], Vec::as_slice),
-            );
+            self.follow_asides(sync_table, &mut table);
         }
         let first_verdict = self.verdicts.len();
         let endings = self.planner.ended.len();
@@ -118,6 +114,21 @@ impl<'a> Draft<'a> {
         if passage.is_some() || old.as_ref() != Some(&table) {
             self.changed.insert(id, table);
         }
+    }
+
+    /// Takes a table's plan to the names under which a person has set its target, or columns of that, aside.
+    pub fn follow(&mut self, sync_table: &SyncTable) {
+        let Some(old) = self.tables.plan(sync_table.id) else { return };
+        let mut table = TablePlan::clone(old);
+        self.follow_asides(sync_table, &mut table);
+        if table != **old {
+            self.changed.insert(sync_table.id, table);
+        }
+    }
+
+    fn follow_asides(&mut self, sync_table: &SyncTable, table: &mut TablePlan) {
+        let changes = self.config.open_changes.get(&sync_table.id).map_or(&[][..], Vec::as_slice);
+        self.planner.follow_asides(sync_table, table, changes);
     }
 
     fn judge(&mut self, sync_table: &SyncTable, table: &mut TablePlan, rows: &[ChangeRow]) {

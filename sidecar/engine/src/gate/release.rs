@@ -101,7 +101,13 @@ impl Gate<'_> {
             return Prospect::Stay(vec![*table_id], format!("a difference from its target: {blocker}"));
         }
         let mut plan = draft.finish(plan);
-        if plan.is_empty() {
+        // A table is emptied under the plan that is in force, so that one must know what has been set aside by hand.
+        let mut asides = self.draft();
+        plan.cleared.iter().for_each(|table_id| asides.follow(&self.config.sync_tables[table_id]));
+        let asides = asides.finish(Plan { number: self.number, ..Plan::default() });
+        if !asides.is_empty() {
+            return Prospect::Go(Box::new(asides));
+        } else if plan.is_empty() {
             plan.released = group.iter().map(|hold| hold.table_id).collect();
             plan.jobs = group.iter().filter_map(|hold| self.catch_up_job(hold)).collect();
         }

@@ -243,3 +243,26 @@ fn ddl_that_a_person_must_run_does_not_undo_what_an_earlier_change_needs() {
     rig.source.until("SELECT count(*) = 0 FROM datasync.hold");
     rig.converge();
 }
+
+#[test]
+fn a_truncation_empties_the_table_that_a_person_has_set_aside_meanwhile() {
+    let narrower = "DROP TABLE plant; CREATE TABLE plant (id int PRIMARY KEY); INSERT INTO plant VALUES (5)";
+    for ddl in [REPLACE_PLANT, narrower] {
+        let rig = Setup::new(PLANT).settings("hold_after => '0'").start();
+        rig.source.run("TRUNCATE plant");
+        assert_eq!(held(&rig), "plant");
+        commit(&rig, ddl);
+        assert_eq!(held(&rig), "plant");
+        rig.approve("action => 'mirror', confirm => true");
+        let replacement = rig.oldest_pending();
+        rig.approve("action => 'set_aside'");
+        rig.sync_the_rest();
+        rig.source.until("SELECT next_step ~ 'target_ddl' FROM datasync.status");
+        rig.fit_target();
+        // The call has the sidecar look at the target at once.
+        rig.wait();
+        rig.source.until("SELECT count(*) = 0 FROM datasync.hold");
+        rig.converge();
+        assert_eq!(rig.delivered(&format!("plant_before_{replacement}"), "id"), [""; 0]);
+    }
+}
