@@ -29,12 +29,20 @@ pub fn target_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
     let asides = verdicts.values().map(|judged| &judged.verdict).filter(is_approved);
     let approved: HashSet<usize> = asides.flat_map(|verdict| verdict.alters.clone()).collect();
 
-    // The sidecar runs what a person has named, and whatever follows that on the same table must wait for it.
+    // Some statements aren't for this script, such as those that the sidecar runs for an action which a person has named.
+    // Whatever follows one on the same table must wait for it.
     let mut unsettled: HashSet<Name> = HashSet::new();
     // So must setting aside what an earlier statement makes, as the stream has to pass that one first.
     let mut made: HashSet<(Name, Option<String>)> = HashSet::new();
     let mut alters: Vec<Alter> = Vec::new();
+    let mut awaited = planner.awaited.into_iter().peekable();
     for (index, alter) in planner.alters.into_iter().enumerate() {
+        while let Some((_, earlier)) = awaited.next_if(|(before, _)| *before <= index) {
+            match earlier.table() {
+                Some(_) => unsettled.extend(tables_of(&earlier)),
+                None => alters.push(earlier),
+            }
+        }
         let is_made = |(table, column): (&Name, Option<&str>)| {
             made.contains(&(table.clone(), None)) || made.contains(&(table.clone(), column.map(str::to_owned)))
         };
@@ -45,10 +53,7 @@ pub fn target_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
         if matches!(alter, Alter::Empty { .. }) {
             continue;
         } else if !is_due || alter.table().is_some_and(|table| unsettled.contains(table)) {
-            for step in alter.steps() {
-                unsettled.extend(step.table().cloned());
-                unsettled.extend(if let Alter::RenameTable { to, .. } = step { Some(to.clone()) } else { None });
-            }
+            unsettled.extend(tables_of(&alter));
             continue;
         }
         for step in alter.steps() {
@@ -66,6 +71,14 @@ pub fn target_ddl(catalog: &dyn Stored, settings: &Settings) -> Vec<String> {
         alters.push(alter);
     }
     settings.dialect().script(&alters)
+}
+
+/// The names of the tables that an alteration touches, before and after it.
+fn tables_of(alter: &Alter) -> impl Iterator<Item = Name> {
+    alter.steps().into_iter().flat_map(|step| {
+        let renamed = if let Alter::RenameTable { to, .. } = step { Some(to) } else { None };
+        step.table().into_iter().chain(renamed).cloned()
+    })
 }
 
 /// The statements that drop the retained tables and columns. A table with an open change is left out, as that may give

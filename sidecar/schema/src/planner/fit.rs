@@ -199,7 +199,7 @@ impl Planner<'_> {
                         alters.push(Alter::Retype { table: table.clone(), column: target, ty });
                         // The table's later changes are judged as they will be once a person has run these.
                         if draft.decision.action == Some(Action::Adopt) {
-                            alters.iter().for_each(|alter| self.view.apply(alter));
+                            alters.iter().for_each(|alter| self.take_for_done(alter));
                         }
                         draft.alters.extend(alters);
                         draft.awaits_ddl = true;

@@ -124,6 +124,8 @@ pub struct Planner<'a> {
     plan_number: i64,
     /// What to do to the target, in order.
     pub alters: Vec<Alter>,
+    /// What it takes for done although a person has yet to do it, each with the number of `alters` that come before it.
+    pub awaited: Vec<(usize, Alter)>,
     pub jobs: Vec<NewJob>,
     /// Tables whose earlier jobs and rows have lost their purpose.
     pub ended: Vec<TableId>,
@@ -195,6 +197,7 @@ impl<'a> Planner<'a> {
             may_alter,
             plan_number,
             alters: Vec::new(),
+            awaited: Vec::new(),
             jobs: Vec::new(),
             ended: Vec::new(),
             cleared: Vec::new(),
@@ -261,10 +264,15 @@ impl<'a> Planner<'a> {
         if !self.view.has_done(&alter) {
             draft.blockers.extend(self.reader_blocker(&alter));
             let alter = self.with_views(alter);
-            self.view.apply(&alter);
+            self.take_for_done(&alter);
             draft.alters.push(alter);
             draft.awaits_ddl = true;
         }
+    }
+
+    fn take_for_done(&mut self, alter: &Alter) {
+        self.view.apply(alter);
+        self.awaited.push((self.alters.len(), alter.clone()));
     }
 
     fn may_create_table(&self, draft: &Draft) -> bool {
