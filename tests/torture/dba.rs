@@ -83,12 +83,12 @@ pub fn run_awaited_ddl(session: &mut Session, far: &Far, last: &mut String) {
     let shown = ask_column(session, "SELECT detail FROM datasync.status WHERE next_step ~ 'target_ddl'")
         .unwrap_or_default()
         .concat();
-    let (change, ddl) = if let Some((change, rest)) =
-        shown.split_once("The sync can't go on until you run this at the target:")
-    {
+    // The change that it is parked at comes before those of held tables, which can't go on until that has passed.
+    let Some((change, awaited)) = shown.split_once("The sync can't go on until ") else { return };
+    let ddl: String = if let Some(rest) = awaited.strip_prefix("you run this at the target:") {
         let is_sql = |part: &&str| part.trim_start().bytes().take(2).all(|byte| byte.is_ascii_uppercase());
-        (change, rest.split_inclusive(';').take_while(is_sql).collect())
-    } else if let Some((change, _)) = shown.split_once("The sync can't go on until the target has run") {
+        rest.split_inclusive(';').take_while(is_sql).collect()
+    } else if awaited.starts_with("the target has run") {
         // The rest is for later changes, and the oracle expects nothing of those yet.
         let Some((_, id)) = change.split_once("_before_") else { return };
         let id: String = id.chars().take_while(char::is_ascii_digit).collect();
@@ -96,7 +96,7 @@ pub fn run_awaited_ddl(session: &mut Session, far: &Far, last: &mut String) {
             "SELECT s FROM datasync.target_ddl('dw') s WHERE s ~ '_before_{id}\\M|CREATE TYPE|ALTER TYPE|DROP NOT NULL'"
         );
         let Some(statements) = ask_column(session, &query) else { return };
-        (change, statements.concat())
+        statements.concat()
     } else {
         return;
     };
