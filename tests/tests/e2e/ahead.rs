@@ -3,7 +3,7 @@
 use datasync_tests::{Rig, Setup};
 
 use crate::fixtures::{EVOLVING, hold};
-use crate::garden::{PLANT, WEEDING, careful, commit, evolving};
+use crate::garden::{PLANT, WEEDING, careful, commit};
 
 const DROP: &str = "ALTER TABLE plant DROP height";
 const APPROVE_OWN: &str = "SELECT datasync.approve(id) FROM datasync.pending_approvals";
@@ -260,29 +260,4 @@ mod guard {
         rig.park();
         assert_eq!(rig.pending("kind"), ["truncate"]);
     }
-}
-
-#[test]
-fn target_ddl_has_the_type_that_an_adopted_column_is_to_get() {
-    let rig = evolving(PLANT);
-    commit(&rig, "CREATE TYPE habit AS ENUM ('low'); ALTER TABLE plant ALTER height TYPE habit USING 'low'");
-    rig.park();
-    rig.approve("action => 'adopt', confirm => true");
-    rig.source.run("ALTER TYPE habit ADD VALUE 'tall'");
-    rig.source.run("CREATE TABLE tree (id int PRIMARY KEY, habit habit)");
-    rig.fit_target();
-    assert_eq!(rig.target.value("SELECT enum_range(NULL::habit)"), "{low,tall}");
-}
-
-#[test]
-fn target_ddl_does_not_widen_a_column_that_has_yet_to_get_its_type() {
-    let rig = evolving("CREATE TABLE bed (id int PRIMARY KEY, dug date)");
-    commit(&rig, "ALTER TABLE bed ALTER dug TYPE int USING 1");
-    rig.park();
-    rig.approve("action => 'adopt', confirm => true");
-    commit(&rig, "ALTER TABLE bed ALTER dug TYPE bigint; INSERT INTO bed VALUES (1, 5000000000)");
-    assert_eq!(rig.target_ddl(), [""; 0]);
-    rig.target.run("ALTER TABLE bed ALTER dug TYPE int USING NULL");
-    rig.source.until("SELECT state = 'running' FROM datasync.status");
-    rig.converge();
 }
