@@ -55,6 +55,14 @@ impl Gate<'_> {
     }
 
     fn prospect_of_held(&self, group: &[&Hold], rows: &BTreeMap<i64, ChangeRow>) -> Prospect {
+        // Rows are deleted under the plan that is in force, so that one must know what has been set aside by hand.
+        let mut asides = self.draft();
+        group.iter().for_each(|hold| asides.follow(&self.config.sync_tables[&hold.table_id]));
+        let asides = asides.finish(Plan { number: self.number, ..Plan::default() });
+        if !asides.is_empty() {
+            return Prospect::Go(Box::new(asides));
+        }
+
         let mut rounds: BTreeMap<i64, Round> = BTreeMap::new();
         for (hold, step) in group.iter().flat_map(|hold| hold.steps.iter().map(move |step| (hold, step))) {
             rounds.entry(step.number).or_default().push((hold.table_id, step));
@@ -101,13 +109,7 @@ impl Gate<'_> {
             return Prospect::Stay(vec![*table_id], format!("a difference from its target: {blocker}"));
         }
         let mut plan = draft.finish(plan);
-        // A table is emptied under the plan that is in force, so that one must know what has been set aside by hand.
-        let mut asides = self.draft();
-        plan.cleared.iter().for_each(|table_id| asides.follow(&self.config.sync_tables[table_id]));
-        let asides = asides.finish(Plan { number: self.number, ..Plan::default() });
-        if !asides.is_empty() {
-            return Prospect::Go(Box::new(asides));
-        } else if plan.is_empty() {
+        if plan.is_empty() {
             plan.released = group.iter().map(|hold| hold.table_id).collect();
             plan.jobs = group.iter().filter_map(|hold| self.catch_up_job(hold)).collect();
         }
