@@ -100,7 +100,9 @@ FROM datasync.sync s
                                format('%s has been held since %s %s', m.name, to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'), CASE cause
                                    WHEN 'person' THEN 'by hand. To let it go on: ' || release
                                    WHEN 'failure' THEN format('after: %s. Once that is mended: %s', rtrim(detail, '.'), release)
-                                   ELSE coalesce('at ' || detail, 'and is about to go on.') END),
+                                   -- The sidecar doesn't judge it meanwhile, so its detail may be out of date.
+                                   ELSE CASE t.state WHEN 'pending_schema_approval' THEN 'and waits for the sync to go on.'
+                                                     ELSE coalesce('at ' || detail, 'and is about to go on.') END END),
                                CASE WHEN cause <> 'change' THEN release
                                     WHEN detail IS NOT NULL THEN coalesce(decision, format('SELECT datasync.target_ddl(%L);', s.name)) END
                         FROM datasync.hold o JOIN datasync._sync_table m ON m.id = o.table_id,

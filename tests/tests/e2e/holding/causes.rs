@@ -160,6 +160,24 @@ fn a_new_table_that_awaits_approval_is_held_too() {
 }
 
 #[test]
+fn a_parked_sync_does_not_ask_again_for_a_held_tables_decision() {
+    let rig = garden(AT_ONCE).start();
+    commit(&rig, RENAME);
+    assert_eq!(held(&rig), "plant");
+    rig.call("alter_sync", "hold_after => 'never'");
+    commit(&rig, "ALTER TABLE bloom RENAME shade TO tint");
+    rig.park();
+    rig.approve("");
+    assert_eq!(rig.wait(), "pending_schema_approval");
+    let detail = rig.status("detail");
+    assert!(detail.ends_with("and waits for the sync to go on.") && !detail.contains("approve(1)"), "{detail}");
+
+    rig.take_next_step();
+    rig.converge();
+    assert_forgotten(&rig);
+}
+
+#[test]
 fn a_bad_size_is_refused() {
     let rig = garden("").define();
     assert_eq!(rig.view("hold_after", "syncs", ""), ["10 GB"]);
