@@ -99,3 +99,18 @@ fn target_ddl_makes_the_views_again_where_the_sidecar_may_not() {
     rig.settle();
     assert_eq!(rig.target.value("TABLE mart.total"), CHANGES[1].1);
 }
+
+#[test]
+fn target_ddl_holds_back_what_follows_a_statement_that_a_view_blocks() {
+    let rig = Setup::new(PLANT).settings("policy => 'widen'").start();
+    rig.target.run("CREATE VIEW total AS SELECT sum(height) FROM plant");
+    rig.sync();
+    commit(&rig, "ALTER TABLE plant ALTER height TYPE bigint");
+    commit(&rig, "ALTER TABLE plant ADD soil int");
+    rig.park();
+    assert_eq!(rig.target_ddl(), [""; 0]);
+    rig.target.run("DROP VIEW total");
+    rig.park();
+    rig.fit_target();
+    rig.converge();
+}
